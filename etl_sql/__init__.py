@@ -1,0 +1,19 @@
+"""A small, SQL-first ETL runner that never publishes bad data."""
+
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["EtlError", "Result", "Step", "build", "init", "list", "run", "seed", "show", "test"]
+
+if TYPE_CHECKING:
+    from etl_sql.api import EtlError, Result, Step, build, init, run, seed, show, test
+    from etl_sql.api import list_steps as list
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `etl-sql --help` pays for none of it.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from etl_sql import api
+
+    return getattr(api, "list_steps" if name == "list" else name)

@@ -1,0 +1,3 @@
+from etl_sql.cli import main
+
+main()

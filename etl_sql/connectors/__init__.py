@@ -1,0 +1,1 @@
+"""Data in and out. Connectors deal in local files, whatever the engine."""

@@ -1,0 +1,164 @@
+"""What the commands print."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+import time
+from collections import Counter
+from itertools import islice
+from typing import TextIO
+
+import click
+
+from etl_sql.engines.base import Rows
+from etl_sql.errors import counted
+from etl_sql.formats import csv_lines, json_objects
+from etl_sql.grid import grid, printable
+from etl_sql.runner.results import Observer, Result, Step
+
+_COLOURS = {"built": "green", "passed": "green", "warned": "yellow", "skipped": "yellow", "failed": "red"}
+_WIDEST_NAME = 44
+_QUIET_SECONDS, _TICK_SECONDS = 0.5, 0.1
+_ERASE_LINE = "\r\x1b[K"
+
+
+class Console(Observer):
+    """A line for each step, and on a terminal a line of progress below them."""
+
+    def __init__(self, as_json: bool = False, verbose: bool = False) -> None:
+        self._as_json, self._verbose = as_json, verbose
+        self._out = sys.stderr if as_json else sys.stdout
+        self._so_far = Result(ok=False)
+        self._began = time.perf_counter()
+        self._total = self._name_width = 0
+        self._running: list[str] = []
+        self._lock = threading.RLock()
+        self._done = threading.Event()
+        self._progress_shown = False
+
+    def planned(self, names: list[str]) -> None:
+        self._total, self._name_width = len(names), min(max(map(len, names), default=0), _WIDEST_NAME)
+        if _is_terminal(sys.stderr):
+            threading.Thread(target=self._show_progress, daemon=True).start()
+
+    def started(self, name: str) -> None:
+        with self._lock:
+            self._running.append(name)
+
+    def finished(self, step: Step) -> None:
+        with self._lock:
+            self._so_far.steps.append(step)
+            if step.name in self._running:
+                self._running.remove(step.name)
+            self._say(self._step_line(step), self._out)
+            if step.message:
+                self._say("".join(f"    {line}\n" for line in _safe(step.message).splitlines()).rstrip("\n"), self._out)
+
+    def published(self) -> None:
+        self._so_far.published = True
+
+    def notice(self, text: str) -> None:
+        self._say(_safe(text), sys.stderr)
+
+    def tell(self, text: str) -> None:
+        self._say(_safe(text), self._out)
+
+    def conclude(self, result: Result, publishes: bool) -> None:
+        self._done.set()
+        if result.error:
+            self._say(f"{_styled('Error:', 'red', sys.stderr)} {_safe(result.error)}", sys.stderr)
+        statuses = Counter(step.status for step in result.steps)
+        order = ("built", "passed", "unchanged", "warned", "skipped", "failed")
+        counts = ", ".join(f"{statuses[status]} {status}" for status in order if statuses[status]) or "Nothing to do"
+        outcome = (
+            " Published." if result.published else " Nothing was published." if publishes and not result.ok else ""
+        )
+        summary = f"{counts} in {result.seconds:.2f} s.{outcome}"
+        if failed := [printable(step.name) for step in result.steps if step.status == "failed"]:
+            summary += f"\nFailed: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}"
+        self._say("\n" * bool(result.steps) + _styled(summary, "green" if result.ok else "red", self._out), self._out)
+        self.document(result)
+
+    def fail(self, message: str) -> None:
+        self._done.set()
+        self._say(f"{_styled('Error:', 'red', sys.stderr)} {_safe(message)}", sys.stderr)
+        self._so_far.error, self._so_far.seconds = message, round(time.perf_counter() - self._began, 4)
+        self.document(self._so_far)
+
+    def interrupted(self) -> None:
+        self.fail("Interrupted after publishing." if self._so_far.published else "Interrupted. Nothing was published.")
+
+    def document(self, result: Result) -> None:
+        if self._as_json:
+            print(json.dumps(result.to_dict()))
+
+    def list_steps(self, result: Result) -> None:
+        if self._as_json:
+            self.document(result)
+            return
+        rows = [
+            (step.kind, step.name, ", ".join(step.inputs), f"stale: {step.reason}" if step.reason else "up to date")
+            for step in result.steps
+        ]
+        print(grid(["kind", "name", "inputs", "state"], ["VARCHAR"] * 4, rows))
+
+    def show(self, rows: Rows, format_name: str, limit: int) -> None:
+        """`rows` may hold one more than the limit, which tells that there are more."""
+        shown = rows._replace(values=islice(rows.values, limit or None))
+        if format_name == "csv":
+            sys.stdout.writelines(f"{line}\n" for line in csv_lines(shown))
+        elif format_name == "json":
+            sys.stdout.write("[")
+            sys.stdout.writelines(f"{',' * bool(index)}\n  {line}" for index, line in enumerate(json_objects(shown)))
+            print("\n]")
+        else:
+            print(grid(*shown), flush=True)
+        if next(rows.values, None):
+            self.notice(f"These are the first {counted(limit, 'row')}. For all of them, add --limit 0.")
+
+    def _step_line(self, step: Step) -> str:
+        status = _styled(f"{step.status:<9}", _COLOURS.get(step.status), self._out)
+        has_rows = step.rows is not None and (step.kind != "test" or step.rows > 0)
+        rows = counted(step.rows or 0, "row") if has_rows else ""
+        seconds = f"{step.seconds:.2f} s" if step.status not in ("unchanged", "skipped") else ""
+        says_why = self._verbose or step.kind != "test" or step.status == "skipped"
+        reason = printable(step.reason or "") if says_why else ""
+        name = printable(step.name).ljust(self._name_width)
+        return f"{status} {step.kind:<6} {name} {rows:>15} {seconds:>8}  {reason}".rstrip()
+
+    def _say(self, text: str, stream: TextIO) -> None:
+        with self._lock:
+            if self._progress_shown:
+                self._progress_shown = False
+                print(end=_ERASE_LINE, file=sys.stderr, flush=True)
+            try:
+                print(text, file=stream, flush=True)
+            except OSError:
+                # Nobody is reading any more, or the log's disk is full. Neither should stop a build.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+    def _show_progress(self) -> None:
+        delay = _QUIET_SECONDS
+        while not self._done.wait(delay):
+            delay = _TICK_SECONDS
+            with self._lock:
+                if self._done.is_set():
+                    return
+                doing = printable(", ".join(self._running)) or "finishing"
+                line = f"[{len(self._so_far.steps)}/{self._total}] {time.perf_counter() - self._began:.1f} s  {doing}"
+                print(end=_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], file=sys.stderr, flush=True)
+                self._progress_shown = True
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _styled(text: str, colour: str | None, stream: TextIO) -> str:
+    return click.style(text, fg=colour) if colour and _is_terminal(stream) and not os.environ.get("NO_COLOR") else text
+
+
+def _safe(message: str) -> str:
+    return printable(message, keep="\n")

@@ -1,0 +1,1 @@
+"""Engines run SQL. They know nothing of nodes, candidates or publishing."""

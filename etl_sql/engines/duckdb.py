@@ -1,0 +1,201 @@
+"""The DuckDB engine."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import duckdb
+
+from etl_sql.engines import duckdb_file
+from etl_sql.engines.base import Rows, SqlError, Stored
+from etl_sql.errors import EtlError, did_you_mean
+from etl_sql.nodes import Relation, Target, fold
+from etl_sql.sql.quoting import identifier, literal
+
+T = TypeVar("T")
+_NESTED = ("list", "array", "struct", "map", "union", "variant")
+
+
+@contextmanager
+def connect(
+    target: Target, root: Path, read_only: bool, wait: float, on_wait: Callable[[str], None]
+) -> Iterator["Engine"]:
+    with duckdb_file.opened(target.database, read_only, wait, on_wait) as connection:
+        engine = Engine(connection, connection.execute("SELECT current_database()").fetchall()[0][0], target.schema)
+        # In UTC, a project gives the same answers on every machine.
+        for name, value in {"TimeZone": "UTC", "file_search_path": root, **target.settings}.items():
+            try:
+                engine.execute(f"SET GLOBAL {identifier(name)} = {literal(value)}")
+            except SqlError as error:
+                known = [row[0] for row in engine.execute("SELECT name FROM duckdb_settings()")]
+                fix = "" if name in known else did_you_mean(name, known)
+                raise EtlError(f"The setting '{name}': {error.cause.splitlines()[0]}", target.place, fix) from None
+        yield engine
+
+
+def syntax_error(sql: str) -> SqlError | None:
+    with duckdb_file.scratch() as connection:
+        connection.execute("SET errors_as_json = true")
+        try:
+            connection.execute(f"EXPLAIN {sql}")
+        except duckdb.ParserException as error:
+            problem = _translate(error, f"EXPLAIN {sql}")
+            return SqlError(problem.cause, sql, problem.offset and problem.offset - len("EXPLAIN "))
+        except duckdb.Error:
+            pass  # It parsed. Its tables are not here, which is no matter.
+    return None
+
+
+class Engine:
+    """One connection. Temporary views and macros belong to it alone, and so does its transaction."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, schema: str) -> None:
+        self._connection, self._database, self._schema = connection, database, schema
+        self._forks: list[Engine] = []
+        self.execute("SET errors_as_json = true; SET enable_progress_bar = false")
+        if fold(schema) != "main":
+            with suppress(SqlError):  # Until the schema is made, there is nothing to find in it.
+                self.execute(f"USE {identifier(database, schema)}")
+
+    def fork(self) -> "Engine":
+        """Another connection, for another thread or a clean slate. It closes with this one."""
+        engine = Engine(self._connection.cursor(), self._database, self._schema)
+        self._forks.append(engine)
+        return engine
+
+    def interrupt(self) -> None:
+        """Stops whatever the forks are running."""
+        for engine in list(self._forks):
+            engine._connection.interrupt()
+
+    def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        with _translating(statement):
+            return self._connection.execute(statement).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(SqlError):  # A failed COMMIT has already rolled back.
+                self.execute("ROLLBACK")
+            raise
+
+    def name(self, relation: Relation) -> str:
+        return identifier(self._database, *relation)
+
+    def portable_name(self, relation: Relation) -> str:
+        """A name for stored SQL, which must outlive a renaming of the file. A schema named like it is ambiguous."""
+        return self.name(relation) if fold(relation.schema) == fold(self._database) else identifier(*relation)
+
+    def shadow_name(self, name: str) -> str:
+        return f"temp.main.{identifier(name)}"
+
+    def relations(self) -> dict[Relation, Stored]:
+        return self._catalog(
+            "SELECT database_name, schema_name, table_name, 'TABLE', comment FROM duckdb_tables() UNION ALL "
+            "SELECT database_name, schema_name, view_name, 'VIEW', comment FROM duckdb_views()"
+        )
+
+    def functions(self) -> dict[Relation, Stored]:
+        return self._catalog(
+            "SELECT database_name, schema_name, function_name, if(function_type = 'macro', 'MACRO', 'MACRO TABLE'), "
+            "comment FROM duckdb_functions() WHERE NOT internal"
+        )
+
+    def _catalog(self, select: str) -> dict[Relation, Stored]:
+        rows = self.execute(f"FROM ({select}) WHERE database_name = {literal(self._database)}")
+        entries = [Stored(Relation(schema, name), type_, comment) for _, schema, name, type_, comment in rows]
+        return {entry.relation.folded(): entry for entry in entries}
+
+    def tables_read(self, select: str) -> set[Relation]:
+        """The tables in the query's plan before it is optimised, however the query came to name them."""
+        self.execute("SET explain_output = 'all'")
+        waiting, found = json.loads(self.execute(f"EXPLAIN (FORMAT json) FROM (\n{select}\n)")[0][1]), set()
+        while waiting:
+            operator = waiting.pop()
+            waiting += operator["children"]
+            parts = re.findall(r'"((?:[^"]|"")*)"|([^.]+)', operator["extra_info"].get("Table", ""))
+            if parts:
+                found.add(Relation(*(quoted.replace('""', '"') or bare for quoted, bare in parts[-2:])).folded())
+        return found
+
+    def rows(self, select: str, limit: int | None) -> Rows:
+        """Nested values come as JSON."""
+        statement = f"FROM (\n{select}\n) LIMIT {'ALL' if limit is None else limit}"
+        with _translating(statement):
+            result = self._connection.sql(statement)
+            nested = [type_.id in _NESTED for type_ in result.types]
+            texts = (f"{'to_json' if is_nested else ''}(#{at})::VARCHAR" for at, is_nested in enumerate(nested, 1))
+            as_text = result.select(", ".join(texts))
+
+        def values() -> Iterator[tuple[str | None, ...]]:
+            with _translating(statement):
+                while batch := as_text.fetchmany(2048):
+                    yield from batch
+
+        types = ["JSON" if is_nested else str(type_) for type_, is_nested in zip(result.types, nested, strict=True)]
+        return Rows(result.columns, types, values())
+
+    def shadow(self, name: str, select: str) -> None:
+        """Makes `name` mean this query, on this connection only."""
+        self.execute(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS\n{select}")
+
+    def shadow_function(self, name: str, definition: str) -> None:
+        self.execute(f"CREATE OR REPLACE TEMP MACRO {identifier(name)}{definition}")
+
+    def create_schema(self, schema: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(self._database, schema)}")
+
+    def create_table(self, relation: Relation, select: str) -> int:
+        return int(self.execute(f"CREATE OR REPLACE TABLE {self.name(relation)} AS\n{select}")[0][0])
+
+    def load(self, relation: Relation, fill: Callable[[Callable[[str], list[tuple[Any, ...]]], str], T]) -> T:
+        """Has `fill` make the table from local files, given a way to run DuckDB's SQL and the name to use."""
+        return fill(self.execute, self.name(relation))
+
+    def create_view(self, relation: Relation, select: str) -> None:
+        self.execute(f"CREATE VIEW {self.name(relation)} AS\n{select}")
+
+    def create_function(self, relation: Relation, definition: str) -> None:
+        self.execute(f"CREATE MACRO {self.name(relation)}{definition}")
+
+    def comment(self, entry: Stored) -> None:
+        self.execute(f"COMMENT ON {entry.type} {self.name(entry.relation)} IS {literal(entry.comment)}")
+
+    def rename(self, table: Relation, name: str) -> None:
+        self.execute(f"ALTER TABLE {self.name(table)} RENAME TO {identifier(name)}")
+
+    def drop(self, entry: Stored) -> None:
+        self.execute(f"DROP {entry.type} IF EXISTS {self.name(entry.relation)}")
+
+
+@contextmanager
+def _translating(statement: str) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise _translate(error, statement) from None
+    except RuntimeError as error:
+        # This is how DuckDB passes on a signal that arrives during a query.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
+
+
+def _translate(error: duckdb.Error, statement: str) -> SqlError:
+    try:
+        details = json.loads(str(error)[str(error).index("{") :])
+        message = details["exception_message"]
+    except (ValueError, KeyError):
+        return SqlError(str(error).split("\n\nLINE ")[0], statement, None)
+    offset = None
+    if "position" in details:  # in bytes
+        offset = len(statement.encode()[: int(details["position"])].decode(errors="ignore"))
+    is_missing_table = details.get("error_subtype") == "MISSING_ENTRY" and details.get("type") == "Table"
+    return SqlError(message, statement, offset, details["name"] if is_missing_table else None)

@@ -1,0 +1,76 @@
+"""The one error that users see: where it is, what caused it and how to fix it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+FAILED, MISUSED, BUSY, INTERRUPTED = 1, 2, 3, 130
+_LONGEST_QUOTED_LINE = 160
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+    column: int | None = None
+    text: str = ""
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in self[:3] if part)
+
+    def excerpt(self) -> list[str]:
+        """The line itself, with a caret under the column."""
+        if not self.text.strip():
+            return []
+        indent = len(self.text) - len(self.text.lstrip())
+        first = max(indent, (self.column or 0) - _LONGEST_QUOTED_LINE + 40)
+        shown = self.text[first : first + _LONGEST_QUOTED_LINE].rstrip().replace("\t", " ")
+        lines = [f"  | {shown}"]
+        if self.column:
+            lines.append(f"  | {' ' * (self.column - 1 - first)}^")
+        return lines
+
+
+class EtlError(Exception):
+    """Something that the user can put right. Any other exception is a bug in etl-sql."""
+
+    def __init__(self, cause: str, place: Place | None = None, fix: str = "", exit_code: int = MISUSED) -> None:
+        super().__init__(cause)
+        self.cause, self.place, self.fix, self.exit_code = cause, place, fix, exit_code
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {self.cause}", *self.place.excerpt()] if self.place else [self.cause]
+        return "\n".join(lines + [f"  {line}" for line in self.fix.splitlines()])
+
+
+class Problems:
+    """Gathers errors, so that one command reports them all."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, None] = {}
+
+    def add(self, cause: str, place: Place | None = None, fix: str = "") -> None:
+        self._messages[str(EtlError(cause, place, fix))] = None
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except EtlError as error:
+            self._messages[str(error)] = None
+
+    def raise_any(self) -> None:
+        if self._messages:
+            heading = [f"{len(self._messages)} errors in the project"] if len(self._messages) > 1 else []
+            raise EtlError("\n\n".join([*heading, *self._messages]))
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    import difflib
+
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f"Did you mean '{spellings[close[0]]}'?" if close else otherwise
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,105 @@
+"""The order of the nodes, and the selectors that pick among them."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePosixPath
+
+from etl_sql.errors import EtlError, Problems, did_you_mean
+from etl_sql.nodes import Node, Table, fold
+
+
+class Graph:
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        by_key = {node.key: node for node in nodes}
+        try:
+            order = list(TopologicalSorter({key: node.inputs for key, node in by_key.items()}).static_order())
+        except CycleError as error:
+            raise _cycle([by_key[key] for key in reversed(error.args[1])]) from None
+        self.nodes: Mapping[str, Node] = {key: by_key[key] for key in order}
+        self.position = {key: index for index, key in enumerate(order)}
+        self.children: dict[str, list[str]] = {key: [] for key in order}
+        for key, node in self.nodes.items():
+            for parent in node.inputs:
+                self.children[parent].append(key)
+
+    def in_order(self, keys: Iterable[str]) -> list[Node]:
+        return [self.nodes[key] for key in sorted(keys, key=self.position.__getitem__)]
+
+    def upstream(self, keys: Iterable[str]) -> set[str]:
+        return reach(keys, lambda key: self.nodes[key].inputs)
+
+    def downstream(self, keys: Iterable[str]) -> set[str]:
+        return reach(keys, self.children.__getitem__)
+
+    def is_view(self, key: str) -> bool:
+        node = self.nodes[key]
+        return isinstance(node, Table) and node.is_view
+
+    def read_by(self, node: Node) -> set[str]:
+        """A node's inputs, and whatever it reads through those that are views."""
+        return reach(node.inputs, lambda key: self.nodes[key].inputs if self.is_view(key) else ())
+
+    def select(self, selectors: Iterable[str]) -> set[str]:
+        """Everything that any selector matches. Within one, commas intersect."""
+        problems, selected = Problems(), set[str]()
+        for selector in selectors:
+            with problems.gathering():
+                # A name with a space or a comma in it is tried whole first.
+                words = [selector] if self._matching(selector.strip("+")) else selector.split() or [selector]
+                for word in words:
+                    terms = [word] if self._matching(word.strip("+")) else word.split(",")
+                    common = set.intersection(*map(self._expand, terms))
+                    if not common:
+                        fix = "A comma keeps what both sides match. To select both, put a space between them."
+                        raise EtlError(f"The selector '{word}' matches nothing.", fix=fix)
+                    selected |= common
+        problems.raise_any()
+        return selected
+
+    def _expand(self, term: str) -> set[str]:
+        pattern = term.strip("+")
+        matched = self._matching(pattern)
+        if not matched:
+            known = [name for node in self.nodes.values() for name in _selectable_as(node)]
+            fix = did_you_mean(pattern, known, "`etl-sql list` shows what there is.")
+            raise EtlError(f"The selector '{term}' matches nothing.", fix=fix)
+        above = self.upstream(matched) if term.startswith("+") else matched
+        below = self.downstream(matched) if term.endswith("+") else matched
+        return above | below
+
+    def _matching(self, pattern: str) -> set[str]:
+        wanted = fold(re.sub(r"^(path:)?(\./)?", "", pattern.replace("\\", "/")))
+        named = {key for key, node in self.nodes.items() if wanted in (key, fold(node.name))}
+        wanted = wanted.rstrip("/")
+        return named or {
+            key
+            for key, node in self.nodes.items()
+            if any(fold(name) == wanted or fnmatchcase(fold(name), wanted) for name in _selectable_as(node))
+        }
+
+
+def reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    seen = set(start)
+    waiting = list(seen)
+    while waiting:
+        fresh = set(neighbours(waiting.pop())) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen
+
+
+def _selectable_as(node: Node) -> list[str]:
+    """Its name, its tags, its file, and each of its folders with and without the top one."""
+    parts = PurePosixPath(node.place.file).parts
+    paths = ["/".join(parts[first:last]) for first in (0, 1) for last in range(first + 1, len(parts) + 1)]
+    return [node.name, *(f"tag:{tag}" for tag in node.tags), *paths]
+
+
+def _cycle(nodes: list[Node]) -> EtlError:
+    if len(nodes) == 2:
+        fix = "Rename the model, or write the schema of the table that it should read: raw.orders."
+        return EtlError(f"'{nodes[0].name}' reads itself, which is a cycle.", nodes[0].place, fix)
+    chain = "\n    reads ".join(str(node.place) for node in nodes)
+    return EtlError(f"These models form a cycle:\n  {chain}", fix="Remove one of these references.")

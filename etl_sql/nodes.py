@@ -1,0 +1,129 @@
+"""What a project is made of. Plain data, with no behaviour that touches a file or a database."""
+
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from etl_sql.errors import Place
+from etl_sql.text import TextFile
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def fold(name: str) -> str:
+    """The form in which SQL compares names: only ASCII letters lose their case."""
+    return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
+
+
+class Relation(NamedTuple):
+    schema: str
+    name: str
+
+    def folded(self) -> "Relation":
+        return Relation(fold(self.schema), fold(self.name))
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+class Target(NamedTuple):
+    name: str
+    database: Path
+    schema: str
+    settings: Mapping[str, Any]
+    place: Place
+
+
+class Mention(NamedTuple):
+    """A stretch of SQL text that names a table or a file."""
+
+    start: int
+    end: int
+    form: Literal["bare", "qualified", "column prefix", "file"]
+    subject: Relation | str  # a file's absolute path
+    quotes: int = 0  # how many string literals it stands inside
+
+
+class Query(NamedTuple):
+    """The user's SQL, and what it was found to use."""
+
+    text: str
+    origin: TextFile | Place  # a Place when the text was made from a setting
+    digest: str  # the same for any comments and layout
+    tables: tuple[str, ...] = ()  # keys of the project's tables, also those read through macros
+    mentions: tuple[Mention, ...] = ()
+    macros: tuple[str, ...] = ()  # each after those that it calls
+    files: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()  # neither the project's nor known to be built in
+    volatile: str = ""  # why the same inputs may give other rows
+    opaque: bool = False  # may read tables that its text does not show
+
+    def place(self, sql: str, offset: int | None) -> Place:
+        if isinstance(self.origin, Place):
+            return self.origin
+        return Place(self.origin.name) if offset is None else self.origin.trace(sql, offset)
+
+
+class Macro(NamedTuple):
+    name: str
+    query: Query  # from the parameter list on
+    is_table: bool = False
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Node:
+    kind: ClassVar[str]
+    name: str
+    place: Place
+    tags: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # keys of other nodes
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}:{fold(self.name)}"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Table(Node):
+    """A node that ends up in the database."""
+
+    schema: str
+    materialized: str = "table"
+
+    @property
+    def key(self) -> str:
+        return fold(self.name)
+
+    @property
+    def relation(self) -> Relation:
+        return Relation(self.schema, self.name)
+
+    @property
+    def is_view(self) -> bool:
+        return self.materialized == "view"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Seed(Table):
+    kind = "seed"
+    path: Path
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Model(Table):
+    kind = "model"
+    query: Query
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Test(Node):
+    """A query of rows that must not exist."""
+
+    kind = "test"
+    query: Query
+    subject: str | None = None  # the table whose YAML holds it
+    error_if: str | None = "!= 0"  # conditions on the number of rows
+    warn_if: str = "!= 0"

@@ -1,0 +1,76 @@
+"""A table's settings, from its folder's defaults, its YAML and its own config() call, each overriding the last."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from etl_sql.errors import did_you_mean
+from etl_sql.project.discovery import name_of
+from etl_sql.project.yaml_file import Section
+
+MATERIALIZATIONS = ("table", "view")
+COMMON_KEYS = ("enabled", "schema", "tags")
+MODEL_KEYS = (*COMMON_KEYS, "materialized", "dialect")
+# These are dbt's, and change no row.
+IGNORED_KEYS = ("access", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
+
+
+def without_plus(section: Section) -> Section:
+    """dbt writes `+materialized` in its project file."""
+    return section.replacing({key.removeprefix("+"): value for key, value in section.data.items()})
+
+
+class Defaults:
+    """The settings under `models:` or `seeds:` in project.yml, nested by folder and then by name."""
+
+    def __init__(self, top: Section, keys: Collection[str], paths: Sequence[str], project: str) -> None:
+        self._keys = {*keys, *IGNORED_KEYS}
+        self._at: dict[tuple[str, ...], list[Section]] = {}
+        routes = [_route(path) for path in paths]
+        self._known = {route[:length] for route in routes for length in range(len(route) + 1)}
+        self._by_name = {route[-1]: route for route in routes}
+        self._project = project
+        self._read(top, ())
+
+    def of(self, path: str) -> Iterator[Section]:
+        route = _route(path)
+        for length in range(len(route) + 1):
+            yield from self._at.get(route[:length], ())
+
+    def _read(self, section: Section, route: tuple[str, ...]) -> None:
+        own: dict[str, Any] = {}
+        self._at.setdefault(route, [])
+        for key, value in section.data.items():
+            below = (*route, key) if (*route, key) in self._known or route else self._by_name.get(key)
+            if below in self._known and below is not None and isinstance(value, dict | None):
+                self._read(section.section(key), below)
+            elif key.removeprefix("+") in self._keys:
+                own[key] = value
+            elif key == self._project and not route:
+                self._read(section.section(key), route)
+            else:
+                children = [known[-1] for known in self._known if known and known[:-1] == route]
+                fix = did_you_mean(key, [*children, *self._keys], "Remove it, or add the file that it is meant for.")
+                section.complain(key, f"'{key}' is not a setting, nor a folder or a file of this project.", fix)
+        self._at[route].insert(0, without_plus(section.replacing(own)))
+
+
+def _route(path: str) -> tuple[str, ...]:
+    return (*PurePosixPath(path).parts[1:-1], name_of(path))
+
+
+def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, Any]:
+    config: dict[str, Any] = {"tags": ()}
+    for layer in layers:
+        if not layer.data:
+            continue
+        layer.allow(keys, IGNORED_KEYS)
+        layer.choice("dialect", ["duckdb"])
+        values = {
+            "enabled": layer.get("enabled", bool),
+            "schema": layer.get("schema", str),
+            "materialized": layer.choice("materialized", MATERIALIZATIONS),
+            "tags": (*config["tags"], *layer.texts("tags")),
+        }
+        config |= {key: value for key, value in values.items() if value is not None}
+    return config

@@ -1,0 +1,215 @@
+"""Turns the names that SQL uses into the project's tables, macros and files."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeVar
+
+from etl_sql.errors import EtlError, Place, Problems, did_you_mean
+from etl_sql.hashing import digest
+from etl_sql.nodes import Macro, Mention, Query, Relation, fold
+from etl_sql.project.settings import Settings
+from etl_sql.project.templates import MARK, Rendered, unmark
+from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
+from etl_sql.sql.functions import SHIPPED
+from etl_sql.sql.quoting import identifier
+from etl_sql.text import TextFile
+
+T = TypeVar("T")
+Origin = TextFile | Place
+_DATA_FILE = re.compile(r".*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz|\.zst)?", re.IGNORECASE)
+
+
+class Linker:
+    def __init__(
+        self,
+        settings: Settings,
+        tables: Mapping[str, Relation],
+        sources: Mapping[tuple[str, str], Relation],
+        disabled: Iterable[str] = (),
+    ) -> None:
+        """`tables` are the project's own, by key. `sources` are tables that others make, as dbt declares them."""
+        self._settings, self.tables, self._sources, self.disabled = settings, tables, sources, set(disabled)
+        self._database = fold(settings.target.database.name.partition(".")[0])
+        self.macros = {name: Macro(name, Query(sql, Place(name), digest(sql))) for name, sql in SHIPPED.items()}
+        self._take_table_names: set[str] = set()
+
+    def define_macros(self, files: Sequence[tuple[TextFile, Rendered]], problems: Problems) -> None:
+        defined: dict[str, tuple[TextFile, str, MacroFindings]] = {}
+        for file, rendered in files:
+            with problems.gathering():
+                text = self._fill_marks(rendered, file)
+                for macro in self._examined(_examine_macros, text, file, rendered["secret"]) if text.strip() else ():
+                    if (key := fold(macro["name"])) in defined:
+                        cause = f"The macro '{macro['name']}' is also defined in {defined[key][0].name}."
+                        problems.add(cause, file.trace(text, macro["start"]), "Rename one of them.")
+                    defined[key] = (file, text[macro["start"] :], macro)
+        # A macro that calls its own name is an overload calling another, or wraps the built-in function.
+        calls = {
+            key: (defined.keys() - {key}).intersection(macro["found"]["calls"])
+            for key, (_, _, macro) in defined.items()
+        }
+        try:
+            order = list(TopologicalSorter({key: sorted(called) for key, called in calls.items()}).static_order())
+        except CycleError as error:
+            cause = f"These macros call each other in a cycle: {', '.join(error.args[1])}."
+            problems.add(cause, Place(defined[error.args[1][0]][0].name), "Remove one of the calls.")
+            return
+        for key in order:
+            file, text, macro = defined[key]
+            found = macro["found"]
+            self.macros.pop(key, None)
+            query = self._link(text, file, found, guess_words=True, own_name=key)
+            self.macros[key] = Macro(macro["name"], query, macro["is_table"])
+            if found.get("hidden") or self._take_table_names.intersection(found["calls"]):
+                self._take_table_names.add(key)
+
+    def query(self, rendered: Rendered, origin: Origin) -> Query:
+        text = self._fill_marks(rendered, origin)
+        found = self._examined(_examine, text, origin, rendered["secret"])
+        named = [self.resolve(inside, origin) for inside in rendered["refs"]]
+        refs = [key for relation in named if (key := self._key_of(relation))]
+        query = self._link(text, origin, found, refs)
+        if found.get("unparsed") and not refs:
+            for _, start, _, parts, _ in found["names"]:
+                if key := self._key_of(parts):
+                    cause = "DuckDB accepts this SQL, but sqlglot cannot parse it to find the tables that it reads."
+                    fix = f"It will run once each input is named with ref(): {{{{ ref('{self.tables[key].name}') }}}}."
+                    raise EtlError(cause, query.place(text, start), fix)
+        return query
+
+    def resolve(self, inside_mark: str, origin: Origin) -> Relation:
+        """The table that a ref() or a source() stands for."""
+        *source, name = unmark(inside_mark)
+        if source and (declared := self._sources.get((fold(source[0]), fold(name)))):
+            return declared
+        if fold(name) in self.tables:
+            return self.tables[fold(name)]
+        place = origin if isinstance(origin, Place) else _place_of_name(origin, name)
+        if fold(name) in self.disabled:
+            raise EtlError(
+                f"'{name}' is switched off with `enabled: false`.", place, "Switch it on, or do not read it."
+            )
+        known = [table for _, table in self._sources] if source else [table.name for table in self.tables.values()]
+        what = "table of a source" if source else "model or seed"
+        raise EtlError(f"There is no {what} named '{name}'.", place, did_you_mean(name, known))
+
+    def _fill_marks(self, rendered: Rendered, origin: Origin) -> str:
+        def fill(match: re.Match[str]) -> str:
+            names = unmark(match[1])
+            if len(names) == 3:  # ref(...).schema
+                return self.resolve(names[1], origin).schema
+            return identifier(*self.resolve(match[1], origin))
+
+        return MARK.sub(fill, rendered["value"])
+
+    def _examined(self, examine: Callable[[str], T], text: str, origin: Origin, secret: bool) -> T:
+        try:
+            return self._settings.cache.remember((examine.__name__, text), lambda: examine(text), lambda _: not secret)
+        except SqlMistake as mistake:
+            raise EtlError(mistake.cause, Query(text, origin, "").place(text, mistake.offset), mistake.fix) from None
+
+    def _key_of(self, parts: Sequence[str]) -> str | None:
+        *qualifiers, key = map(fold, parts)
+        if key not in self.tables:
+            return None
+        schema = fold(self.tables[key].schema)
+        spellings = [[], [schema], [self._database, schema]] + [[self._database]] * (schema == "main")
+        return key if qualifiers in spellings else None
+
+    def _link(
+        self,
+        text: str,
+        origin: Origin,
+        found: Findings,
+        refs: Sequence[str] = (),
+        guess_words: bool = False,
+        own_name: str = "",
+    ) -> Query:
+        tables, mentions, outside = list(refs), [], []
+        for name in map(Name._make, found["names"]):
+            key = None if name.role == "file" else self._key_of(name.parts)
+            if key and (name.role != "word" or len(name.parts) > 1 or guess_words):
+                if name.role != "column prefix":
+                    tables.append(key)
+                if name.role != "word" or len(name.parts) > 1:
+                    form: Any = name.role if name.role == "column prefix" else "qualified" if name.parts[1:] else "bare"
+                    mentions.append(Mention(name.start, name.end, form, self.tables[key], name.quotes))
+            elif name.role in ("file", "table"):
+                mention = self._outside_mention(name)
+                mentions += [mention] if mention else []
+                if not mention or mention.form != "file":
+                    outside.append("a remote file" if "://" in name.parts[-1] else ".".join(name.parts))
+        passed = [
+            self._key_of(value.replace('"', "").split("."))
+            for call, value in found.get("arguments", ())
+            if call in self._take_table_names
+        ]
+        tables += filter(None, passed)
+        called = [self.macros[key] for key in found["calls"] if key in self.macros]
+        inner = [macro.query for macro in called]
+        outside += [f"{call}()" for call in found.get("table_functions", ()) if call not in self.macros]
+        hidden = found.get("hidden") or found.get("unparsed")
+        reasons = [
+            found.get("volatile"),
+            *(f"reads {name}, which is outside the project" for name in outside),
+            hidden and "may read tables that its text does not name",
+            *(query.volatile for query in inner),
+        ]
+        files = [str(mention.subject) for mention in mentions if mention.form == "file"]
+        functions = [call for call in found.get("functions", ()) if call not in self.macros and call != own_name]
+        return Query(
+            text=text[: found["end"]],
+            origin=origin,
+            digest=found["digest"],
+            tables=_distinct(tables, *(query.tables for query in inner)),
+            mentions=tuple(sorted(mentions, key=lambda mention: mention.start)),
+            macros=_distinct(*(query.macros for query in inner), [fold(macro.name) for macro in called]),
+            files=_distinct(files, *(query.files for query in inner)),
+            functions=_distinct(functions, *(query.functions for query in inner)),
+            volatile=next((str(reason) for reason in reasons if reason), ""),
+            opaque=bool(hidden or outside or any(query.opaque for query in inner)),
+        )
+
+    def _outside_mention(self, name: Name) -> Mention | None:
+        last = name.parts[-1]
+        if "://" not in last and (name.role == "file" or (len(name.parts) == 1 and _DATA_FILE.fullmatch(last))):
+            # DuckDB would look in the working directory first.
+            path = last if last.startswith("~") else str(self._settings.root / last)
+            return Mention(name.start, name.end, "file", path, name.quotes)
+        if len(name.parts) == 2 and fold(last) in self.tables and fold(name.parts[0]) != self._database:
+            # Somebody else's table with the name of one of ours, which could otherwise stand in for it.
+            return Mention(name.start, name.end, "qualified", Relation(*name.parts), name.quotes)
+        return None
+
+
+def _examine(text: str) -> Findings:
+    from etl_sql.sql.references import examine
+
+    found = examine(text)
+    if found.get("unparsed"):
+        from etl_sql.engines.duckdb import syntax_error
+
+        if error := syntax_error(text[: found["end"]]):
+            offset = min(error.offset, found["end"] - 1) if error.offset is not None else None
+            raise SqlMistake(
+                f"This is not valid SQL: {error.cause}.",
+                offset,
+                "Look here and just before, for a missing or extra word, comma or bracket.",
+            )
+    return found
+
+
+def _examine_macros(text: str) -> list[MacroFindings]:
+    from etl_sql.sql.macros import examine_macros
+
+    return examine_macros(text)
+
+
+def _place_of_name(file: TextFile, name: str) -> Place:
+    quoted = re.search(f"['\"]{re.escape(name)}['\"]", file.text)
+    return file.trace(file.text, quoted.start()) if quoted else Place(file.name)
+
+
+def _distinct(*groups: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(item for group in groups for item in group))

@@ -1,0 +1,232 @@
+"""Jinja with the names that dbt users know, in a sandbox."""
+
+import copy
+import json
+import os
+import re
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.runtime import Context, Macro
+from jinja2.sandbox import SandboxedEnvironment
+
+from etl_sql.errors import EtlError, Place, did_you_mean
+from etl_sql.project.templates import Rendered, is_template, mark
+from etl_sql.text import TextFile
+
+_REQUIRED: Any = object()
+_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
+
+
+class _Return(Exception):
+    """Carries the value of return() out of a macro."""
+
+
+class _TestBlocks(Extension):
+    """Reads {% test name(...) %} as the macro test_name."""
+
+    tags = {"test"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        macro = nodes.Macro(lineno=next(parser.stream).lineno)
+        macro.name = "test_" + parser.parse_assign_target(name_only=True).name
+        parser.parse_signature(macro)
+        macro.body = parser.parse_statements(("name:endtest",), drop_needle=True)
+        return macro
+
+
+class _Environment(SandboxedEnvironment):
+    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().call(context, callee, *args, **kwargs)
+        except _Return as returned:
+            if isinstance(callee, Macro):
+                return returned.args[0]
+            raise
+
+
+class _TableName(str):
+    """What ref() and `this` give: SQL for the table, with the attributes that dbt has."""
+
+    name: str
+    identifier: str
+
+    @classmethod
+    def of(cls, *names: str) -> "_TableName":
+        table = cls(mark(*names))
+        table.name = table.identifier = names[-1]
+        return table
+
+    @property
+    def schema(self) -> str:
+        return mark("", self.name, "schema")
+
+
+class Sandbox:
+    def __init__(self, names: Mapping[str, Any], libraries: Sequence[TextFile]) -> None:
+        self._jinja = _Environment(
+            extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols", _TestBlocks],
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+        )
+        self._jinja.filters.update(
+            as_text=str, as_number=json.loads, as_bool=lambda value: str(value).lower() == "true"
+        )
+        del self._jinja.filters["random"]  # A rendering is cached, so it would be random once.
+        self._vars = names["vars"]
+        self._files: dict[str, TextFile] = {}
+        self._current = Rendered(value=None, config={}, refs=[], secret=False)
+        # Every template shares this one dict, so macros see each other and the model that calls them.
+        self._names: dict[str, Any] = {
+            **self._jinja.globals,
+            "config": self._config,
+            "env_var": self._env_var,
+            "exceptions": SimpleNamespace(raise_compiler_error=_raise),
+            "execute": True,
+            "fromjson": json.loads,
+            "is_incremental": lambda: False,
+            "log": lambda *_, **__: "",
+            "project_name": names["project_name"],
+            "ref": self._ref,
+            "return": _return,
+            "source": self._source,
+            "target": names.get("target", self._jinja.undefined(name="target")),
+            "tojson": json.dumps,
+            "var": self._var,
+            "zip": zip,
+        }
+        self._macros: dict[str, Macro] = {}
+        self._names.setdefault(names["project_name"], self._macros)
+        self._broken_library: EtlError | None = None
+        self._library_read_environment = False
+        try:
+            for library in libraries:
+                self._load(library)
+        except EtlError as error:
+            self._broken_library = error
+
+    def render(self, file: TextFile, this: str | None) -> Rendered:
+        self._names["this"] = _TableName.of(this) if this else self._jinja.undefined(name="this")
+        return self._guarded(Place(file.name), lambda: str(self._run(file)))
+
+    def evaluate(self, text: str, place: Place) -> Rendered:
+        return self._guarded(place, lambda: _plain(self._value_of(text)))
+
+    def call_test(self, name: str, arguments: Mapping[str, Any], place: Place) -> Rendered:
+        macro = self._macros.get(f"test_{name.rpartition('.')[2]}")
+        if macro is None and not self._broken_library:
+            own = [known.removeprefix("test_") for known in self._macros if known.startswith("test_")]
+            known = ["unique", "not_null", "accepted_values", "relationships", *own]
+            fix = did_you_mean(name, known, "Define it in macros/ with {% test name(model, column_name) %}.")
+            raise EtlError(f"There is no test '{name}'.", place, fix)
+        context = self._jinja.from_string("").new_context()
+        named = {**arguments, "model": _TableName(arguments["model"])}
+        named["model"].name = named["model"].identifier = named.pop("model_name")
+        return self._guarded(place, lambda: str(self._jinja.call(context, macro, **named)))
+
+    def _load(self, library: TextFile) -> None:
+        def define() -> None:
+            for name, macro in vars(self._run(library)).items():
+                if isinstance(macro, Macro):
+                    if name in self._macros:
+                        raise EtlError(
+                            f"The macro '{name}' is also defined in another file.", fix="Rename one of them."
+                        )
+                    self._macros[name] = self._names[name] = macro
+
+        if self._guarded(Place(library.name), define)["secret"]:
+            self._library_read_environment = True
+
+    def _run(self, file: TextFile) -> Any:
+        self._files[file.name] = file
+        code = self._jinja.compile(file.text, file.name, file.name)
+        return jinja2.Template.from_code(self._jinja, code, {}).make_module(self._names, shared=True)
+
+    def _value_of(self, text: str) -> Any:
+        expression = _ONE_EXPRESSION.fullmatch(text.strip())
+        if not expression:
+            return self._jinja.from_string(text).render(self._names)
+        return self._jinja.compile_expression(expression[1].strip("-"), undefined_to_none=False)(self._names)
+
+    def _guarded(self, place: Place, work: Callable[[], Any]) -> Rendered:
+        if self._broken_library:
+            raise self._broken_library
+        self._current = current = Rendered(value=None, config={}, refs=[], secret=self._library_read_environment)
+        try:
+            current["value"] = work()
+        except Exception as error:  # A template can raise anything that Python can.
+            raise self._explain(error, place) from None
+        return current
+
+    def _explain(self, error: Exception, place: Place) -> EtlError:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._files]
+        if frames and frames[-1].lineno:
+            place = self._files[frames[-1].filename].at(frames[-1].lineno)
+        caller = (
+            f"\nReached from {frames[0].filename}:{frames[0].lineno}."
+            if frames and frames[0].filename != place.file
+            else ""
+        )
+        if isinstance(error, EtlError):
+            return EtlError(error.cause, place, (error.fix + caller).strip())
+        fix = ""
+        if isinstance(error, _Return):
+            return EtlError("return() works only inside a macro.", place)
+        if isinstance(error, jinja2.TemplateSyntaxError):
+            fix = "If these braces are not meant as Jinja, put {% raw %} and {% endraw %} around them."
+        elif undefined := re.match(r"'(\w+)' is undefined", str(error)):
+            fix = did_you_mean(undefined[1], self._names, "Define it as a macro in macros/, or read it with var().")
+        cause = error.message if isinstance(error, jinja2.TemplateError) else f"{type(error).__name__}: {error}"
+        return EtlError(f"The template failed: {cause}", place, (fix + caller).strip())
+
+    def _ref(self, *names: str) -> _TableName:
+        if not 1 <= len(names) <= 2:
+            raise EtlError("ref() takes the name of a model or a seed.")
+        return self._noted(_TableName.of(str(names[-1])))
+
+    def _source(self, source: str, table: str) -> _TableName:
+        return self._noted(_TableName.of(source, table))
+
+    def _noted(self, table: _TableName) -> _TableName:
+        self._current["refs"].append(table[1:-1])
+        return table
+
+    def _config(self, settings: Mapping[str, Any] | None = None, **more: Any) -> str:
+        self._current["config"].update(_plain({**(settings or {}), **more}))
+        return ""
+
+    def _var(self, name: str, default: Any = _REQUIRED) -> Any:
+        if name not in self._vars:
+            if default is _REQUIRED:
+                fix = f"Set it under `vars:` in project.yml, or pass --vars '{{{name}: ...}}'."
+                raise EtlError(f"The variable '{name}' is not set.", fix=did_you_mean(name, self._vars, fix))
+            return default
+        value = self._vars[name]
+        # A copy, so that `do list.append` in one model cannot change the next.
+        return self._value_of(value) if is_template(value) else copy.deepcopy(value)
+
+    def _env_var(self, name: str, default: Any = _REQUIRED) -> Any:
+        self._current["secret"] = True
+        if name not in os.environ and default is _REQUIRED:
+            fix = f"Set it, or give a default: env_var('{name}', '...')."
+            raise EtlError(f"The environment variable {name} is not set.", fix=fix)
+        return os.environ.get(name, default)
+
+
+def _plain(value: Any) -> Any:
+    """The value as the cache would give it back."""
+    return json.loads(json.dumps(value, default=str))
+
+
+def _return(value: Any) -> NoReturn:
+    raise _Return(value)
+
+
+def _raise(message: object) -> NoReturn:
+    raise EtlError(str(message))

@@ -1,0 +1,89 @@
+"""Finds the project, and reads project.yml."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from etl_sql.errors import EtlError, Problems, did_you_mean
+from etl_sql.nodes import Target
+from etl_sql.project import yaml_file
+from etl_sql.project.cache import Cache
+from etl_sql.project.templates import Templates
+from etl_sql.project.yaml_file import Section
+from etl_sql.text import TextFile
+
+PROJECT_FILE = "project.yml"
+_KEYS = ("name", "vars", "target", "targets", "dialect", "models", "seeds")
+
+
+class Settings(NamedTuple):
+    root: Path
+    name: str
+    target: Target
+    names: Mapping[str, Any]  # what templates can read
+    file: Section
+    cache: Cache
+
+
+def find_root(start: Path) -> Path:
+    if not start.is_dir():
+        raise EtlError(f"There is no folder {start}.", fix="Check --project-dir.")
+    start = start.resolve()
+    for folder in (start, *start.parents):
+        if (folder / PROJECT_FILE).is_file():
+            return folder
+    fix = "Go to a project's folder, pass --project-dir, or start one with `etl-sql init`."
+    if (start / "project.yaml").exists():
+        fix = f"Rename project.yaml to {PROJECT_FILE}."
+    raise EtlError(f"No project here: there is no {PROJECT_FILE} in {start} or above it.", fix=fix)
+
+
+def read_settings(root: Path, target: str | None, variables: Mapping[str, Any] | str, problems: Problems) -> Settings:
+    file = yaml_file.parse(TextFile.read(root, PROJECT_FILE), problems).allow(_KEYS, ("version", "description"))
+    name = file.get("name", str, required=True) or "project"
+    if set(name) & set('/\\:*?"<>|\n') or name.startswith("."):
+        file.complain(
+            "name", 'The name is used for the database file, so it cannot hold / \\ : * ? " < > | or start with a dot.'
+        )
+    file.choice("dialect", ["duckdb"])
+    if isinstance(variables, str):
+        variables = yaml_file.parse(TextFile("--vars", variables), problems).data
+        for key in variables:
+            if ":" in key:
+                problems.add(f"--vars sets a variable named '{key}'.", fix="Put a space after the colon.")
+    cache = Cache(root / "target")
+    names = {"project_name": name, "vars": {**file.section("vars").data, **variables}}
+    try:
+        chosen = _read_target(root, file, target, cache, names)
+    except EtlError as error:
+        problems.add(error.cause, error.place, error.fix)
+        problems.raise_any()
+        raise
+    names["target"] = {"name": chosen.name, "schema": chosen.schema, "type": "duckdb"}
+    return Settings(root, name, chosen, names, file, cache)
+
+
+def _read_target(root: Path, file: Section, name: str | None, cache: Cache, names: Mapping[str, Any]) -> Target:
+    targets = file.section("targets")
+    for key in targets:
+        targets.section(key).allow(("database", "schema", "settings"))
+    place = None if name else file.place("target")
+    name = name or Templates(cache, names).setting(file.get("target", str), file.place("target"))
+    known = list(targets) or ["dev"]
+    if not name and len(known) > 1 and "dev" not in known:
+        raise EtlError(
+            "There are several targets and no default.", file.place("targets"), "Add `target:`, or pass --target."
+        )
+    name = str(name or ("dev" if "dev" in known else known[0]))
+    if name not in known:
+        raise EtlError(
+            f"There is no target '{name}'.", place, did_you_mean(name, known, f"The targets are: {', '.join(known)}.")
+        )
+    section = Templates(cache, {**names, "target": {"name": name}}).section(targets.section(name))
+    database = section.get("database", str) or f"target/{names['project_name']}.duckdb"
+    if "://" in database or database.startswith((":memory:", "md:", "spark-local")):
+        raise EtlError("'database' must be the path of a DuckDB file.", section.place("database"))
+    path = (root / Path(database).expanduser()).resolve()
+    return Target(
+        name, path, section.get("schema", str) or "main", section.section("settings").data, section.place("settings")
+    )

@@ -1,0 +1,83 @@
+"""Renders the text that uses Jinja, through the cache. Jinja itself is loaded only when it has work to do."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from etl_sql.errors import Place
+from etl_sql.hashing import digest
+from etl_sql.project.cache import Cache
+from etl_sql.project.yaml_file import Section
+from etl_sql.text import TextFile
+
+if TYPE_CHECKING:
+    from etl_sql.project.sandbox import Sandbox
+
+# ref() and source() leave these marks, because a table's schema is not known until every model is rendered.
+MARK = re.compile("\ue000([^\ue000\ue001]*)\ue001")
+_JINJA = re.compile(r"\{[{%#]")
+
+
+class Rendered(TypedDict):
+    value: Any
+    config: dict[str, Any]
+    refs: list[str]  # the inside of each mark that was made
+    secret: bool  # it read the environment, so nothing made from it may be stored
+
+
+def mark(*names: str) -> str:
+    return "\ue000" + "\ue002".join(names) + "\ue001"
+
+
+def unmark(inside: str) -> list[str]:
+    return inside.split("\ue002")
+
+
+def is_template(value: object) -> bool:
+    return isinstance(value, str) and _JINJA.search(value) is not None
+
+
+class Templates:
+    def __init__(self, cache: Cache, names: Mapping[str, Any], libraries: Sequence[TextFile] = ()) -> None:
+        """`names` holds project_name, vars and target. `libraries` are the files that define Jinja macros."""
+        self._cache, self._names, self._libraries = cache, names, libraries
+        self._context = digest(repr(names), libraries)
+
+    @cached_property
+    def _sandbox(self) -> "Sandbox":
+        from etl_sql.project.sandbox import Sandbox
+
+        return Sandbox(self._names, self._libraries)
+
+    def sql(self, file: TextFile, this: str | None = None) -> Rendered:
+        if not is_template(file.text):
+            return Rendered(value=file.text, config={}, refs=[], secret=False)
+        return self._cached(("sql", file.text, this), lambda: self._sandbox.render(file, this))
+
+    def generic_test(self, name: str, arguments: Mapping[str, Any], place: Place) -> Rendered:
+        return self._cached(("test", name, repr(arguments)), lambda: self._sandbox.call_test(name, arguments, place))
+
+    def setting(self, value: Any, place: Place) -> Any:
+        """A YAML value with its templates filled in. One that is a single {{ expression }} keeps its type."""
+        if isinstance(value, dict):
+            return {key: self.setting(item, place) for key, item in value.items()} if _holds_template(value) else value
+        if isinstance(value, list):
+            return [self.setting(item, place) for item in value] if _holds_template(value) else value
+        if not is_template(value):
+            return value
+        return self._cached(("setting", value), lambda: self._sandbox.evaluate(value, place))["value"]
+
+    def section(self, section: Section, keep: Sequence[str] = ("description", "meta")) -> Section:
+        wanted = [key for key, value in section.data.items() if key not in keep and _holds_template(value)]
+        filled = {key: self.setting(section.data[key], section.place(key)) for key in wanted}
+        return section.replacing({**section.data, **filled}) if filled else section
+
+    def _cached(self, key: tuple[object, ...], render: Callable[[], Rendered]) -> Rendered:
+        return self._cache.remember((self._context, *key), render, keep=lambda rendered: not rendered["secret"])
+
+
+def _holds_template(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_template, value.values() if isinstance(value, dict) else value))
+    return is_template(value)

@@ -1,0 +1,1 @@
+"""When things happen: plan, build candidates, test them, publish."""

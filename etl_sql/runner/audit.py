@@ -1,0 +1,42 @@
+"""Runs a test, and describes the rows that it finds."""
+
+import operator
+
+from etl_sql.errors import EtlError, counted
+from etl_sql.grid import grid
+from etl_sql.nodes import Test
+from etl_sql.runner.results import Step
+from etl_sql.runner.workspace import Workspace
+
+_SAMPLE_ROWS, _SAMPLE_WIDTH = 5, 40
+_COMPARISONS = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "=": operator.eq,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<>": operator.ne,
+}
+
+
+def audit(workspace: Workspace, test: Test, opaque: bool, step: Step) -> None:
+    session = workspace.session(fresh=opaque)
+    with workspace.running(session, test.query) as sql:
+        if opaque:
+            workspace.require_no_hidden_inputs(session, test.query, sql)
+        step.rows = count = session.engine.execute(f"SELECT count(*) FROM (\n{sql}\n) AS failing")[0][0]
+        step.status = (
+            "failed" if _holds(test.error_if, count) else "warned" if _holds(test.warn_if, count) else "passed"
+        )
+        if step.status != "passed":
+            sample = grid(*session.engine.rows(sql, _SAMPLE_ROWS), widest=_SAMPLE_WIDTH)
+            step.message = str(EtlError(f"Found {counted(count, 'row')} that should not exist.", test.place, sample))
+
+
+def _holds(condition: str | None, count: int) -> bool:
+    if condition is None:
+        return False
+    comparison, number = condition.split()
+    return bool(_COMPARISONS[comparison](count, int(number)))

@@ -1,0 +1,65 @@
+"""The commands that only look: `list` and `show`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from etl_sql.engines.base import Rows
+from etl_sql.engines.duckdb import Engine
+from etl_sql.errors import EtlError, Place, did_you_mean
+from etl_sql.nodes import Query, Table, Test, fold
+from etl_sql.project.loader import Project
+from etl_sql.runner.build import new_step
+from etl_sql.runner.plan import Planner
+from etl_sql.runner.results import Step
+from etl_sql.runner.selection import Selection
+from etl_sql.runner.state import State, candidate_of
+from etl_sql.runner.workspace import Workspace
+from etl_sql.sql.quoting import identifier
+from etl_sql.text import TextFile
+
+
+def forecast(project: Project, engine: Engine, selection: Selection) -> list[Step]:
+    """Each selected step, as a build of the whole project would find it."""
+    state, steps = State(engine, project.settings), []
+    planner = Planner(project, state)
+    for node in project.graph.in_order(project.graph.upstream(selection.asked)):
+        reason = planner.decide(node).reason
+        if node.key in selection.asked:
+            step, record = new_step(project, node), state.record(node)
+            step.status, step.reason = "stale" if reason else "unchanged", reason
+            step.rows = record.counts.get("rows") if record else None
+            steps.append(step)
+    return steps
+
+
+@contextmanager
+def look(project: Project, engine: Engine, name_or_sql: str, limit: int | None, unpublished: bool) -> Iterator[Rows]:
+    state = State(engine, project.settings)
+    workspace = Workspace(project, engine, state)
+    if unpublished:
+        tables = (node for node in project.graph.nodes.values() if isinstance(node, Table))
+        workspace.pending = {node.key for node in tables if node.is_view or state.version(candidate_of(node.relation))}
+    session = workspace.session()
+    with workspace.running(session, _query_for(project, state, name_or_sql)) as sql:
+        yield session.engine.rows(sql, limit)
+
+
+def _query_for(project: Project, state: State, text: str) -> Query:
+    key, place = fold(text.strip()), Place("the query")
+    node = project.graph.nodes.get(key) or project.graph.nodes.get(f"test:{key}")
+    if isinstance(node, Test):
+        return node.query
+    if node:
+        return Query(f"SELECT * FROM {identifier(node.name)}", place, "", tables=(node.key,))
+    schema = fold(project.settings.target.schema)
+    for relation, entry in state.relations.items():
+        if str(relation) == key or relation == (schema, key):
+            text = f"SELECT * FROM {identifier(*entry.relation)}"
+    if not any(character in text.strip() for character in " \t\n(*"):
+        known = [node.name for node in project.graph.nodes.values()]
+        raise EtlError(
+            f"There is no table or test named '{text}'.",
+            fix=did_you_mean(text, known, "`etl-sql list` shows what there is."),
+        )
+    file = TextFile(place.file, text)
+    return project.linker.query({**project.templates.sql(file), "secret": True}, file)

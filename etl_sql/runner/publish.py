@@ -1,0 +1,99 @@
+"""The only code that changes what readers see. It changes all of it in one transaction."""
+
+import signal
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from etl_sql.engines.base import Stored
+from etl_sql.engines.duckdb import Engine
+from etl_sql.errors import Problems
+from etl_sql.nodes import Macro, Mention, Model, Node, Query, Relation, Table, fold
+from etl_sql.project.loader import Project
+from etl_sql.runner.state import Label, Record, State, candidate_of
+from etl_sql.sql.quoting import identifier, rewrite
+
+
+def require_ownership(project: Project, state: State, nodes: Iterable[Node], adopt: Collection[str]) -> None:
+    """Stops before any work if publishing would replace something that this project did not make."""
+    problems, adopted = Problems(), set(map(fold, adopt))
+    for node in nodes:
+        if not isinstance(node, Table):
+            continue
+        entries = [state.entry(node.relation)]
+        entries += [state.functions.get(relation.folded()) for relation, _ in _macros_of(project, node)]
+        for entry in entries:
+            if entry and not state.our_label(entry) and fold(entry.relation.name) not in adopted:
+                label = Label.of(entry)
+                maker = f"belongs to another project or target ({label.owner})" if label else "was not made by etl-sql"
+                problems.add(
+                    f"The {entry.type.split()[0].lower()} {entry.relation} {maker}, so it will not be replaced.",
+                    node.place,
+                    f"Rename one of the two, or hand it over to be replaced: add --adopt {entry.relation.name}",
+                )
+    problems.raise_any()
+
+
+def publish(project: Project, engine: Engine, state: State, records: Mapping[str, Record]) -> None:
+    """`records` holds every table to publish and every test that passed on them."""
+    tables = [node for node in project.graph.in_order(records) if isinstance(node, Table)]
+    swapped = {candidate_of(node.relation).folded() for node in tables if not node.is_view}
+    stored_macros: set[Relation] = set()
+    with engine.transaction():
+        for leftover in state.candidates():
+            if leftover.relation.folded() not in swapped:
+                engine.drop(leftover)
+        for node in tables:
+            if old := state.entry(node.relation):
+                engine.drop(old)
+            if not (isinstance(node, Model) and node.is_view):
+                engine.rename(candidate_of(node.relation), node.name)
+                continue
+            for relation, macro in _macros_of(project, node):
+                if relation not in stored_macros:
+                    _store_macro(engine, state, relation, macro)
+                    stored_macros.add(relation)
+            engine.create_view(node.relation, _naming_real_tables(engine, node.query))
+            engine.comment(Stored(node.relation, "VIEW", str(Label(state.owner, "view", records[node.key].version))))
+        state.write(engine, records)
+
+
+def _macros_of(project: Project, node: Table) -> list[tuple[Relation, Macro]]:
+    """A view's macros are stored beside it, so that it works for anyone who opens the database."""
+    keys = node.query.macros if isinstance(node, Model) and node.is_view else ()
+    return [(Relation(node.schema, project.linker.macros[key].name), project.linker.macros[key]) for key in keys]
+
+
+def _store_macro(engine: Engine, state: State, relation: Relation, macro: Macro) -> None:
+    if old := state.functions.get(relation.folded()):
+        engine.drop(old)
+    engine.create_function(relation, _naming_real_tables(engine, macro.query))
+    label = Label(state.owner, "macro", macro.query.digest)
+    engine.comment(Stored(relation, "MACRO TABLE" if macro.is_table else "MACRO", str(label)))
+
+
+def _naming_real_tables(engine: Engine, query: Query) -> str:
+    def real_name(mention: Mention) -> str:
+        assert isinstance(mention.subject, Relation)
+        is_prefix = mention.form == "column prefix"
+        return identifier(mention.subject.name) if is_prefix else engine.portable_name(mention.subject)
+
+    return rewrite(query, real_name)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C and SIGTERM until the block ends, so that there is no doubt whether it published."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    handled = [number for number in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(number))]
+    before = {number: signal.signal(number, lambda number, _: held.append(number)) for number in handled}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])

@@ -1,0 +1,50 @@
+"""What a command reports, while it runs and when it is done."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Step:
+    kind: str
+    name: str
+    status: str
+    reason: str | None = None
+    rows: int | None = None
+    rejected: int = 0
+    warned: int = 0
+    seconds: float = 0.0
+    message: str | None = None
+    inputs: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    ok: bool = True
+    published: bool = False
+    seconds: float = 0.0
+    error: str | None = None
+    steps: list[Step] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that --json prints."""
+        return {**vars(self), "steps": [dict(vars(step)) for step in self.steps]}
+
+
+class Observer:
+    """Hears of a command's progress. This one says nothing."""
+
+    def planned(self, names: list[str]) -> None:
+        pass
+
+    def started(self, name: str) -> None:
+        pass
+
+    def finished(self, step: Step) -> None:
+        pass
+
+    def published(self) -> None:
+        pass
+
+    def notice(self, text: str) -> None:
+        pass

@@ -1,0 +1,66 @@
+"""Runs jobs side by side, each after its inputs."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from graphlib import TopologicalSorter
+from queue import SimpleQueue
+
+from etl_sql.runner.results import Step
+
+Job = Callable[[], Step]
+
+
+def run_in_order(
+    inputs: Mapping[str, Sequence[str]],
+    begin: Callable[[str], Job | Step | None],
+    finish: Callable[[str, Step], None],
+    threads: int,
+    interrupt: Callable[[], None],
+) -> None:
+    """`begin` and `finish` run on the calling thread. `begin` gives a job, or the outcome if there is no work."""
+    order = TopologicalSorter(inputs)
+    order.prepare()
+    jobs: SimpleQueue[tuple[str, Job] | None] = SimpleQueue()
+    outcomes: SimpleQueue[tuple[str, Step | BaseException]] = SimpleQueue()
+    workers: list[threading.Thread] = []
+    stopping = threading.Event()
+
+    def work() -> None:
+        while (item := jobs.get()) and not stopping.is_set():
+            key, job = item
+            try:
+                outcomes.put((key, job()))
+            except BaseException as error:
+                outcomes.put((key, error))
+
+    try:
+        while order.is_active():
+            ready = order.get_ready()
+            for key in ready:
+                job = begin(key)
+                if callable(job):
+                    jobs.put((key, job))
+                    if len(workers) < threads:
+                        workers.append(threading.Thread(target=work, daemon=True))
+                        workers[-1].start()
+                    continue
+                if job:
+                    finish(key, job)
+                order.done(key)
+            if not ready:
+                key, outcome = outcomes.get()
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                finish(key, outcome)
+                order.done(key)
+    except BaseException:
+        stopping.set()
+        raise
+    finally:
+        for _ in workers:
+            jobs.put(None)
+        for worker in workers:
+            while worker.is_alive():
+                if stopping.is_set():
+                    interrupt()  # again and again, since a worker may be between two statements
+                worker.join(0.02)

@@ -1,0 +1,146 @@
+"""Makes a query's names mean the tables-to-be, without touching the tables that readers see."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from etl_sql.engines.base import SqlError
+from etl_sql.engines.duckdb import Engine
+from etl_sql.errors import FAILED, EtlError, did_you_mean
+from etl_sql.graph import reach
+from etl_sql.nodes import Mention, Model, Query, Relation, Table, fold
+from etl_sql.project.loader import Project
+from etl_sql.runner.state import CANDIDATE_PREFIX, SCHEMA, State, candidate_of
+from etl_sql.sql.quoting import identifier, rewrite
+
+_UNKNOWN_COLUMN = re.compile(
+    r'(?:Referenced column|.* does not have a column named) "(.*?)"[^\n]*(?:\s+Candidate bindings:(.*))?', re.DOTALL
+)
+
+
+class Session:
+    """A connection, and the names that it has been taught."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.tables: set[str] = set()
+        self.macros: set[str] = set()
+
+
+class Workspace:
+    def __init__(self, project: Project, engine: Engine, state: State) -> None:
+        self.project, self.state, self._engine = project, state, engine
+        self.pending: set[str] = set()  # keys of what is built and not yet published
+        self._local = threading.local()
+
+    def session(self, fresh: bool = False) -> Session:
+        """This thread's session, or one that has been taught nothing."""
+        if fresh:
+            return Session(self._engine.fork())
+        if not hasattr(self._local, "session"):
+            self._local.session = self.session(fresh=True)
+        session: Session = self._local.session
+        return session
+
+    def table(self, key: str) -> Table:
+        node = self.project.graph.nodes[key]
+        assert isinstance(node, Table)
+        return node
+
+    @contextmanager
+    def running(self, session: Session, query: Query) -> Iterator[str]:
+        """The SQL to run for a query. An error in the block is reported at the user's own line."""
+        graph = self.project.graph
+        unknown = reach(
+            query.tables,
+            lambda key: graph.nodes[key].inputs if graph.is_view(key) and key not in session.tables else (),
+        )
+        for node in graph.in_order(unknown - session.tables):
+            self._teach_table(session, self.table(node.key))
+        with self._with_macros(session, query) as sql:
+            yield sql
+
+    def require_no_hidden_inputs(self, session: Session, query: Query, sql: str) -> None:
+        """Stops a query that reaches one of the project's tables by a way that ordering could not see."""
+        graph = self.project.graph
+        declared = reach(query.tables, lambda key: graph.nodes[key].inputs if graph.is_view(key) else ())
+        for relation in sorted(session.engine.tables_read(sql)):
+            ours = self.project.linker.tables.get(relation.name)
+            if ours and ours.folded() == relation and relation.name not in declared:
+                cause = f"This reads '{ours.name}' in a way that its text does not show, so it could get the old rows."
+                raise EtlError(cause, query.place(sql, None), _declare(ours.name), FAILED)
+
+    def _teach_table(self, session: Session, node: Table) -> None:
+        engine = session.engine
+        if (
+            isinstance(node, Model)
+            and node.is_view
+            and not self.pending.isdisjoint({node.key, *self.project.graph.read_by(node)})
+        ):
+            with self._with_macros(session, node.query) as sql:
+                engine.shadow(node.name, sql)
+        elif node.key in self.pending:
+            engine.shadow(node.name, f"SELECT * FROM {engine.name(candidate_of(node.relation))}")
+        elif self.state.entry(node.relation):
+            engine.shadow(node.name, f"SELECT * FROM {engine.name(node.relation)}")
+        else:
+            fix = f"Build it first: etl-sql build -s +{node.name}"
+            raise EtlError(f"The {node.kind} '{node.name}' has not been built.", fix=fix, exit_code=FAILED)
+        session.tables.add(node.key)
+
+    @contextmanager
+    def _with_macros(self, session: Session, query: Query) -> Iterator[str]:
+        for key in query.macros:
+            if key not in session.macros:
+                macro = self.project.linker.macros[key]
+                with self._explaining(session, macro.query) as definition:
+                    session.engine.shadow_function(macro.name, definition)
+                session.macros.add(key)
+        with self._explaining(session, query) as sql:
+            yield sql
+
+    @contextmanager
+    def _explaining(self, session: Session, query: Query) -> Iterator[str]:
+        def shadowed(mention: Mention) -> str | None:
+            assert isinstance(mention.subject, Relation)
+            name = mention.subject.name
+            if mention.form == "qualified":
+                is_ours = self.project.linker.tables[fold(name)] == mention.subject
+                return session.engine.shadow_name(name) if is_ours else session.engine.name(mention.subject)
+            return identifier(name) if mention.form == "column prefix" else None
+
+        sql = rewrite(query, shadowed)
+        try:
+            yield sql
+        except SqlError as error:
+            start = error.statement.rfind(sql)
+            offset = error.offset - start if error.offset is not None and start >= 0 else -1
+            cause, fix = self._reword(error)
+            raise EtlError(cause, query.place(sql, offset if 0 <= offset < len(sql) else None), fix, FAILED) from None
+
+    def _reword(self, error: SqlError) -> tuple[str, str]:
+        """The engine's message, with suggestions from the project and none of our own names."""
+        if name := error.missing_table:
+            tables = self.project.linker.tables
+            if fold(name) in tables and "does not exist because schema" not in error.cause:
+                where = tables[fold(name)]
+                return f"'{name}' is not found here.", f"It is built as {where}. {_declare(name)}"
+            stored = [entry.relation.name for entry in self.state.relations.values() if entry.relation.schema != SCHEMA]
+            known = [table.name for table in tables.values()] + [
+                n for n in stored if not n.startswith(CANDIDATE_PREFIX)
+            ]
+            fix = did_you_mean(name, known, "Add a model or a seed of that name, or correct the name.")
+            if fold(name) in self.project.linker.disabled:
+                fix = "It is switched off with `enabled: false`."
+            return f"There is no table named '{name}'.", fix
+        if column := _UNKNOWN_COLUMN.match(error.cause):
+            near = [name.rpartition(".")[2] for name in re.findall(r'"([^"]*)"', column[2] or "")]
+            otherwise = f"The nearest are: {', '.join(near)}." if near else "Text goes in single quotes."
+            return f"There is no column named '{column[1]}'.", did_you_mean(column[1], near, otherwise)
+        cause, _, more = error.cause.replace(CANDIDATE_PREFIX, "").replace("temp.main.", "").partition("\n")
+        return cause, "\n".join([line.strip() for line in more.splitlines() if line.strip()][:4])
+
+
+def _declare(name: str) -> str:
+    return f"Name it as an input by adding this line: -- depends_on: {{{{ ref('{name}') }}}}"

@@ -1,0 +1,1 @@
+"""Pure functions over SQL: text in, text or plain data out."""

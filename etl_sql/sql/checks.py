@@ -1,0 +1,25 @@
+"""The built-in column tests, each as a query of the rows that break it."""
+
+from collections.abc import Sequence
+
+
+def not_null(table: str, column: str) -> str:
+    return f"select * from {table} where {column} is null"
+
+
+def unique(table: str, column: str) -> str:
+    return f"{_occurrences(table, column, 'is not null')} having count(*) > 1"
+
+
+def accepted_values(table: str, column: str, values: Sequence[str]) -> str:
+    return _occurrences(table, column, f"not in ({', '.join(values)})")
+
+
+def relationships(table: str, column: str, parent: str, field: str) -> str:
+    keys = f"(select related.{field} from {parent} as related) as known (known_key)"
+    is_orphan = f"not exists (select 1 from {keys} where known_key = {column})"
+    return f"select * from {table} where {column} is not null and {is_orphan}"
+
+
+def _occurrences(table: str, column: str, condition: str) -> str:
+    return f"select {column}, count(*) as occurrences from {table} where {column} {condition} group by 1"

@@ -1,0 +1,37 @@
+"""What reading a piece of SQL turns up. It is plain JSON, so that a warm run can use it without sqlglot."""
+
+from typing import NamedTuple, TypedDict
+
+
+class Name(NamedTuple):
+    role: str  # "table", "column prefix", "file", or "word" in SQL that did not parse
+    start: int
+    end: int
+    parts: list[str]
+    quotes: int = 0
+
+
+class Findings(TypedDict, total=False):
+    end: int  # before any final semicolon or comment
+    digest: str
+    names: list[Name]
+    calls: list[str]  # every word before a bracket
+    functions: list[str]  # those that sqlglot does not know
+    table_functions: list[str]  # those whose rows could come from anywhere
+    arguments: list[list[str]]  # function, and an argument that could name a table
+    volatile: str
+    hidden: bool  # a table's name is worked out at run time
+    unparsed: bool
+
+
+class MacroFindings(TypedDict):
+    name: str
+    is_table: bool
+    start: int  # of the parameter list, which the offsets in `found` count from
+    found: Findings
+
+
+class SqlMistake(Exception):
+    def __init__(self, cause: str, offset: int | None, fix: str) -> None:
+        super().__init__(cause)
+        self.cause, self.offset, self.fix = cause, offset, fix

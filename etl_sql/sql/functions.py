@@ -1,0 +1,34 @@
+"""What is known about SQL functions without asking an engine."""
+
+# Their result can change while every input stays the same.
+VOLATILE = frozenset(
+    """
+    ago current_catalog current_connection_id current_database current_date current_localtime current_localtimestamp
+    current_query current_query_id current_setting current_time current_timestamp current_transaction_id currval
+    gen_random_uuid get_current_time get_current_timestamp getenv getvariable localtime localtimestamp nextval now
+    random today transaction_timestamp txid_current uuid uuidv4 uuidv7 version
+    """.split()  # noqa: SIM905
+)
+CLOCK_KEYWORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
+
+# Table functions whose rows follow from their arguments alone.
+GENERATORS = frozenset({"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"})
+
+# Table functions whose rows follow from the content of the files in their first argument.
+FILE_READERS = frozenset(
+    """
+    parquet_scan read_csv read_csv_auto read_json read_json_auto read_json_objects read_json_objects_auto read_ndjson
+    read_ndjson_auto read_ndjson_objects read_parquet
+    """.split()  # noqa: SIM905
+)
+# These take paths too, but also report on the files themselves.
+FILE_INSPECTORS = frozenset({"glob", "parquet_metadata", "parquet_schema", "read_blob", "read_text", "sniff_csv"})
+
+# Functions that every project has, unless it defines its own: name, and all that follows it in CREATE MACRO.
+SHIPPED = {
+    "initcap": r"""(text) AS array_to_string(
+        list_transform(
+            regexp_extract_all(text, '[\pL\pM\pN]+|[^\pL\pM\pN]+'),
+            lambda word: upper(word[1]) || lower(word[2:])
+        ), '')""",
+}

@@ -1,0 +1,32 @@
+"""Names and values, written so that SQL reads them as nothing else."""
+
+from collections.abc import Callable, Iterable
+
+from etl_sql.nodes import Mention, Query
+
+
+def identifier(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def literal(value: object) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool | int | float):
+        return str(value)
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def literals(values: Iterable[object]) -> str:
+    return ", ".join(map(literal, values))
+
+
+def rewrite(query: Query, replacement: Callable[[Mention], str | None]) -> str:
+    """The query's own text, with only the given mentions changed."""
+    pieces, done = [], 0
+    for mention in query.mentions:
+        text = literal(mention.subject) if mention.form == "file" else replacement(mention)
+        if text is not None:
+            pieces += [query.text[done : mention.start], text.replace("'", "'" * 2**mention.quotes)]
+            done = mention.end
+    return "".join(pieces) + query.text[done:]

@@ -1,0 +1,1 @@
+select * from online_retail where cast(InvoiceNo as text) like 'C%' and Quantity >= 0

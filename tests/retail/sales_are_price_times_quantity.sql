@@ -1,0 +1,1 @@
+select * from online_retail where abs(sales - UnitPrice * Quantity) > 0.0001
