@@ -16,7 +16,7 @@ from etl_sql.nodes import Relation, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 
 T = TypeVar("T")
-_NESTED = ("list", "array", "struct", "map", "union", "variant")
+_NESTED = re.compile(r"^(STRUCT|MAP|UNION|VARIANT)|\]$")
 
 
 @contextmanager
@@ -56,7 +56,8 @@ class Engine:
         self._connection, self._database, self._schema = connection, database, schema
         self._forks: list[Engine] = []
         self.execute("SET errors_as_json = true; SET enable_progress_bar = false")
-        if fold(schema) != "main":
+        # DuckDB cannot make views while it uses a schema that is named like the database.
+        if fold(schema) not in ("main", fold(database)):
             with suppress(SqlError):  # Until the schema is made, there is nothing to find in it.
                 self.execute(f"USE {identifier(database, schema)}")
 
@@ -125,22 +126,24 @@ class Engine:
                 found.add(Relation(*(quoted.replace('""', '"') or bare for quoted, bare in parts[-2:])).folded())
         return found
 
+    def columns(self, select: str) -> dict[str, str]:
+        return {name: type_name for name, type_name, *_ in self.execute(f"DESCRIBE FROM (\n{select}\n)")}
+
     def rows(self, select: str, limit: int | None) -> Rows:
         """Nested values come as JSON."""
-        statement = f"FROM (\n{select}\n) LIMIT {'ALL' if limit is None else limit}"
-        with _translating(statement):
-            result = self._connection.sql(statement)
-            nested = [type_.id in _NESTED for type_ in result.types]
-            texts = (f"{'to_json' if is_nested else ''}(#{at})::VARCHAR" for at, is_nested in enumerate(nested, 1))
-            as_text = result.select(", ".join(texts))
+        columns = self.columns(select)
+        types = ["JSON" if _NESTED.search(type_name) else type_name for type_name in columns.values()]
+        texts = ", ".join(f"{'to_json' * (name == 'JSON')}(#{at})::VARCHAR" for at, name in enumerate(types, 1))
+        statement = f"SELECT {texts} FROM (\n{select}\n) LIMIT {'ALL' if limit is None else limit}"
 
         def values() -> Iterator[tuple[str | None, ...]]:
             with _translating(statement):
-                while batch := as_text.fetchmany(2048):
+                while batch := self._connection.fetchmany(2048):
                     yield from batch
 
-        types = ["JSON" if is_nested else str(type_) for type_, is_nested in zip(result.types, nested, strict=True)]
-        return Rows(result.columns, types, values())
+        with _translating(statement):
+            self._connection.execute(statement)
+        return Rows(list(columns), types, values())
 
     def shadow(self, name: str, select: str) -> None:
         """Makes `name` mean this query, on this connection only."""
@@ -153,7 +156,11 @@ class Engine:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(self._database, schema)}")
 
     def create_table(self, relation: Relation, select: str) -> int:
-        return int(self.execute(f"CREATE OR REPLACE TABLE {self.name(relation)} AS\n{select}")[0][0])
+        counted = self.execute(f"CREATE OR REPLACE TABLE {self.name(relation)} AS\n{select}")
+        return int(counted[0][0]) if counted else self.count(relation)  # A PIVOT gives no count.
+
+    def count(self, relation: Relation) -> int:
+        return int(self.execute(f"SELECT count(*) FROM {self.name(relation)}")[0][0])
 
     def load(self, relation: Relation, fill: Callable[[Callable[[str], list[tuple[Any, ...]]], str], T]) -> T:
         """Has `fill` make the table from local files, given a way to run DuckDB's SQL and the name to use."""

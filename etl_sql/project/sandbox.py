@@ -80,7 +80,7 @@ class Sandbox:
         )
         del self._jinja.filters["random"]  # A rendering is cached, so it would be random once.
         self._vars = names["vars"]
-        self._files: dict[str, TextFile] = {}
+        self._compiled: dict[str, tuple[TextFile, jinja2.Template]] = {}
         self._current = Rendered(value=None, config={}, refs=[], secret=False)
         # Every template shares this one dict, so macros see each other and the model that calls them.
         self._names: dict[str, Any] = {
@@ -144,14 +144,14 @@ class Sandbox:
             self._library_read_environment = True
 
     def _run(self, file: TextFile) -> Any:
-        self._files[file.name] = file
-        code = self._jinja.compile(file.text, file.name, file.name)
-        return jinja2.Template.from_code(self._jinja, code, {}).make_module(self._names, shared=True)
+        template = jinja2.Template.from_code(self._jinja, self._jinja.compile(file.text, file.name, file.name), {})
+        self._compiled[file.name] = (file, template)
+        return template.make_module(self._names, shared=True)
 
     def _value_of(self, text: str) -> Any:
         expression = _ONE_EXPRESSION.fullmatch(text.strip())
         if not expression:
-            return self._jinja.from_string(text).render(self._names)
+            return str(self._jinja.from_string(text).make_module(self._names, shared=True))
         return self._jinja.compile_expression(expression[1].strip("-"), undefined_to_none=False)(self._names)
 
     def _guarded(self, place: Place, work: Callable[[], Any]) -> Rendered:
@@ -165,20 +165,21 @@ class Sandbox:
         return current
 
     def _explain(self, error: Exception, place: Place) -> EtlError:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._files]
-        if frames and frames[-1].lineno:
-            place = self._files[frames[-1].filename].at(frames[-1].lineno)
-        caller = (
-            f"\nReached from {frames[0].filename}:{frames[0].lineno}."
-            if frames and frames[0].filename != place.file
-            else ""
-        )
+        trail = [
+            self._compiled[name][0].at(self._compiled[name][1].get_corresponding_lineno(line))
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if (name := frame.f_code.co_filename) in self._compiled
+        ]
+        place = trail[-1] if trail else place
+        caller = f"\nReached from {trail[0]}." if trail and trail[0].file != place.file else ""
         if isinstance(error, EtlError):
             return EtlError(error.cause, place, (error.fix + caller).strip())
         fix = ""
         if isinstance(error, _Return):
             return EtlError("return() works only inside a macro.", place)
         if isinstance(error, jinja2.TemplateSyntaxError):
+            if error.filename and error.source:
+                place = TextFile(error.filename, error.source).at(error.lineno)
             fix = "If these braces are not meant as Jinja, put {% raw %} and {% endraw %} around them."
         elif undefined := re.match(r"'(\w+)' is undefined", str(error)):
             fix = did_you_mean(undefined[1], self._names, "Define it as a macro in macros/, or read it with var().")

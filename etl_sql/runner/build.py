@@ -102,8 +102,7 @@ class Build:
         return partial(materialise, self._workspace, node, version, opaque)
 
     def _reuse(self, node: Table, step: Step) -> None:
-        engine = self._workspace.session().engine
-        step.rows = engine.execute(f"SELECT count(*) FROM {engine.name(candidate_of(node.relation))}")[0][0]
+        step.rows = self._workspace.session().engine.count(candidate_of(node.relation))
         step.status, step.reason = "unchanged", "kept from a command that did not publish"
 
     def _timed(self, step: Step, work: Callable[[Step], None]) -> Step:

@@ -89,7 +89,7 @@ class Planner:
     def _why_no_record(self, node: Node) -> str:
         if not isinstance(node, Table):
             return "it has not passed on these tables"
-        return "there is no record of its table" if self._state.entry(node.relation) else "its table is not there"
+        return "there is no record of its table" if self._state.entry(node.relation) else "not built yet"
 
     def _relative(self, pattern: str) -> str:
         return pattern.removeprefix(f"{self._project.settings.root}{os.sep}")

@@ -116,10 +116,10 @@ class Workspace:
         except SqlError as error:
             start = error.statement.rfind(sql)
             offset = error.offset - start if error.offset is not None and start >= 0 else -1
-            cause, fix = self._reword(error)
+            cause, fix = self._reword(error, session, query)
             raise EtlError(cause, query.place(sql, offset if 0 <= offset < len(sql) else None), fix, FAILED) from None
 
-    def _reword(self, error: SqlError) -> tuple[str, str]:
+    def _reword(self, error: SqlError, session: Session, query: Query) -> tuple[str, str]:
         """The engine's message, with suggestions from the project and none of our own names."""
         if name := error.missing_table:
             tables = self.project.linker.tables
@@ -136,7 +136,10 @@ class Workspace:
             return f"There is no table named '{name}'.", fix
         if column := _UNKNOWN_COLUMN.match(error.cause):
             near = [name.rpartition(".")[2] for name in re.findall(r'"([^"]*)"', column[2] or "")]
-            otherwise = f"The nearest are: {', '.join(near)}." if near else "Text goes in single quotes."
+            for key in query.tables:
+                near += session.engine.columns(f"SELECT * FROM {identifier(self.table(key).name)}")
+            near = [name for name in dict.fromkeys(near) if fold(name) != fold(column[1])]
+            otherwise = f"The columns include: {', '.join(near[:8])}." if near else "Text goes in single quotes."
             return f"There is no column named '{column[1]}'.", did_you_mean(column[1], near, otherwise)
         cause, _, more = error.cause.replace(CANDIDATE_PREFIX, "").replace("temp.main.", "").partition("\n")
         return cause, "\n".join([line.strip() for line in more.splitlines() if line.strip()][:4])

@@ -16,9 +16,8 @@ def accepted_values(table: str, column: str, values: Sequence[str]) -> str:
 
 
 def relationships(table: str, column: str, parent: str, field: str) -> str:
-    keys = f"(select related.{field} from {parent} as related) as known (known_key)"
-    is_orphan = f"not exists (select 1 from {keys} where known_key = {column})"
-    return f"select * from {table} where {column} is not null and {is_orphan}"
+    matching = f"select 1 from {parent} as related_table where related_table.{field} = {column}"
+    return f"select * from {table} where {column} is not null and not exists ({matching})"
 
 
 def _occurrences(table: str, column: str, condition: str) -> str:

@@ -76,7 +76,7 @@ def _require_select(tokens: Sequence[Token], words: Sequence[str]) -> None:
     for index, word in enumerate(words[1:-2], start=1):
         if word in _WRITES and words[index - 1] in "()":
             following = words[index + 1 : index + 5]
-            writes = {"update": "set" in following, "delete": following[0] == "from" and words[0] == "with"}
+            writes = {"update": "set" in following, "delete": following[0] == "from" and "with" in words[:index]}
             if writes.get(word, following[0] in ("into", "or")):
                 raise SqlMistake(
                     f"This {word.upper()} changes a table; it is not a SELECT.", tokens[index].start, _ONE_SELECT

@@ -70,7 +70,7 @@ def test_settings_override_from_folder_to_yaml_to_the_model(project):
             "models/marts/c.sql": "select 1",
             "models/marts/d.sql": "{{ config(materialized='table') }} select 1",
             "models/marts/off.sql": "{{ config(enabled=false) }} select nonsense",
-            "models/s.yml": "models: [{name: c, config: {materialized: view}}, {name: d, config: {materialized: view}}]",
+            "models/s.yml": "models: [{name: c, config: &v {materialized: view}}, {name: d, config: *v}]",
         }
     ).build()
     kinds = project.sql(

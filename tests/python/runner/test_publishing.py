@@ -209,5 +209,5 @@ def test_the_file_keeps_the_old_storage_format_and_stops_growing(project):
         sizes.append(project.database.stat().st_size)
     assert max(sizes[25:]) <= max(sizes[:25]) * 1.2
     with duckdb.connect(project.database) as connection:
-        tags = connection.sql("select tags from duckdb_databases() where not internal").fetchone()[0]
+        tags = connection.sql("select tags from duckdb_databases() where not internal").fetchall()[0][0]
     assert tags["storage_version"] == "v1.4.0+"
