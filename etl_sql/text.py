@@ -42,4 +42,8 @@ class TextFile(NamedTuple):
         best = max(range(len(ours)), key=likeness.__getitem__)
         if likeness[best] < 0.4:
             return Place(self.name, text=theirs[row])
+        if ours[best][: column + 1] == theirs[row][: column + 1]:
+            return self.at(best + 1, column + 1)
+        if ours[best].endswith(rest := theirs[row][column:]):
+            return self.at(best + 1, len(ours[best]) - len(rest) + 1)
         return self.at(best + 1, ours[best].find(word) + 1 if ours[best].count(word) == 1 else None)

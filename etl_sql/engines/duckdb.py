@@ -11,7 +11,7 @@ import duckdb
 
 from etl_sql.engines import duckdb_file
 from etl_sql.engines.base import Rows, SqlError, Stored
-from etl_sql.errors import EtlError, did_you_mean
+from etl_sql.errors import FAILED, EtlError, did_you_mean
 from etl_sql.nodes import Relation, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 
@@ -91,8 +91,13 @@ class Engine:
         return identifier(self._database, *relation)
 
     def portable_name(self, relation: Relation) -> str:
-        """A name for stored SQL, which must outlive a renaming of the file. A schema named like it is ambiguous."""
-        return self.name(relation) if fold(relation.schema) == fold(self._database) else identifier(*relation)
+        """A name for stored SQL, which must outlive a renaming of the file."""
+        if fold(relation.schema) == fold(self._database):
+            cause = f"DuckDB cannot store a view that reads {relation}, because that schema is named like the database."
+            raise EtlError(
+                cause, fix="Rename the schema or the database file, or make the view a table.", exit_code=FAILED
+            )
+        return identifier(*relation)
 
     def shadow_name(self, name: str) -> str:
         return f"temp.main.{identifier(name)}"

@@ -157,7 +157,7 @@ class Build:
                     if pending:
                         result.published = True
                         self._observer.published()
-            except SqlError as error:
+            except EtlError as error:
                 result.ok, result.error = False, f"Could not publish: {error.cause.replace(CANDIDATE_PREFIX, '')}"
 
 

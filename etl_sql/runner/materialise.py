@@ -4,6 +4,7 @@ from etl_sql.connectors import files
 from etl_sql.engines.base import SqlError, Stored
 from etl_sql.errors import FAILED, EtlError
 from etl_sql.nodes import Model, Seed, Table
+from etl_sql.runner.publish import naming_real_tables
 from etl_sql.runner.results import Step
 from etl_sql.runner.state import Label, candidate_of
 from etl_sql.runner.workspace import Workspace
@@ -30,6 +31,7 @@ def materialise(workspace: Workspace, node: Table, version: str, opaque: bool, s
             workspace.require_no_hidden_inputs(session, node.query, sql)
         if node.is_view:
             engine.shadow(node.name, sql)
+            naming_real_tables(engine, node.query)  # What cannot be stored fails here, as this step.
             return
         with engine.transaction():
             step.rows = engine.create_table(candidate, sql)

@@ -53,7 +53,7 @@ def publish(project: Project, engine: Engine, state: State, records: Mapping[str
                 if relation not in stored_macros:
                     _store_macro(engine, state, relation, macro)
                     stored_macros.add(relation)
-            engine.create_view(node.relation, _naming_real_tables(engine, node.query))
+            engine.create_view(node.relation, naming_real_tables(engine, node.query))
             engine.comment(Stored(node.relation, "VIEW", str(Label(state.owner, "view", records[node.key].version))))
         state.write(engine, records)
 
@@ -67,12 +67,12 @@ def _macros_of(project: Project, node: Table) -> list[tuple[Relation, Macro]]:
 def _store_macro(engine: Engine, state: State, relation: Relation, macro: Macro) -> None:
     if old := state.functions.get(relation.folded()):
         engine.drop(old)
-    engine.create_function(relation, _naming_real_tables(engine, macro.query))
+    engine.create_function(relation, naming_real_tables(engine, macro.query))
     label = Label(state.owner, "macro", macro.query.digest)
     engine.comment(Stored(relation, "MACRO TABLE" if macro.is_table else "MACRO", str(label)))
 
 
-def _naming_real_tables(engine: Engine, query: Query) -> str:
+def naming_real_tables(engine: Engine, query: Query) -> str:
     def real_name(mention: Mention) -> str:
         assert isinstance(mention.subject, Relation)
         is_prefix = mention.form == "column prefix"

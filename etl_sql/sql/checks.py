@@ -16,8 +16,9 @@ def accepted_values(table: str, column: str, values: Sequence[str]) -> str:
 
 
 def relationships(table: str, column: str, parent: str, field: str) -> str:
-    matching = f"select 1 from {parent} as related_table where related_table.{field} = {column}"
-    return f"select * from {table} where {column} is not null and not exists ({matching})"
+    keys = f'with "known keys" ("known key") as (select related.{field} from {parent} as related)'
+    matching = f'select 1 from "known keys" where "known key" = {column}'
+    return f"{keys} select * from {table} where {column} is not null and not exists ({matching})"
 
 
 def _occurrences(table: str, column: str, condition: str) -> str:

@@ -174,8 +174,9 @@ def test_one_target_does_not_replace_anothers_table(project):
 
 def test_a_schema_may_have_the_databases_name(project):
     project.configure("targets: {dev: {schema: shop}}")
-    project.models(a="select 1", b="{{ config(materialized='view') }} from {{ ref('a') }}", c="from b").build()
-    assert project.sql("from shop.shop.b, shop.shop.c") == [(1, 1)]
+    project.models(a="select 1", b="from {{ ref('a') }}").build()
+    assert project.sql("from shop.shop.b") == [(1,)]
+    assert "Rename the schema" in project.models(c="{{ config(materialized='view') }} from b").failure()
 
 
 def test_past_the_wait_the_holder_is_named(project):
