@@ -5,19 +5,18 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from etl_sql import scaffold
 from etl_sql.engines import duckdb
 from etl_sql.engines.base import Rows
-from etl_sql.errors import EtlError
+from etl_sql.errors import EtlError, did_you_mean
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.runner import browse
 from etl_sql.runner.build import Build, Request, shell_word
 from etl_sql.runner.results import Observer, Result, Step
-from etl_sql.runner.selection import Selection, choose
+from etl_sql.runner.selection import choose
 
 __all__ = ["EtlError", "Result", "Step", "build", "init", "list_steps", "run", "seed", "show", "test"]
 
@@ -25,78 +24,79 @@ Folder = str | os.PathLike[str]
 _EVERYTHING = ("seed", "model", "test")
 
 
-@dataclass
-class Options:
-    """The keyword arguments of every command. Each is the command-line option of the same name."""
+class Options(TypedDict, total=False):
+    """The keyword arguments of the commands. Each is the command-line option of the same name."""
 
-    project_dir: Folder = "."
-    target: str | None = None
-    vars: Mapping[str, Any] | str | None = None
-    select: str | Sequence[str] | None = None
-    exclude: str | Sequence[str] | None = None
-    full_refresh: bool = False
-    adopt: str | Sequence[str] | None = None
-    threads: int | None = None
-    wait: float = 30
-    observer: Observer = field(default_factory=Observer)
+    target: str | None
+    vars: Mapping[str, Any] | str | None
+    select: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
+    full_refresh: bool
+    adopt: str | Sequence[str] | None
+    threads: int | None
+    wait: float
+    observer: Observer
 
 
-def seed(project_dir: Folder = ".", **options: Any) -> Result:
+def seed(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Loads seeds/."""
-    return _execute(["seed"], Options(project_dir, **options))
+    return _execute(["seed"], project_dir, options)
 
 
-def run(project_dir: Folder = ".", **options: Any) -> Result:
+def run(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Builds the models, and the seeds that they need."""
-    return _execute(["model"], Options(project_dir, **options))
+    return _execute(["model"], project_dir, options)
 
 
-def test(project_dir: Folder = ".", **options: Any) -> Result:
+def test(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Runs the tests on the published tables."""
-    return _execute(["test"], Options(project_dir, **options))
+    return _execute(["test"], project_dir, options)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it wherever it is imported
 
 
-def build(project_dir: Folder = ".", **options: Any) -> Result:
+def build(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Loads, builds and tests, and publishes only if all of that succeeds."""
-    return _execute(_EVERYTHING, Options(project_dir, **options))
+    return _execute(_EVERYTHING, project_dir, options)
 
 
-def list_steps(project_dir: Folder = ".", **options: Any) -> Result:
+def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """The steps in run order, each `unchanged` or `stale`."""
-    began, given = time.perf_counter(), Options(project_dir, **options)
-    project = _load(given)
-    selection = _choose(project, _EVERYTHING, given)
-    with _connected(project, given, read_only=True) as engine:
+    began = time.perf_counter()
+    project = _load(project_dir, options)
+    selection = choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
+    with _connected(project, options, read_only=True) as engine:
         steps = browse.forecast(project, engine, selection)
     return Result(steps=steps, seconds=_since(began))
 
 
 def show(
-    name_or_sql: str, project_dir: Folder = ".", limit: int = 20, unpublished: bool = False, **options: Any
+    name_or_sql: str, project_dir: Folder = ".", limit: int = 20, unpublished: bool = False, **options: Unpack[Options]
 ) -> list[dict[str, Any]]:
-    """Rows of a table, a test or a query, as `show --format json` gives them."""
-    from etl_sql.formats import json_objects
+    """Rows of a table, a test or a query, as `show --format json` gives them, but with decimals as Decimal."""
+    from etl_sql.formats import dicts
 
     with rows(name_or_sql, project_dir, limit, unpublished, **options) as found:
-        return [json.loads(line) for line in json_objects(found)]
+        return list(dicts(found))
 
 
 @contextmanager
-def rows(name_or_sql: str, project_dir: Folder, limit: int, unpublished: bool, **options: Any) -> Iterator[Rows]:
-    given = Options(project_dir, **options)
+def rows(
+    name_or_sql: str, project_dir: Folder, limit: int, unpublished: bool, **options: Unpack[Options]
+) -> Iterator[Rows]:
     try:
-        project = _load(given)
+        project = _load(project_dir, options)
     except EtlError:
         if unpublished:
             raise
         # A half-written model is no reason to hide what is published.
-        project = load_bare_project(Path(given.project_dir), given.target, given.vars or {})
-        given.observer.notice("The project has errors, so only the database is looked at. `etl-sql list` shows them.")
+        project = load_bare_project(Path(project_dir), options.get("target"), options.get("vars") or {})
+        _observer(options).notice(
+            "The project has errors, so only the database is looked at. `etl-sql list` shows them."
+        )
     with (
-        _connected(project, given, read_only=True) as engine,
+        _connected(project, options, read_only=True) as engine,
         browse.look(project, engine, name_or_sql, limit or None, unpublished) as found,
     ):
         yield found
@@ -107,55 +107,61 @@ def init(project_dir: Folder = ".") -> list[Path]:
     return scaffold.write_starter(Path(project_dir))
 
 
-def _execute(kinds: Collection[str], options: Options) -> Result:
+def _execute(kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
     began = time.perf_counter()
-    project = _load(options)
+    project = _load(project_dir, options)
     request = Request(
-        selection=_choose(project, kinds, options),
-        read_only=list(kinds) == ["test"],
-        full_refresh=options.full_refresh,
-        adopt=_words(options.adopt),
-        threads=max(options.threads or min(max(os.cpu_count() or 2, 2), 8), 1),
-        show_command=_show_command(options),
+        kinds=kinds,
+        select=_words(options.get("select")),
+        exclude=_words(options.get("exclude")),
+        full_refresh=options.get("full_refresh", False),
+        adopt=_words(options.get("adopt")),
+        threads=max(options.get("threads") or min(max(os.cpu_count() or 2, 2), 8), 1),
+        show_command=_show_command(project_dir, options),
     )
+    # A wrong selector is reported before any waiting for the database.
+    project.graph.select(request.exclude)
+    matched = {project.graph.nodes[key].kind for key in project.graph.select(request.select)}
+    if request.select and "test" not in kinds and matched.isdisjoint(kinds):
+        cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(kinds)}."
+        raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
     with _connected(project, options, request.read_only) as engine:
-        result = Build(project, engine, request, options.observer).run()
+        result = Build(project, engine, request, _observer(options)).run()
     result.seconds = _since(began)
     return result
 
 
-def _load(options: Options) -> Project:
-    return load_project(Path(options.project_dir), options.target, options.vars or {})
+def _load(project_dir: Folder, options: Options) -> Project:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}".strip())
+    return load_project(Path(project_dir), options.get("target"), options.get("vars") or {})
 
 
-def _choose(project: Project, kinds: Collection[str], options: Options) -> Selection:
-    select = _words(options.select)
-    selection = choose(project.graph, kinds, select, _words(options.exclude))
-    if select and not selection.asked and "test" not in kinds:
-        cause = f"The selector '{' '.join(select)}' matches no {' or '.join(kinds)}."
-        raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
-    return selection
+def _observer(options: Options) -> Observer:
+    return options.get("observer") or Observer()
 
 
 @contextmanager
 def _connected(project: Project, options: Options, read_only: bool) -> Iterator[duckdb.Engine]:
-    settings = project.settings
+    settings, wait = project.settings, options.get("wait", 30)
     try:
-        with duckdb.connect(settings.target, settings.root, read_only, options.wait, options.observer.notice) as engine:
+        with duckdb.connect(settings.target, settings.root, read_only, wait, _observer(options).notice) as engine:
             yield engine
     finally:
         settings.cache.save()
 
 
-def _show_command(options: Options) -> str:
+def _show_command(project_dir: Folder, options: Options) -> str:
     words = ["etl-sql", "show"]
-    if os.fspath(options.project_dir) != ".":
-        words += ["--project-dir", shell_word(os.fspath(options.project_dir))]
-    if options.target:
-        words += ["--target", shell_word(options.target)]
-    if options.vars:
-        text = options.vars if isinstance(options.vars, str) else json.dumps(dict(options.vars), default=str)
-        words += ["--vars", shell_word(text)]
+    if os.fspath(project_dir) != ".":
+        words += ["--project-dir", shell_word(os.fspath(project_dir))]
+    if target := options.get("target"):
+        words += ["--target", shell_word(target)]
+    if variables := options.get("vars"):
+        words += [
+            "--vars",
+            shell_word(variables if isinstance(variables, str) else json.dumps(dict(variables), default=str)),
+        ]
     return " ".join(words)
 
 

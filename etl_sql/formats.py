@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 from etl_sql.engines.base import Rows
 from etl_sql.grid import is_numeric
@@ -31,6 +32,17 @@ def json_objects(rows: Rows) -> Iterator[str]:
             + ", ".join(f"{key}: {_json_value(cell, kind)}" for key, cell, kind in zip(keys, row, kinds, strict=True))
             + "}"
         )
+
+
+def dicts(rows: Rows) -> Iterator[dict[str, Any]]:
+    from decimal import Decimal
+
+    decimals = [
+        column for column, type_name in zip(rows.columns, rows.types, strict=True) if type_name.startswith("DECIMAL")
+    ]
+    for line in json_objects(rows):
+        exact = json.loads(line, parse_float=Decimal) if decimals else {}
+        yield json.loads(line) | {column: exact[column] for column in decimals}
 
 
 def _json_value(cell: str | None, kind: str) -> str:

@@ -37,9 +37,17 @@ class Graph:
         node = self.nodes[key]
         return isinstance(node, Table) and node.is_view
 
+    def through_views(self, keys: Iterable[str]) -> set[str]:
+        """The keys, and whatever is read through those that are views."""
+        return reach(keys, lambda key: self.nodes[key].inputs if self.is_view(key) else ())
+
     def read_by(self, node: Node) -> set[str]:
-        """A node's inputs, and whatever it reads through those that are views."""
-        return reach(node.inputs, lambda key: self.nodes[key].inputs if self.is_view(key) else ())
+        return self.through_views(node.inputs)
+
+    def views_over(self, keys: Iterable[str]) -> set[str]:
+        """The views whose rows change with these tables."""
+        keys = set(keys)
+        return reach(keys, lambda key: filter(self.is_view, self.children[key])) - keys
 
     def select(self, selectors: Iterable[str]) -> set[str]:
         """Everything that any selector matches. Within one, commas intersect."""
@@ -64,6 +72,8 @@ class Graph:
         if not matched:
             known = [name for node in self.nodes.values() for name in _selectable_as(node)]
             fix = did_you_mean(pattern, known, "`etl-sql list` shows what there is.")
+            if re.search(r"^\d+\+|\+\d+$|^@|^(?!tag:|path:).*:", term):
+                fix = "The forms are: name, +name, name+, tag:x, a folder and a glob."
             raise EtlError(f"The selector '{term}' matches nothing.", fix=fix)
         above = self.upstream(matched) if term.startswith("+") else matched
         below = self.downstream(matched) if term.endswith("+") else matched
@@ -99,7 +109,7 @@ def _selectable_as(node: Node) -> list[str]:
 
 def _cycle(nodes: list[Node]) -> EtlError:
     if len(nodes) == 2:
-        fix = "Rename the model, or write the schema of the table that it should read: raw.orders."
+        fix = "To read somebody else's table of the same name, write its schema, as in raw.orders."
         return EtlError(f"'{nodes[0].name}' reads itself, which is a cycle.", nodes[0].place, fix)
     chain = "\n    reads ".join(str(node.place) for node in nodes)
     return EtlError(f"These models form a cycle:\n  {chain}", fix="Remove one of these references.")

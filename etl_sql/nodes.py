@@ -44,6 +44,7 @@ class Mention(NamedTuple):
     form: Literal["bare", "qualified", "column prefix", "file"]
     subject: Relation | str  # a file's absolute path
     quotes: int = 0  # how many string literals it stands inside
+    aliased: bool = False
 
 
 class Query(NamedTuple):
@@ -59,6 +60,7 @@ class Query(NamedTuple):
     functions: tuple[str, ...] = ()  # neither the project's nor known to be built in
     volatile: str = ""  # why the same inputs may give other rows
     opaque: bool = False  # may read tables that its text does not show
+    uses_rowid: bool = False
 
     def place(self, sql: str, offset: int | None) -> Place:
         if isinstance(self.origin, Place):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from etl_sql.nodes import Relation, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 
 T = TypeVar("T")
+_TRAP = "_etl_sql_trap_"
 _NESTED = re.compile(r"^(STRUCT|MAP|UNION|VARIANT)|\]$")
 
 
@@ -119,15 +120,30 @@ class Engine:
         entries = [Stored(Relation(schema, name), type_, comment) for _, schema, name, type_, comment in rows]
         return {entry.relation.folded(): entry for entry in entries}
 
-    def tables_read(self, select: str) -> set[Relation]:
-        """The tables in the query's plan before it is optimised, however the query came to name them."""
+    def tables_read(self, select: str, views: Mapping[str, Relation]) -> set[Relation]:
+        """The tables in the query's plan before it is optimised, however it came to name them, or one of `views`."""
+        traps = {f"{_TRAP}{index}": name for index, name in enumerate(views)}
+        # Each name is shadowed by a view of a table that is then dropped, so binding it fails and tells which.
+        for trap, name in traps.items():
+            self.execute(
+                f"CREATE TEMP TABLE {trap} (x INT); CREATE TEMP VIEW {identifier(name)} AS FROM {trap};"
+                f"DROP TABLE {trap}"
+            )
         self.execute("SET explain_output = 'all'")
-        waiting, found = json.loads(self.execute(f"EXPLAIN (FORMAT json) FROM (\n{select}\n)")[0][1]), set()
+        try:
+            waiting, found = json.loads(self.execute(f"EXPLAIN (FORMAT json) FROM (\n{select}\n)")[0][1]), set()
+        except SqlError as error:
+            if error.missing_table in traps:
+                return {views[traps[error.missing_table]].folded()}
+            raise
+        finally:
+            for name in views:
+                self.execute(f"DROP VIEW {self.shadow_name(name)}")
         while waiting:
             operator = waiting.pop()
             waiting += operator["children"]
             parts = re.findall(r'"((?:[^"]|"")*)"|([^.]+)', operator["extra_info"].get("Table", ""))
-            if parts:
+            if len(parts) > 1:
                 found.add(Relation(*(quoted.replace('""', '"') or bare for quoted, bare in parts[-2:])).folded())
         return found
 
@@ -175,7 +191,11 @@ class Engine:
         self.execute(f"CREATE VIEW {self.name(relation)} AS\n{select}")
 
     def create_function(self, relation: Relation, definition: str) -> None:
+        # The macros that it calls are beside it, where DuckDB does not look by itself.
+        before = self.execute("SELECT current_schema()")[0][0]
+        self.execute(f"USE {identifier(self._database, relation.schema)}")
         self.execute(f"CREATE MACRO {self.name(relation)}{definition}")
+        self.execute(f"USE {identifier(self._database, before)}")
 
     def comment(self, entry: Stored) -> None:
         self.execute(f"COMMENT ON {entry.type} {self.name(entry.relation)} IS {literal(entry.comment)}")

@@ -17,9 +17,10 @@ from etl_sql.sql.quoting import identifier, literal
 from etl_sql.text import TextFile
 
 _CONFIG_KEYS = ("enabled", "error_if", "severity", "tags", "warn_if", "where")
-_IGNORED_KEYS = ("description", "limit", "meta", "store_failures", "store_failures_as")
+_IGNORED_KEYS = ("alias", "description", "limit", "meta", "store_failures", "store_failures_as")
 _ARGUMENTS = {"unique": (), "not_null": (), "accepted_values": ("values", "quote"), "relationships": ("to", "field")}
 _THRESHOLD = re.compile(r"\s*(>=|<=|!=|<>|==|=|>|<)\s*(\d+)\s*")
+_EXPRESSION = re.compile(r"\|\||^(coalesce|concat|concat_ws|lower|upper|trim|cast)\(.*\)$", re.IGNORECASE)
 _REF_OR_SOURCE = re.compile(r"\s*(?:ref|source)\((.*)\)\s*")
 
 
@@ -57,8 +58,10 @@ class TestMaker:
             return
         where = _last(configs, "where", str)
         place = items.place(index)
+        if column and _EXPRESSION.search(column) and not holder.get("quote", bool):
+            column, arguments = None, {"column_name": column, **arguments}
         subject = unmark(table[1:-1])[-1]
-        if kind in _ARGUMENTS:
+        if kind in _ARGUMENTS and not self._templates.defines_test(kind):
             checked = given.replacing(arguments).allow((*_ARGUMENTS[kind], "column_name"), own_keys)
             query = self._built_in(kind, checked, table, column, where, place)
         else:
@@ -68,7 +71,7 @@ class TestMaker:
                 "model_name": subject,
             }
             if column is not None:
-                arguments["column_name"] = identifier(_unquoted(column))
+                arguments["_column"] = _unquoted(column)
             rendered = self._templates.generic_test(kind, arguments, place)
             refs = [*rendered["refs"], *MARK.findall(rendered["value"])]
             query = self._linker.query({**rendered, "refs": refs}, place)
@@ -81,7 +84,7 @@ class TestMaker:
         described = column or arguments.get("column_name")
         name = self._free_name(name or re.sub(r"\W+", "_", f"{kind}_{subject}_{described or ''}").rstrip("_"))
         grading = _grading(configs)
-        grading["tags"] += holder.texts("tags")
+        grading["tags"] += holder.texts("tags") + holder.section("config").texts("tags")
         key = fold(subject) if fold(subject) in query.tables else None
         yield Test(name=name, place=place, query=query, inputs=query.tables, subject=key, **grading)
 

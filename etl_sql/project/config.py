@@ -12,7 +12,7 @@ MATERIALIZATIONS = ("table", "view")
 COMMON_KEYS = ("enabled", "schema", "tags")
 MODEL_KEYS = (*COMMON_KEYS, "materialized", "dialect")
 # These are dbt's, and change no row.
-IGNORED_KEYS = ("access", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
+IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
 
 
 def without_plus(section: Section) -> Section:
@@ -66,6 +66,10 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
             continue
         layer.allow(keys, IGNORED_KEYS)
         layer.choice("dialect", ["duckdb"])
+        if layer.section("contract").get("enforced", bool):
+            layer.complain(
+                "contract", "Contracts are not enforced here.", "Remove it, and state what must hold as tests."
+            )
         values = {
             "enabled": layer.get("enabled", bool),
             "schema": layer.get("schema", str),

@@ -1,5 +1,7 @@
 """Turns the names that SQL uses into the project's tables, macros and files."""
 
+import glob
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -11,7 +13,7 @@ from etl_sql.nodes import Macro, Mention, Query, Relation, fold
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import MARK, Rendered, unmark
 from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
-from etl_sql.sql.functions import SHIPPED
+from etl_sql.sql.functions import SHIPPED, TABLE_TAKERS
 from etl_sql.sql.quoting import identifier
 from etl_sql.text import TextFile
 
@@ -32,7 +34,7 @@ class Linker:
         self._settings, self.tables, self._sources, self.disabled = settings, tables, sources, set(disabled)
         self._database = fold(settings.target.database.name.partition(".")[0])
         self.macros = {name: Macro(name, Query(sql, Place(name), digest(sql))) for name, sql in SHIPPED.items()}
-        self._take_table_names: set[str] = set()
+        self._take_table_names = set(TABLE_TAKERS)
 
     def define_macros(self, files: Sequence[tuple[TextFile, Rendered]], problems: Problems) -> None:
         defined: dict[str, tuple[TextFile, str, MacroFindings]] = {}
@@ -61,7 +63,7 @@ class Linker:
             self.macros.pop(key, None)
             query = self._link(text, file, found, guess_words=True, own_name=key)
             self.macros[key] = Macro(macro["name"], query, macro["is_table"])
-            if found.get("hidden") or self._take_table_names.intersection(found["calls"]):
+            if found.get("hidden") or (self._take_table_names - TABLE_TAKERS).intersection(found["calls"]):
                 self._take_table_names.add(key)
 
     def query(self, rendered: Rendered, origin: Origin) -> Query:
@@ -71,7 +73,7 @@ class Linker:
         refs = [key for relation in named if (key := self._key_of(relation))]
         query = self._link(text, origin, found, refs)
         if found.get("unparsed") and not refs:
-            for _, start, _, parts, _ in found["names"]:
+            for _, start, _, parts, *_ in found["names"]:
                 if key := self._key_of(parts):
                     cause = "DuckDB accepts this SQL, but sqlglot cannot parse it to find the tables that it reads."
                     fix = f"It will run once each input is named with ref(): {{{{ ref('{self.tables[key].name}') }}}}."
@@ -134,7 +136,7 @@ class Linker:
                     tables.append(key)
                 if name.role != "word" or len(name.parts) > 1:
                     form: Any = name.role if name.role == "column prefix" else "qualified" if name.parts[1:] else "bare"
-                    mentions.append(Mention(name.start, name.end, form, self.tables[key], name.quotes))
+                    mentions.append(Mention(name.start, name.end, form, self.tables[key], name.quotes, name.aliased))
             elif name.role in ("file", "table"):
                 mention = self._outside_mention(name)
                 mentions += [mention] if mention else []
@@ -168,6 +170,7 @@ class Linker:
             files=_distinct(files, *(query.files for query in inner)),
             functions=_distinct(functions, *(query.functions for query in inner)),
             volatile=next((str(reason) for reason in reasons if reason), ""),
+            uses_rowid=found.get("uses_rowid", False),
             opaque=bool(hidden or outside or any(query.opaque for query in inner)),
         )
 
@@ -175,8 +178,8 @@ class Linker:
         last = name.parts[-1]
         if "://" not in last and (name.role == "file" or (len(name.parts) == 1 and _DATA_FILE.fullmatch(last))):
             # DuckDB would look in the working directory first.
-            path = last if last.startswith("~") else str(self._settings.root / last)
-            return Mention(name.start, name.end, "file", path, name.quotes)
+            path = last if last.startswith("~") else os.path.join(glob.escape(str(self._settings.root)), last)
+            return Mention(name.start, name.end, "file", path, name.quotes, name.aliased)
         if len(name.parts) == 2 and fold(last) in self.tables and fold(name.parts[0]) != self._database:
             # Somebody else's table with the name of one of ours, which could otherwise stand in for it.
             return Mention(name.start, name.end, "qualified", Relation(*name.parts), name.quotes)

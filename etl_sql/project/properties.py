@@ -15,8 +15,8 @@ _TABLE_KEYS = ("name", "description", "config", "columns", "tags", *TEST_KEYS)
 _COLUMN_KEYS = ("name", "description", *TEST_KEYS)
 # These are dbt's, and change no row.
 _IGNORED_AT_TOP = ("version", "analyses", "anchors", "exposures", "groups", "macros", "metrics", "semantic_models")
-_IGNORED_ON_TABLES = ("access", "deprecation_date", "docs", "group", "meta")
-_IGNORED_ON_COLUMNS = ("config", "data_type", "granularity", "meta", "policy_tags", "quote", "tags")
+_IGNORED_ON_TABLES = ("access", "constraints", "deprecation_date", "docs", "group", "meta")
+_IGNORED_ON_COLUMNS = ("config", "constraints", "data_type", "granularity", "meta", "policy_tags", "quote", "tags")
 _IGNORED_ON_SOURCES = ("config", "database", "freshness", "loaded_at_field", "loader", "meta", "quoting", "tags")
 
 

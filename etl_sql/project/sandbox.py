@@ -1,15 +1,18 @@
 """Jinja with the names that dbt users know, in a sandbox."""
 
 import copy
+import datetime
 import json
 import os
 import re
 import traceback
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import jinja2
+import yaml
 from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
@@ -18,9 +21,12 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from etl_sql.errors import EtlError, Place, did_you_mean
 from etl_sql.project.templates import Rendered, is_template, mark
+from etl_sql.sql.quoting import identifier
 from etl_sql.text import TextFile
 
 _REQUIRED: Any = object()
+_FROM_THE_CLOCK = ("invocation_id", "modules", "run_started_at")
+_DBT_ONLY = ("adapter", "api", "dbt", "dbt_utils", "dbt_expectations", "graph", "run_query", "statement")
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
 
 
@@ -41,7 +47,17 @@ class _TestBlocks(Extension):
         return macro
 
 
+class _Context(Context):
+    def resolve_or_missing(self, key: str) -> Any:
+        if key in _FROM_THE_CLOCK:
+            self.environment.on_clock()  # type: ignore[attr-defined]
+        return super().resolve_or_missing(key)
+
+
 class _Environment(SandboxedEnvironment):
+    context_class = _Context
+    on_clock: Callable[[], None]
+
     def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().call(context, callee, *args, **kwargs)
@@ -68,6 +84,20 @@ class _TableName(str):
         return mark("", self.name, "schema")
 
 
+class _Config:
+    """config(...) sets, and config.get(...) reads back."""
+
+    def __init__(self, current: Callable[[], dict[str, Any]]) -> None:
+        self._current = current
+
+    def __call__(self, settings: Mapping[str, Any] | None = None, **more: Any) -> str:
+        self._current().update(_plain({**(settings or {}), **more}))
+        return ""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._current().get(name, default)
+
+
 class Sandbox:
     def __init__(self, names: Mapping[str, Any], libraries: Sequence[TextFile]) -> None:
         self._jinja = _Environment(
@@ -79,17 +109,25 @@ class Sandbox:
             as_text=str, as_number=json.loads, as_bool=lambda value: str(value).lower() == "true"
         )
         del self._jinja.filters["random"]  # A rendering is cached, so it would be random once.
+        self._jinja.on_clock = lambda: self._current.update({"secret": True})
         self._vars = names["vars"]
         self._compiled: dict[str, tuple[TextFile, jinja2.Template]] = {}
         self._current = Rendered(value=None, config={}, refs=[], secret=False)
         # Every template shares this one dict, so macros see each other and the model that calls them.
         self._names: dict[str, Any] = {
             **self._jinja.globals,
-            "config": self._config,
+            "config": _Config(lambda: self._current["config"]),
             "env_var": self._env_var,
-            "exceptions": SimpleNamespace(raise_compiler_error=_raise),
+            "exceptions": SimpleNamespace(raise_compiler_error=_raise, warn=lambda *_: ""),
             "execute": True,
             "fromjson": json.loads,
+            "fromyaml": yaml.safe_load,
+            "invocation_id": str(uuid.uuid4()),
+            "modules": {
+                "datetime": {name: getattr(datetime, name) for name in ("date", "datetime", "time", "timedelta")}
+            },
+            "print": lambda *_: "",
+            "run_started_at": datetime.datetime.now(datetime.UTC),
             "is_incremental": lambda: False,
             "log": lambda *_, **__: "",
             "project_name": names["project_name"],
@@ -113,6 +151,7 @@ class Sandbox:
 
     def render(self, file: TextFile, this: str | None) -> Rendered:
         self._names["this"] = _TableName.of(this) if this else self._jinja.undefined(name="this")
+        self._names["model"] = {"name": this} if this else self._jinja.undefined(name="model")
         return self._guarded(Place(file.name), lambda: str(self._run(file)))
 
     def evaluate(self, text: str, place: Place) -> Rendered:
@@ -128,6 +167,12 @@ class Sandbox:
         context = self._jinja.from_string("").new_context()
         named = {**arguments, "model": _TableName(arguments["model"])}
         named["model"].name = named["model"].identifier = named.pop("model_name")
+        if column := named.pop("_column", None):
+            from sqlglot.dialects.duckdb import DuckDB
+
+            # Unquoted where it can be, because tests build names from it.
+            is_plain = column.isidentifier() and column.lower() not in DuckDB.generator_class.RESERVED_KEYWORDS
+            named["column_name"] = column if is_plain else identifier(column)
         return self._guarded(place, lambda: str(self._jinja.call(context, macro, **named)))
 
     def _load(self, library: TextFile) -> None:
@@ -183,7 +228,12 @@ class Sandbox:
             fix = "If these braces are not meant as Jinja, put {% raw %} and {% endraw %} around them."
         elif undefined := re.match(r"'(\w+)' is undefined", str(error)):
             fix = did_you_mean(undefined[1], self._names, "Define it as a macro in macros/, or read it with var().")
+            if undefined[1] in _DBT_ONLY:
+                fix = "dbt's packages and its access to the database are not supported. Write a macro in macros/."
         cause = error.message if isinstance(error, jinja2.TemplateError) else f"{type(error).__name__}: {error}"
+        cause = re.sub(r"'[\w.]*(_TableName|SimpleNamespace|_Config) object'", "this", str(cause)).replace(
+            "Sandbox._", ""
+        )
         return EtlError(f"The template failed: {cause}", place, (fix + caller).strip())
 
     def _ref(self, *names: str) -> _TableName:
@@ -197,10 +247,6 @@ class Sandbox:
     def _noted(self, table: _TableName) -> _TableName:
         self._current["refs"].append(table[1:-1])
         return table
-
-    def _config(self, settings: Mapping[str, Any] | None = None, **more: Any) -> str:
-        self._current["config"].update(_plain({**(settings or {}), **more}))
-        return ""
 
     def _var(self, name: str, default: Any = _REQUIRED) -> Any:
         if name not in self._vars:

@@ -52,14 +52,18 @@ def read_settings(root: Path, target: str | None, variables: Mapping[str, Any] |
             if ":" in key:
                 problems.add(f"--vars sets a variable named '{key}'.", fix="Put a space after the colon.")
     cache = Cache(root / "target")
-    names = {"project_name": name, "vars": {**file.section("vars").data, **variables}}
+    declared = file.section("vars").data
+    scoped = (
+        declared[name] if isinstance(declared.get(name), dict) else {}
+    )  # dbt can nest them under the project's name
+    names = {"project_name": name, "vars": {**declared, **scoped, **variables}}
     try:
         chosen = _read_target(root, file, target, cache, names)
     except EtlError as error:
         problems.add(error.cause, error.place, error.fix)
         problems.raise_any()
         raise
-    names["target"] = {"name": chosen.name, "schema": chosen.schema, "type": "duckdb"}
+    names["target"] = {"name": chosen.name, "schema": chosen.schema, "type": "duckdb", "database": chosen.database.stem}
     return Settings(root, name, chosen, names, file, cache)
 
 

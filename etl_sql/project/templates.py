@@ -23,7 +23,7 @@ class Rendered(TypedDict):
     value: Any
     config: dict[str, Any]
     refs: list[str]  # the inside of each mark that was made
-    secret: bool  # it read the environment, so nothing made from it may be stored
+    secret: bool  # it read the environment or the clock, so nothing made from it may be stored
 
 
 def mark(*names: str) -> str:
@@ -54,6 +54,13 @@ class Templates:
         if not is_template(file.text):
             return Rendered(value=file.text, config={}, refs=[], secret=False)
         return self._cached(("sql", file.text, this), lambda: self._sandbox.render(file, this))
+
+    def defines_test(self, name: str) -> bool:
+        return name in self._test_names
+
+    @cached_property
+    def _test_names(self) -> set[str]:
+        return {name for library in self._libraries for name in re.findall(r"\{%-?\s*test\s+(\w+)", library.text)}
 
     def generic_test(self, name: str, arguments: Mapping[str, Any], place: Place) -> Rendered:
         return self._cached(("test", name, repr(arguments)), lambda: self._sandbox.call_test(name, arguments, place))

@@ -38,6 +38,16 @@ class _Fraction(float):
         return self.spelling
 
 
+class _No(str):
+    """An unquoted `no` or `off`: that text, and yet false in a condition, as YAML 1.1 users expect."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 class _Loader(yaml.CSafeLoader):
     """Leaves NO, 010, 12:30 and 2024-01-31 as the text that was typed. YAML 1.1 would change each of them."""
 
@@ -70,9 +80,11 @@ for _tag, _pattern, _firsts in [
     ("int", "0|-?[1-9][0-9]*", "-0123456789"),
     ("float", r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?", "-.0123456789"),
     ("merge", "<<", "<"),
+    ("no", "no|No|off|Off", "nNoO"),
 ]:
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_firsts))
 _Loader.add_constructor("tag:yaml.org,2002:map", _construct_mapping)
+_Loader.add_constructor("tag:yaml.org,2002:no", lambda _, node: _No(node.value))
 _Loader.add_constructor("tag:yaml.org,2002:seq", _construct_list)
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: _Fraction(node.value))
 

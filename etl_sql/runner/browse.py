@@ -61,5 +61,7 @@ def _query_for(project: Project, state: State, text: str) -> Query:
             f"There is no table or test named '{text}'.",
             fix=did_you_mean(text, known, "`etl-sql list` shows what there is."),
         )
+    if key.split()[0] in ("describe", "summarize"):
+        text = f"FROM ({text.rstrip().removesuffix(';')}\n)"
     file = TextFile(place.file, text)
     return project.linker.query({**project.templates.sql(file), "secret": True}, file)

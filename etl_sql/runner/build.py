@@ -1,7 +1,7 @@
 """One command's work: build what is out of date, test it, and publish all of it or none."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,31 +13,39 @@ from etl_sql.nodes import Model, Node, Table, Test, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.audit import audit
 from etl_sql.runner.materialise import materialise
-from etl_sql.runner.plan import Decision, Planner, outdated
+from etl_sql.runner.plan import Decision, Planner, outdated, redefined_views
 from etl_sql.runner.publish import publish, require_ownership, uninterrupted
 from etl_sql.runner.results import Observer, Result, Step
 from etl_sql.runner.schedule import Job, run_in_order
-from etl_sql.runner.selection import Selection
+from etl_sql.runner.selection import choose
 from etl_sql.runner.state import CANDIDATE_PREFIX, Record, State, candidate_of
 from etl_sql.runner.workspace import Workspace
 
 
 class Request(NamedTuple):
-    selection: Selection
-    read_only: bool  # `test`: every test really runs, on the published tables
+    kinds: Collection[str]
+    select: Sequence[str]
+    exclude: Sequence[str]
     full_refresh: bool
     adopt: tuple[str, ...]
     threads: int
     show_command: str  # `etl-sql show` with this command's project, target and variables
 
+    @property
+    def read_only(self) -> bool:
+        """`test`: every test really runs, on the published tables."""
+        return list(self.kinds) == ["test"]
+
 
 class Build:
     def __init__(self, project: Project, engine: Engine, request: Request, observer: Observer) -> None:
         self._project, self._engine, self._request, self._observer = project, engine, request, observer
-        self._graph, self._keys = project.graph, request.selection.keys
-        self._state = State(engine, project.settings)
+        self._graph, self._state = project.graph, State(engine, project.settings)
+        redefined = partial(redefined_views, project, self._state)
+        self._selection = choose(self._graph, request.kinds, request.select, request.exclude, redefined)
+        self._keys = self._selection.keys
         self._workspace = Workspace(project, engine, self._state)
-        self._planner = Planner(project, self._state, request.selection.asked if request.full_refresh else ())
+        self._planner = Planner(project, self._state, self._selection.asked if request.full_refresh else ())
         self._decisions: dict[str, Decision] = {}
         self._steps: dict[str, Step] = {}
         self._blocked: dict[str, str] = {}  # key, and the name of the table whose failure stopped it
@@ -66,7 +74,7 @@ class Build:
         node, pending = self._graph.nodes[key], self._workspace.pending
         step = new_step(self._project, node)
         read = self._graph.read_by(node)
-        is_implied = key in self._request.selection.implied
+        is_implied = key in self._selection.implied
         if culprit := next((self._blocked[other] for other in sorted(read) if other in self._blocked), None):
             self._blocked[key] = culprit
             step.status, step.reason = "skipped", f"{culprit} failed"
@@ -124,7 +132,7 @@ class Build:
                 self._workspace.pending.add(key)
         elif step.status in ("failed", "warned") and step.rows:
             name = node.key if fold(node.name) in self._graph.nodes else node.name
-            unpublished = " --unpublished" if step.status == "failed" and not self._request.read_only else ""
+            unpublished = "" if self._request.read_only else " --unpublished"
             step.message = (
                 f"{step.message}\n  To see them: {self._request.show_command}{unpublished} {shell_word(name)}"
             )
@@ -158,7 +166,7 @@ class Build:
                         result.published = True
                         self._observer.published()
             except EtlError as error:
-                result.ok, result.error = False, f"Could not publish: {error.cause.replace(CANDIDATE_PREFIX, '')}"
+                result.ok, result.error = False, f"Could not publish: {error}".replace(CANDIDATE_PREFIX, "")
 
 
 def new_step(project: Project, node: Node) -> Step:

@@ -25,7 +25,7 @@ class Decision(NamedTuple):
 class Planner:
     def __init__(self, project: Project, state: State, forced: Collection[str] = ()) -> None:
         self._project, self._state, self._forced = project, state, forced
-        self._graph = project.graph
+        self._graph, self._root = project.graph, f"{project.settings.root}{os.sep}"
         self._versions: dict[str, str] = {}  # of what has been decided; the rest is as published
         self._file_digests: dict[str, str] = {}
         settings = project.settings.target.settings
@@ -92,7 +92,7 @@ class Planner:
         return "there is no record of its table" if self._state.entry(node.relation) else "not built yet"
 
     def _relative(self, pattern: str) -> str:
-        return pattern.removeprefix(f"{self._project.settings.root}{os.sep}")
+        return pattern.removeprefix(self._root).removeprefix(glob.escape(self._root))
 
     def _digest_files(self, pattern: str) -> str:
         if pattern not in self._file_digests:
@@ -109,16 +109,22 @@ class Planner:
         return self._file_digests[pattern]
 
 
-def outdated(project: Project, state: State, keys: Iterable[str]) -> set[str]:
+def redefined_views(project: Project, state: State, keys: Iterable[str]) -> set[str]:
+    """Those of the published views whose own definition has changed. A view shows its inputs as they are."""
+    planner = Planner(project, state)
+    return {
+        node.key
+        for node in project.graph.in_order(filter(project.graph.is_view, keys))
+        if (record := state.record(node)) and not planner.own_recipe(node).items() <= record.recipe.items()
+    }
+
+
+def outdated(project: Project, state: State, keys: set[str]) -> set[str]:
     """Those of the tables and views that are missing or behind the project's files."""
-    keys, planner = set(keys), Planner(project, state)
-    behind = set()
+    planner, behind = Planner(project, state), redefined_views(project, state, keys)
     for node in project.graph.in_order(project.graph.upstream(keys)):
         changed = planner.decide(node, ignore_volatility=True).reason is not None
-        if project.graph.is_view(node.key) and (record := state.record(node)):
-            # A view shows its inputs as they are, so only its own definition can be behind.
-            changed = any(record.recipe.get(part) != value for part, value in planner.own_recipe(node).items())
-        if changed and node.key in keys:
+        if changed and node.key in keys and not (project.graph.is_view(node.key) and state.record(node)):
             behind.add(node.key)
     return behind
 

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from etl_sql.engines.base import Stored
+from etl_sql.engines.base import SqlError, Stored
 from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import Problems
+from etl_sql.errors import EtlError, Problems
 from etl_sql.nodes import Macro, Mention, Model, Node, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import Label, Record, State, candidate_of
@@ -55,7 +55,18 @@ def publish(project: Project, engine: Engine, state: State, records: Mapping[str
                     stored_macros.add(relation)
             engine.create_view(node.relation, naming_real_tables(engine, node.query))
             engine.comment(Stored(node.relation, "VIEW", str(Label(state.owner, "view", records[node.key].version))))
+        for view in project.graph.in_order(project.graph.views_over(node.key for node in tables)):
+            if isinstance(view, Table) and state.version(view.relation):
+                _require_working(engine, view)
         state.write(engine, records)
+
+
+def _require_working(engine: Engine, view: Table) -> None:
+    try:
+        engine.columns(f"SELECT * FROM {engine.name(view.relation)}")
+    except SqlError as error:
+        cause = f"This view would stop working: {error.cause.splitlines()[0]}"
+        raise EtlError(cause, view.place, "Change it to match, and build the two together.") from None
 
 
 def _macros_of(project: Project, node: Table) -> list[tuple[Relation, Macro]]:

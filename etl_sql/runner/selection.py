@@ -1,6 +1,6 @@
 """Turns a command and its selectors into the nodes to work on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from etl_sql.graph import Graph
@@ -16,15 +16,27 @@ class Selection(NamedTuple):
         return self.asked | self.implied
 
 
-def choose(graph: Graph, kinds: Collection[str], select: Sequence[str], exclude: Sequence[str]) -> Selection:
+def choose(
+    graph: Graph,
+    kinds: Collection[str],
+    select: Sequence[str],
+    exclude: Sequence[str],
+    redefined: Callable[[set[str]], set[str]] = lambda _: set(),
+) -> Selection:
+    """`redefined` tells which of some views have been edited since they were published."""
     excluded = graph.select(exclude)
     matched = (graph.select(select) if select else set(graph.nodes)) - excluded
     asked = {key for key in matched if graph.nodes[key].kind in kinds}
-    # A model's seeds are loaded for it. Its views hold no rows, so they are kept current for it too.
-    needed = {key for node in graph.in_order(asked) if isinstance(node, Model) for key in graph.read_by(node)}
-    implied = {
-        key for key in needed - asked - excluded if graph.is_view(key) or not isinstance(graph.nodes[key], Model)
-    }
+    implied: set[str] = set()
+    if "model" in kinds:
+        # A model's seeds are loaded for it. Views hold no rows, so those that it reads are kept current too.
+        models = [node for node in graph.in_order(asked) if isinstance(node, Model)]
+        needed = graph.through_views(key for node in models for key in node.inputs) - excluded
+        implied = {key for key in needed if graph.is_view(key) or not isinstance(graph.nodes[key], Model)}
+        # So are views that this command would change anyway, through their tables or their stored macros.
+        macros = {macro for view in _views(graph, asked | implied) for macro in view.query.macros}
+        sharing = {view.key for view in _views(graph, graph.nodes) if not macros.isdisjoint(view.query.macros)}
+        implied |= redefined((graph.views_over(asked | implied) - excluded | sharing) - asked)
     if "test" in kinds:
         for test in (node for node in graph.nodes.values() if isinstance(node, Test)):
             read = graph.read_by(test)
@@ -35,6 +47,10 @@ def choose(graph: Graph, kinds: Collection[str], select: Sequence[str], exclude:
             elif not implied.isdisjoint(read):
                 implied.add(test.key)
     return Selection(asked, implied - asked)
+
+
+def _views(graph: Graph, keys: Iterable[str]) -> list[Model]:
+    return [node for key in keys if isinstance(node := graph.nodes[key], Model) and node.is_view]
 
 
 def _is_excluded(node: Node, excluded: set[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -99,7 +99,7 @@ class State:
         ours = (entry for entry in self.relations.values() if self.our_label(entry))
         return [entry for entry in ours if entry.relation.name.startswith(CANDIDATE_PREFIX)]
 
-    def write(self, engine: Engine, records: Mapping[str, Record], forget: Iterable[str] = ()) -> None:
+    def write(self, engine: Engine, records: Mapping[str, Record]) -> None:
         """Call this inside the transaction that makes the records true."""
         for relation, columns in _COLUMNS.items():
             if relation not in self.relations:
@@ -108,7 +108,7 @@ class State:
         if _FORMAT_TABLE not in self.relations:
             engine.execute(f"INSERT INTO {engine.name(_FORMAT_TABLE)} VALUES ({FORMAT})")
         table = engine.name(_STATE_TABLE)
-        if replaced := [key for key in (*records, *forget) if key in self._records]:
+        if replaced := [key for key in records if key in self._records]:
             engine.execute(
                 f"DELETE FROM {table} WHERE owner = {literal(self.owner)} AND node IN ({literals(replaced)})"
             )

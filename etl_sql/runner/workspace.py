@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from etl_sql.engines.base import SqlError
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import FAILED, EtlError, did_you_mean
-from etl_sql.graph import reach
 from etl_sql.nodes import Mention, Model, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import CANDIDATE_PREFIX, SCHEMA, State, candidate_of
@@ -52,24 +51,36 @@ class Workspace:
     def running(self, session: Session, query: Query) -> Iterator[str]:
         """The SQL to run for a query. An error in the block is reported at the user's own line."""
         graph = self.project.graph
-        unknown = reach(
-            query.tables,
-            lambda key: graph.nodes[key].inputs if graph.is_view(key) and key not in session.tables else (),
-        )
-        for node in graph.in_order(unknown - session.tables):
+        for node in graph.in_order(graph.through_views(query.tables) - session.tables):
             self._teach_table(session, self.table(node.key))
         with self._with_macros(session, query) as sql:
             yield sql
 
     def require_no_hidden_inputs(self, session: Session, query: Query, sql: str) -> None:
-        """Stops a query that reaches one of the project's tables by a way that ordering could not see."""
-        graph = self.project.graph
-        declared = reach(query.tables, lambda key: graph.nodes[key].inputs if graph.is_view(key) else ())
-        for relation in sorted(session.engine.tables_read(sql)):
-            ours = self.project.linker.tables.get(relation.name)
-            if ours and ours.folded() == relation and relation.name not in declared:
+        """Stops a query that reaches one of our tables by a way that ordering or shadowing could not see."""
+        declared = self.project.graph.through_views(query.tables)
+        views = [
+            entry for entry in self.state.relations.values() if entry.type == "VIEW" and self.state.our_label(entry)
+        ]
+        # A view leaves no trace in a plan, so each is replaced by a trap.
+        traps = {entry.relation.name: entry.relation for entry in views if fold(entry.relation.name) not in declared}
+        for relation in sorted(session.engine.tables_read(sql, traps)):
+            key, entry = relation.name, self.state.entry(relation)
+            ours = self.project.linker.tables.get(key)
+            if not entry or not self.state.our_label(entry) or key.startswith(CANDIDATE_PREFIX):
+                continue
+            if not ours or ours.folded() != relation:
+                cause = f"This reads {entry.relation}, which is left over: the project no longer builds it there."
+                fix = f"It is now built as {ours}." if ours else "Bring the model back, or stop reading it."
+            elif key not in declared:
                 cause = f"This reads '{ours.name}' in a way that its text does not show, so it could get the old rows."
-                raise EtlError(cause, query.place(sql, None), _declare(ours.name), FAILED)
+                fix = _declare(ours.name)
+            elif key in self.pending:
+                cause = f"This reads {ours} by a name that leads to its old rows."
+                fix = "Leave the schema out of a name that is worked out at run time. Make a view over it a model."
+            else:
+                continue
+            raise EtlError(cause, query.place(sql, None), fix, FAILED)
 
     def _teach_table(self, session: Session, node: Table) -> None:
         engine = session.engine
@@ -105,6 +116,15 @@ class Workspace:
         def shadowed(mention: Mention) -> str | None:
             assert isinstance(mention.subject, Relation)
             name = mention.subject.name
+            if query.uses_rowid and mention.form != "column prefix" and not mention.quotes:
+                # A view has no rowid, so the table itself is named.
+                is_new = fold(name) in self.pending and not self.project.graph.is_view(fold(name))
+                if is_new and self.project.linker.tables[fold(name)] == mention.subject:
+                    return session.engine.name(candidate_of(mention.subject)) + f" AS {identifier(name)}" * (
+                        not mention.aliased
+                    )
+                if fold(name) not in self.pending:
+                    return session.engine.name(mention.subject)
             if mention.form == "qualified":
                 is_ours = self.project.linker.tables[fold(name)] == mention.subject
                 return session.engine.shadow_name(name) if is_ours else session.engine.name(mention.subject)
@@ -123,6 +143,8 @@ class Workspace:
         """The engine's message, with suggestions from the project and none of our own names."""
         if name := error.missing_table:
             tables = self.project.linker.tables
+            if fold(name) in query.tables:
+                return f"'{name}' is not found under that schema.", "Leave the schema out, or name it with ref()."
             if fold(name) in tables and "does not exist because schema" not in error.cause:
                 where = tables[fold(name)]
                 return f"'{name}' is not found here.", f"It is built as {where}. {_declare(name)}"

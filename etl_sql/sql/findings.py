@@ -9,6 +9,7 @@ class Name(NamedTuple):
     end: int
     parts: list[str]
     quotes: int = 0
+    aliased: bool = False
 
 
 class Findings(TypedDict, total=False):
@@ -22,6 +23,7 @@ class Findings(TypedDict, total=False):
     volatile: str
     hidden: bool  # a table's name is worked out at run time
     unparsed: bool
+    uses_rowid: bool
 
 
 class MacroFindings(TypedDict):

@@ -24,6 +24,9 @@ FILE_READERS = frozenset(
 # These take paths too, but also report on the files themselves.
 FILE_INSPECTORS = frozenset({"glob", "parquet_metadata", "parquet_schema", "read_blob", "read_text", "sniff_csv"})
 
+# Table functions that take the name of a table.
+TABLE_TAKERS = frozenset({"histogram", "histogram_values", "pragma_show", "pragma_table_info", "query_table"})
+
 # Functions that every project has, unless it defines its own: name, and all that follows it in CREATE MACRO.
 SHIPPED = {
     "initcap": r"""(text) AS array_to_string(

@@ -1,6 +1,7 @@
 """Names and values, written so that SQL reads them as nothing else."""
 
 from collections.abc import Callable, Iterable
+from pathlib import PurePath
 
 from etl_sql.nodes import Mention, Query
 
@@ -25,8 +26,14 @@ def rewrite(query: Query, replacement: Callable[[Mention], str | None]) -> str:
     """The query's own text, with only the given mentions changed."""
     pieces, done = [], 0
     for mention in query.mentions:
-        text = literal(mention.subject) if mention.form == "file" else replacement(mention)
+        text = _file(mention) if mention.form == "file" else replacement(mention)
         if text is not None:
             pieces += [query.text[done : mention.start], text.replace("'", "'" * 2**mention.quotes)]
             done = mention.end
     return "".join(pieces) + query.text[done:]
+
+
+def _file(mention: Mention) -> str:
+    """`from 'rates.csv'` is known as `rates`, whatever its whole path looks like."""
+    stem = PurePath(str(mention.subject)).name.partition(".")[0]
+    return literal(mention.subject) + ("" if mention.aliased or not stem else f" AS {identifier(stem)}")

@@ -1,6 +1,7 @@
 """Finds what a query reads, and where its text says so. The text is never regenerated."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, cast
 
@@ -17,7 +18,7 @@ from etl_sql.sql.findings import Findings, Name, SqlMistake
 DIALECT = DuckDB()
 _WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
 _QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
-_ONE_SELECT = "Write one SELECT. etl-sql makes the table from it."
+_ONE_SELECT = "Write a single SELECT. A model's table is made from it, with no CREATE or INSERT."
 _TEXTS = {TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.BYTE_STRING, TokenType.NATIONAL_STRING}
 
 
@@ -57,6 +58,8 @@ def examine(text: str) -> Findings:
     _require_select(tokens, words)
     found = Findings(end=tokens[-1].end + 1, digest=digest(spellings))
     _scan_calls(tokens, words, found)
+    if "rowid" in words:
+        found["uses_rowid"] = True
     try:
         tree = DIALECT.parser().parse(tokens, text)[0]
     except (SqlglotError, RecursionError):
@@ -143,7 +146,7 @@ class _Walk:
             self._table_function(node.this, ctes)
         elif isinstance(node, exp.Table):
             if node.db or fold(node.name) not in ctes:
-                self._add("table", node.parts)
+                self._add("table", node.parts, bool(node.alias))
         elif isinstance(node, exp.Column) and node.db:
             self._add("column prefix", node.parts[:-1])
         elif isinstance(node, exp.Anonymous):
@@ -154,12 +157,13 @@ class _Walk:
             for argument in node.expressions:
                 value = argument.expression if isinstance(argument, exp.PropertyEQ | exp.Kwarg) else argument
                 for item in _items(value):
-                    if item.is_string or (isinstance(item, exp.Column) and not item.table):
+                    if (item.is_string and name != "query_table") or (isinstance(item, exp.Column) and not item.table):
                         self.found.setdefault("arguments", []).append([name, item.name])
 
-    def _add(self, role: str, parts: Sequence[exp.Expr]) -> None:
+    def _add(self, role: str, parts: Sequence[exp.Expr], aliased: bool = False) -> None:
         if all("start" in part.meta for part in parts):
-            self.names.append(Name(role, parts[0].meta["start"], parts[-1].meta["end"] + 1, [p.name for p in parts]))
+            start, end = parts[0].meta["start"], parts[-1].meta["end"] + 1
+            self.names.append(Name(role, start, end, [part.name for part in parts], aliased=aliased))
         else:
             self.found["hidden"] = True
 
@@ -177,12 +181,17 @@ class _Walk:
         if name in ("query", "query_table"):
             if not spelled_out:
                 self.found["hidden"] = True
+                # Its offsets cannot be told, but SQL in dollar quotes still shows what to build first.
+                for sql in (item.name for item in items if isinstance(item, exp.RawString)):
+                    with suppress(SqlMistake):
+                        inner = examine(sql if name == "query" else f"from {sql}")["names"]
+                        self.found.setdefault("arguments", []).extend(["query_table", ".".join(n.parts)] for n in inner)
             for item in items if spelled_out else ():
                 self._inside_string(item, "" if name == "query" else "from ", ctes)
             return
         if spelled_out and name in functions.FILE_READERS | functions.FILE_INSPECTORS:
             for item in items:
-                self._add("file", [item])
+                self._add("file", [item], aliased=True)
         if not (spelled_out and name in functions.FILE_READERS):
             self.found.setdefault("table_functions", []).append(name)
 
@@ -197,7 +206,7 @@ class _Walk:
         if inner is None or inner.get("unparsed") or typed[1:-1] != sql.replace("'", "''"):
             self.found["hidden"] = True
             return
-        for role, first, last, parts, quotes in inner["names"]:
+        for role, first, last, parts, quotes, _ in inner["names"]:
             if len(parts) > 1 or fold(parts[0]) not in ctes:
                 first, last = (start + 1 + len(sql[: at - len(prefix)].replace("'", "''")) for at in (first, last))
                 self.names.append(Name(role, first, last, parts, quotes + 1))

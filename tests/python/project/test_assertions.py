@@ -75,7 +75,8 @@ def test_a_failure_shows_the_count_and_a_few_rows(project):
 def test_users_own_test_blocks(project, folder):
     block = """
         {% test at_most(model, column_name, top=1) %}
-          {{ config(severity='warn') }} select * from {{ model }} where {{ column_name }} > {{ top }}
+          {{ config(severity='warn') }} select {{ column_name }} as {{ column_name }}_seen
+          from {{ model }} where {{ column_name }} > {{ top }}
         {% endtest %}"""
     project.write({f"{folder}/at_most.sql": block})
     assert step(with_test(project, "customer", "at_most").build(), "at_most_orders_customer").rows == 2

@@ -82,3 +82,19 @@ def test_settings_override_from_folder_to_yaml_to_the_model(project):
         ("marts", "c", "VIEW"),
         ("marts", "d", "BASE TABLE"),
     ]
+
+
+def test_variables_as_dbt_projects_write_them(project):
+    project.configure("vars: {flag: no, country: NO, shop: {n: 3}}")
+    project.models(
+        a="select {{ 1 if var('flag') else 0 }}, '{{ var('flag') }} {{ var('country') }}', {{ var('n', 0) }}"
+    )
+    project.build()
+    assert project.sql("from a") == [(0, "no NO", 3)]
+
+
+def test_a_template_that_reads_the_clock_is_rendered_each_time(project):
+    project.write({"macros/m.sql": "{% macro now() %}{{ run_started_at }}{% endmacro %}"}).models(
+        a="select '{{ now() }}'"
+    )
+    assert project.build() and project.sql("from a") != (project.build() and project.sql("from a"))

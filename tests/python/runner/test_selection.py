@@ -97,3 +97,23 @@ def test_independent_models_build_side_by_side(project):
             self.both.wait()
 
     assert built(project.models(a="select 1", b="select 2").build(threads=2, observer=Meeting())) == {"a", "b"}
+
+
+VIEW = "{{ config(materialized='view') }} "
+
+
+def test_views_that_share_an_edited_macro_are_tested_together(project):
+    project.models(v=VIEW + "select m(1) as n", w=VIEW + "select m(1) as n")
+    project.write({"macros/m.sql": "create macro m(x) as x", "tests/t.sql": "from w where n < 0"}).build()
+    assert "Found 1 row" in project.write({"macros/m.sql": "create macro m(x) as -x"}).failure(select="v")
+
+
+def test_an_edited_view_over_a_selected_table_is_still_tested(project):
+    project.models(a="select 1 as n", v=VIEW + "from a").write({"tests/t.sql": "from v where n < 0"}).build()
+    assert "Found 1 row" in project.models(a="select -1 as n", v=VIEW + "select n from a").failure(select="a")
+
+
+def test_a_table_is_not_published_if_it_would_break_a_view(project):
+    project.models(a="select 1 as x, 2 as y", v=VIEW + "select y from a").build()
+    assert "models/v.sql: This view would stop working" in project.models(a="select 1 as x").failure(select="a")
+    assert project.sql("from v") == [(2,)]

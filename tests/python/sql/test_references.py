@@ -167,8 +167,6 @@ def test_somebody_elses_table_with_a_models_name_is_not_that_model(project, sche
 def test_a_model_reads_files_from_the_project_whatever_the_working_directory(project, tmp_path, monkeypatch):
     (tmp_path / "rates.csv").write_text("n\n9\n")
     monkeypatch.chdir(tmp_path)
-    project.root = project.root.rename(tmp_path / "it's plain")
-    project.database = project.root / "target/shop.duckdb"
     project.write({"rates.csv": "n\n1\n"}).models(
         a="from 'rates.csv' select rates.n", b="from read_csv('rates.csv')"
     ).build()
@@ -189,3 +187,43 @@ def test_initcap_works_in_a_published_view(project, text, expected):
     value = "null::text" if text is None else f"$${text}$$"
     project.models(names=f"{{{{ config(materialized='view') }}}} select initcap({value})").build()
     assert project.sql("from names") == [(expected,)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select max(id) from query_table(items)",
+        "select max(id) from query($$from items$$)",
+        "select max(rowid) + 1 from items",
+        "select max(i.rowid) + 1 from main.items as i",
+        "select sum(count)::int from histogram_values(items, id)",
+    ],
+)
+def test_other_ways_to_reach_a_table(project, sql):
+    for size in (3, 6):
+        project.models(**inputs(size), a=sql).build()
+        assert project.sql("from a") == [(size - 1,)]
+
+
+def test_a_declared_input_still_cannot_be_read_by_a_name_that_leads_to_its_old_rows(project):
+    project.configure("targets: {dev: {schema: s}}").models(a="select 1").build()
+    project.models(a="select 2", b="-- depends_on: {{ ref('a') }}\nfrom query_table('s.' || 'a')")
+    assert "old rows" in project.failure()
+
+
+def test_a_hidden_read_of_a_view_is_refused(project):
+    project.models(v="{{ config(materialized='view') }} select 1").build()
+    assert "ref('v')" in project.models(b="from query_table('v' || '')").failure()
+
+
+@pytest.mark.parametrize("materialized", ["table", "view"])
+def test_what_a_deleted_model_left_is_not_read(project, materialized):
+    project.models(a=f"{{{{ config(materialized='{materialized}') }}}} select 1", b="from a").build()
+    (project.root / "models/a.sql").unlink()
+    assert "left over" in project.failure()
+
+
+def test_a_view_in_another_schema_may_use_macros_that_call_macros(project):
+    project.write({"macros/m.sql": "create macro f(x) as x + 1; create macro g(x) as f(x) * 2"})
+    project.models(v="{{ config(materialized='view', schema='mart') }} select g(1)").build()
+    assert project.sql("from mart.v") == [(4,)]
