@@ -1,5 +1,1 @@
 name: etl_sql
-
-seeds:
-  raw_online_retail:
-    date_format: "%m/%d/%y %H:%M"

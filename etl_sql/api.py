@@ -13,12 +13,13 @@ from etl_sql.engines import duckdb
 from etl_sql.engines.base import Rows
 from etl_sql.errors import EtlError, did_you_mean
 from etl_sql.project.loader import Project, load_bare_project, load_project
+from etl_sql.project.settings import find_root
 from etl_sql.runner import browse
 from etl_sql.runner.build import Build, Request, shell_word
-from etl_sql.runner.results import Observer, Result, Step
+from etl_sql.runner.results import Added, Observer, Result, Step
 from etl_sql.runner.selection import choose
 
-__all__ = ["EtlError", "Result", "Step", "build", "init", "list_steps", "run", "seed", "show", "test"]
+__all__ = ["EtlError", "Result", "Step", "add", "build", "init", "list_steps", "run", "seed", "show", "test"]
 
 Folder = str | os.PathLike[str]
 _EVERYTHING = ("seed", "model", "test")
@@ -100,6 +101,14 @@ def rows(
         browse.look(project, engine, name_or_sql, limit or None, unpublished) as found,
     ):
         yield found
+
+
+def add(file: Folder, project_dir: Folder = ".", **options: Unpack[Options]) -> Added:
+    """Copies a data file into seeds/, and tells how it will load. No table is changed."""
+    from etl_sql.runner import adding
+
+    seed_file = adding.copy_into_seeds(Path(file), find_root(Path(project_dir)))
+    return adding.preview(_load(project_dir, options), seed_file)
 
 
 def init(project_dir: Folder = ".") -> list[Path]:

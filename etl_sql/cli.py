@@ -163,6 +163,19 @@ def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose:
 
 
 @main.command()
+@click.argument("file")
+@_with(_PROJECT_OPTIONS)
+def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Copy a data file into seeds/, and show how it will load."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        added = api.add(file, **options)
+        console.added(added)
+    sys.exit(0 if added.ok else 1)
+
+
+@main.command()
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--project-dir", default=".", hidden=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")

@@ -16,7 +16,7 @@ from etl_sql.engines.base import Rows
 from etl_sql.errors import counted
 from etl_sql.formats import csv_lines, json_objects
 from etl_sql.grid import grid, printable
-from etl_sql.runner.results import Observer, Result, Step
+from etl_sql.runner.results import Added, Observer, Result, Step
 
 _COLOURS = {"built": "green", "passed": "green", "warned": "yellow", "skipped": "yellow", "failed": "red"}
 _WIDEST_NAME = 44
@@ -104,6 +104,20 @@ class Console(Observer):
         ]
         print(grid(["kind", "name", "inputs", "state"], ["VARCHAR"] * 4, rows))
 
+    def added(self, added: Added) -> None:
+        (step,) = added.steps
+        if added.ok:
+            self.tell(
+                f"Added {added.file}. It will load as the table {step.name}, with {counted(step.rows or 0, 'row')}:\n"
+            )
+            self.tell(
+                grid(["column", "type"], ["VARCHAR"] * 2, added.columns.items())
+                + f"\n\n{step.message}" * bool(step.message)
+            )
+        else:
+            self.notice(f"Added {added.file}, but it will not load yet.\n{step.message}")
+        self.document(added)
+
     def show(self, rows: Rows, format_name: str, limit: int) -> None:
         """`rows` may hold one more than the limit, which tells that there are more."""
         shown = rows._replace(values=islice(rows.values, limit or None))
@@ -122,6 +136,7 @@ class Console(Observer):
         status = _styled(f"{step.status:<9}", _COLOURS.get(step.status), self._out)
         has_rows = step.rows is not None and (step.kind != "test" or step.rows > 0)
         rows = counted(step.rows or 0, "row") if has_rows else ""
+        rows += f", {step.rejected:,} rejected" * bool(step.rejected)
         seconds = f"{step.seconds:.2f} s" if step.status not in ("unchanged", "skipped") else ""
         says_why = self._verbose or step.kind != "test" or step.status == "skipped"
         reason = printable(step.reason or "") if says_why else ""

@@ -74,3 +74,8 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def missing_extra(extra: str, purpose: str) -> EtlError:
+    fix = f'Install it from the etl-sql folder: pip install ".[{extra}]"   (the package is etl-sql[{extra}])'
+    return EtlError(f"{purpose} needs the '{extra}' extra.", fix=fix)

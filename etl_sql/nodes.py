@@ -2,13 +2,14 @@
 
 import string
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from etl_sql.errors import Place
 from etl_sql.text import TextFile
 
+REJECTS_SUFFIX = "__rejects"
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -68,6 +69,25 @@ class Query(NamedTuple):
         return Place(self.origin.name) if offset is None else self.origin.trace(sql, offset)
 
 
+class FileOptions(NamedTuple):
+    """How to read a data file. None means: work it out, or refuse."""
+
+    column_types: Mapping[str, str] = {}
+    date_format: str | dict[str, str] | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    header: int | None = None  # how many rows it has
+    null_values: tuple[str, ...] = ()
+    on_bad_row: str = "fail"
+    records: str | None = None
+    sheet: str | None = None
+    skip_footer: int | None = None
+    skip_rows: int | None = None
+    thousands: str | None = None
+    trim: bool = True
+
+
 class Macro(NamedTuple):
     name: str
     query: Query  # from the parameter list on
@@ -106,12 +126,31 @@ class Table(Node):
     def is_view(self) -> bool:
         return self.materialized == "view"
 
+    @property
+    def has_rejects(self) -> bool:
+        return False
+
+    @property
+    def rejects(self) -> Relation:
+        return Relation(self.schema, self.name + REJECTS_SUFFIX)
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Seed(Table):
     kind = "seed"
     path: Path
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: FileOptions
+
+    @property
+    def has_rejects(self) -> bool:
+        return self.options.on_bad_row == "reject"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Rejects(Table):
+    """The rows that its one input set aside. That input's step makes it, and they are published together."""
+
+    kind = "rejects"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -24,6 +24,14 @@ class Rows(NamedTuple):
 
 
 class SqlError(EtlError):
-    def __init__(self, cause: str, statement: str, offset: int | None, missing_table: str | None = None) -> None:
+    def __init__(
+        self,
+        cause: str,
+        statement: str,
+        offset: int | None,
+        missing_table: str | None = None,
+        is_about_values: bool = False,
+    ) -> None:
         super().__init__(cause, exit_code=FAILED)
         self.statement, self.offset, self.missing_table = statement, offset, missing_table
+        self.is_about_values = is_about_values

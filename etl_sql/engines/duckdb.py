@@ -2,10 +2,11 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 
@@ -15,7 +16,6 @@ from etl_sql.errors import FAILED, EtlError, did_you_mean
 from etl_sql.nodes import Relation, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 
-T = TypeVar("T")
 _TRAP = "_etl_sql_trap_"
 _NESTED = re.compile(r"^(STRUCT|MAP|UNION|VARIANT)|\]$")
 
@@ -34,6 +34,15 @@ def connect(
                 known = [row[0] for row in engine.execute("SELECT name FROM duckdb_settings()")]
                 fix = "" if name in known else did_you_mean(name, known)
                 raise EtlError(f"The setting '{name}': {error.cause.splitlines()[0]}", target.place, fix) from None
+        yield engine
+
+
+@contextmanager
+def scratch() -> Iterator["Engine"]:
+    """An empty database that is gone afterwards. What does not fit in memory goes to a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, duckdb_file.scratch() as connection:
+        engine = Engine(connection, "memory", "main")
+        engine.execute(f"SET GLOBAL TimeZone = 'UTC'; SET temp_directory = {literal(folder)}")
         yield engine
 
 
@@ -183,10 +192,6 @@ class Engine:
     def count(self, relation: Relation) -> int:
         return int(self.execute(f"SELECT count(*) FROM {self.name(relation)}")[0][0])
 
-    def load(self, relation: Relation, fill: Callable[[Callable[[str], list[tuple[Any, ...]]], str], T]) -> T:
-        """Has `fill` make the table from local files, given a way to run DuckDB's SQL and the name to use."""
-        return fill(self.execute, self.name(relation))
-
     def create_view(self, relation: Relation, select: str) -> None:
         self.execute(f"CREATE VIEW {self.name(relation)} AS\n{select}")
 
@@ -230,4 +235,5 @@ def _translate(error: duckdb.Error, statement: str) -> SqlError:
     if "position" in details:  # in bytes
         offset = len(statement.encode()[: int(details["position"])].decode(errors="ignore"))
     is_missing_table = details.get("error_subtype") == "MISSING_ENTRY" and details.get("type") == "Table"
-    return SqlError(message, statement, offset, details["name"] if is_missing_table else None)
+    is_about_values = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
+    return SqlError(message, statement, offset, details["name"] if is_missing_table else None, is_about_values)

@@ -1,16 +1,84 @@
 """The settings that say how to read a data file."""
 
+import codecs
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from etl_sql.nodes import FileOptions
 from etl_sql.project.yaml_file import Section
 
-FILE_KEYS = ("column_types", "date_format")
+FILE_KEYS = FileOptions._fields
+_TYPE = re.compile(r"""[\w\s(),\[\]"']+""")
 
 
-def read_file_options(layers: Sequence[Section]) -> dict[str, Any]:
+def read_file_options(layers: Sequence[Section]) -> FileOptions:
     options: dict[str, Any] = {}
-    for layer in layers:
-        values = {"column_types": layer.get("column_types", dict), "date_format": layer.get("date_format", str)}
-        options |= {key: value for key, value in values.items() if value is not None}
-    return options
+    for layer in (layer for layer in layers if layer.data):
+        options |= {key: value for key, value in _read(layer).items() if key in layer and value is not None}
+        if options.get("decimal") and options.get("decimal") == options.get("thousands"):
+            layer.complain("thousands", "'decimal' and 'thousands' cannot be the same mark.")
+    return FileOptions(**options)
+
+
+def _read(layer: Section) -> dict[str, Any]:
+    header = layer.data.get("header")
+    return {
+        "column_types": _by_column(layer, "column_types"),
+        "date_format": _by_column(layer, "date_format")
+        if isinstance(layer.data.get("date_format"), dict)
+        else layer.get("date_format", str),
+        "decimal": layer.choice("decimal", (".", ",")),
+        "delimiter": _delimiter(layer),
+        "encoding": _encoding(layer),
+        "header": _count(layer, "header")
+        if type(header) is int
+        else None
+        if (flag := layer.get("header", bool)) is None
+        else int(flag),
+        "null_values": layer.texts("null_values"),
+        "on_bad_row": layer.choice("on_bad_row", ("fail", "reject", "pad")),
+        "records": layer.get("records", str),
+        "sheet": layer.get("sheet", str),
+        "skip_footer": _count(layer, "skip_footer"),
+        "skip_rows": _count(layer, "skip_rows"),
+        "thousands": layer.choice("thousands", (",", ".", " ", "'")),
+        "trim": layer.get("trim", bool),
+    }
+
+
+def _by_column(layer: Section, key: str) -> dict[str, str]:
+    section = layer.section(key)
+    values = {name: value for name in section if (value := section.get(name, str, required=True))}
+    for name, value in values.items():
+        if key == "column_types" and not _TYPE.fullmatch(value):
+            section.complain(name, f"'{value}' is not a type.")
+        elif key == "column_types" and value.count("(") != value.count(")"):
+            section.complain(name, f"'{value}' is not a whole type.", 'Inside { }, put it in quotes: "decimal(10,2)".')
+    return values
+
+
+def _count(layer: Section, key: str) -> int | None:
+    number = layer.get(key, int)
+    if number is not None and number < 0:
+        layer.complain(key, f"'{key}' cannot be negative.")
+    return number
+
+
+def _delimiter(layer: Section) -> str | None:
+    given = layer.get("delimiter", str)
+    delimiter = "\t" if given in ("tab", "\\t") else given
+    if delimiter not in (None, "none") and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        layer.complain("delimiter", "'delimiter' must be one character, `tab`, or `none` for a single column.")
+    return delimiter
+
+
+def _encoding(layer: Section) -> str | None:
+    name = layer.get("encoding", str)
+    try:
+        "".encode(codecs.lookup(name or "utf-8").name)
+    except LookupError:
+        layer.complain(
+            "encoding", f"There is no encoding '{name}'.", "Common ones are utf-8, cp1252, utf-16 and cp932."
+        )
+    return name

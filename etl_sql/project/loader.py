@@ -1,14 +1,14 @@
 """Reads every file of a project, and reports all that is wrong with them together."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from etl_sql.connectors import files
+from etl_sql.connectors.files import formats
 from etl_sql.errors import Place, Problems, did_you_mean
 from etl_sql.graph import Graph
-from etl_sql.nodes import Model, Node, Relation, Seed, Test, fold
+from etl_sql.nodes import Model, Node, Rejects, Relation, Seed, Table, Test, fold
 from etl_sql.project.assertions import TestMaker
 from etl_sql.project.config import COMMON_KEYS, MODEL_KEYS, Defaults, read_config, without_plus
 from etl_sql.project.discovery import files_under, name_of, with_suffix
@@ -71,6 +71,7 @@ class _Loader:
         }
         nodes: list[Node] = list(self._seeds(seed_paths))
         drafts = list(self._model_drafts(model_paths))
+        nodes += self._rejects(nodes)
         linker = Linker(self._settings, self._tables, self._properties.source_tables, self._disabled)
         linker.define_macros(list(self._rendered(self._macro_files)), self._problems)
         for file, rendered, fields in drafts:
@@ -103,10 +104,10 @@ class _Loader:
     def _seed_paths(self) -> list[str]:
         paths = []
         for path in self._paths["seeds"]:
-            if files.format_of(path):
+            if formats.format_of(path):
                 paths.append(path)
             elif not _NOTES.fullmatch(path.rpartition("/")[2]):
-                fix = f"Rename it or move it out of seeds/. The types are: {', '.join(files.EXTENSIONS)}."
+                fix = f"Rename it or move it out of seeds/. The types are: {', '.join(formats.EXTENSIONS)}."
                 self._problems.add("This type of file cannot be loaded.", Place(path), fix)
         return paths
 
@@ -152,6 +153,21 @@ class _Loader:
                 layers = [*self._layers(file.name, defaults), self._config_call(file, rendered)]
                 if fields := self._table_fields(file.name, read_config(layers, MODEL_KEYS)):
                     yield file, rendered, fields
+
+    def _rejects(self, nodes: Sequence[Node]) -> list[Rejects]:
+        made = []
+        for node in nodes:
+            if isinstance(node, Table) and node.has_rejects:
+                schema, name = node.rejects
+                if fold(name) in self._tables:
+                    self._problems.add(
+                        f"Its rejected rows go to '{name}', and a file has that name.", node.place, "Rename that file."
+                    )
+                self._tables[fold(name)] = node.rejects
+                made.append(
+                    Rejects(name=name, schema=schema, place=node.place, inputs=(node.key,), materialized="rejects")
+                )
+        return made
 
     def _config_call(self, file: TextFile, rendered: Rendered) -> Section:
         call = re.search(r"\bconfig\s*\(", file.text) if rendered["config"] else None

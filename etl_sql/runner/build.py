@@ -9,7 +9,7 @@ from typing import NamedTuple
 from etl_sql.engines.base import SqlError
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError
-from etl_sql.nodes import Model, Node, Table, Test, fold
+from etl_sql.nodes import Model, Node, Rejects, Table, Test, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.audit import audit
 from etl_sql.runner.materialise import materialise
@@ -20,6 +20,8 @@ from etl_sql.runner.schedule import Job, run_in_order
 from etl_sql.runner.selection import choose
 from etl_sql.runner.state import CANDIDATE_PREFIX, Record, State, candidate_of
 from etl_sql.runner.workspace import Workspace
+
+_COUNTS = ("rows", "rejected", "warned")
 
 
 class Request(NamedTuple):
@@ -61,7 +63,7 @@ class Build:
         for schema in sorted({node.schema for node in nodes if isinstance(node, Table)}):
             if fold(schema) not in has_tables:
                 self._engine.create_schema(schema)
-        self._observer.planned([node.name for node in nodes])
+        self._observer.planned([node.name for node in nodes if not isinstance(node, Rejects)])
         inputs = {node.key: sorted(self._graph.read_by(node) & self._keys) for node in nodes}
         run_in_order(inputs, self._begin, self._finish, self._request.threads, self._engine.interrupt)
         result = Result(steps=[self._steps[node.key] for node in nodes if node.key in self._steps])
@@ -78,7 +80,12 @@ class Build:
         if culprit := next((self._blocked[other] for other in sorted(read) if other in self._blocked), None):
             self._blocked[key] = culprit
             step.status, step.reason = "skipped", f"{culprit} failed"
-            return step
+            return None if isinstance(node, Rejects) else step
+        if isinstance(node, Rejects):
+            self._decisions[key] = self._planner.decide(node)
+            if node.inputs[0] in pending:
+                pending.add(key)
+            return None
         if isinstance(node, Test):
             if is_implied and pending.isdisjoint(read):
                 return None
@@ -93,7 +100,8 @@ class Build:
             decision = self._decisions[key] = self._planner.decide(node)
             step.reason = decision.reason
             if decision.reason is None and (record := self._state.record(node)):
-                step.status, step.rows = "unchanged", record.counts.get("rows")
+                step.status = "unchanged"
+                vars(step).update(record.counts)
                 return None if is_implied else step
         return partial(self._timed, step, self._work_for(node))
 
@@ -105,12 +113,17 @@ class Build:
             return partial(audit, self._workspace, node, opaque)
         assert isinstance(node, Table)
         version = self._decisions[node.key].version
-        if not self._request.full_refresh and self._state.version(candidate_of(node.relation)) == version:
+        made = [node.relation, node.rejects][: 1 + node.has_rejects]
+        if not self._request.full_refresh and all(
+            self._state.version(candidate_of(table)) == version for table in made
+        ):
             return partial(self._reuse, node)
         return partial(materialise, self._workspace, node, version, opaque)
 
     def _reuse(self, node: Table, step: Step) -> None:
         step.rows = self._workspace.session().engine.count(candidate_of(node.relation))
+        if node.has_rejects:
+            step.rejected = self._workspace.session().engine.count(candidate_of(node.rejects))
         step.status, step.reason = "unchanged", "kept from a command that did not publish"
 
     def _timed(self, step: Step, work: Callable[[Step], None]) -> Step:
@@ -139,25 +152,23 @@ class Build:
         self._steps[key] = step
         self._observer.finished(step)
 
+    def _record(self, key: str) -> Record:
+        step, decision = self._steps.get(key), self._decisions[key]
+        counts = {name: number for name in _COUNTS if step and (number := getattr(step, name)) is not None}
+        return Record(decision.version, decision.recipe, counts)
+
     def _conclude(self, result: Result) -> None:
         pending = self._workspace.pending
         if not result.ok:
             # What this command built stays, for `show --unpublished` and the next command. Older tries would mislead.
             with suppress(SqlError), self._engine.transaction():
-                for entry in self._state.candidates():
+                for entry in State(self._engine, self._project.settings).candidates():
                     key = fold(entry.relation.name.removeprefix(CANDIDATE_PREFIX))
                     if key in self._keys and (key not in pending or self._graph.is_view(key)):
                         self._engine.drop(entry)
             return
-        records = {
-            key: Record(
-                self._decisions[key].version,
-                self._decisions[key].recipe,
-                {} if step.rows is None else {"rows": step.rows},
-            )
-            for key, step in self._steps.items()
-            if key in pending or step.status == "passed"
-        }
+        passed = [key for key, step in self._steps.items() if step.status == "passed"]
+        records = {key: self._record(key) for key in (*pending, *passed)}
         if records or self._state.candidates():
             try:
                 with uninterrupted():

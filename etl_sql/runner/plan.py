@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from etl_sql import __version__
 from etl_sql.hashing import digest
-from etl_sql.nodes import Model, Node, Query, Seed, Table, Test
+from etl_sql.nodes import Model, Node, Query, Rejects, Seed, Table, Test
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import State
 
@@ -35,6 +35,9 @@ class Planner:
 
     def decide(self, node: Node, ignore_volatility: bool = False) -> Decision:
         """Call this for a node after its inputs. Later decisions assume that this one is carried out."""
+        if isinstance(node, Rejects):
+            self._versions[node.key] = version = self._versions[node.inputs[0]]
+            return Decision(None if self._state.version(node.relation) == version else "its table changed", version, {})
         read = self._graph.in_order(self._graph.read_by(node))
         queries = [
             other.query

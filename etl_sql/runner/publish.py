@@ -46,6 +46,9 @@ def publish(project: Project, engine: Engine, state: State, records: Mapping[str
         for node in tables:
             if old := state.entry(node.relation):
                 engine.drop(old)
+            label = state.our_label(state.entry(node.rejects))
+            if label and label.materialized == "rejects" and not node.has_rejects:
+                engine.drop(Stored(node.rejects, "TABLE", None))  # They would no longer be this table's.
             if not (isinstance(node, Model) and node.is_view):
                 engine.rename(candidate_of(node.relation), node.name)
                 continue

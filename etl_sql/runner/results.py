@@ -31,6 +31,12 @@ class Result:
         return {**vars(self), "steps": [dict(vars(step)) for step in self.steps]}
 
 
+@dataclass
+class Added(Result):
+    file: str = ""
+    columns: dict[str, str] = field(default_factory=dict)  # name and type
+
+
 class Observer:
     """Hears of a command's progress. This one says nothing."""
 

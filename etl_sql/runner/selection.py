@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from etl_sql.graph import Graph
-from etl_sql.nodes import Model, Node, Test
+from etl_sql.nodes import Model, Node, Rejects, Test
 
 
 class Selection(NamedTuple):
@@ -37,6 +37,18 @@ def choose(
         macros = {macro for view in _views(graph, asked | implied) for macro in view.query.macros}
         sharing = {view.key for view in _views(graph, graph.nodes) if not macros.isdisjoint(view.query.macros)}
         implied |= redefined((graph.views_over(asked | implied) - excluded | sharing) - asked)
+    # A table and its rejects go together, whichever was named.
+    for rejects in (node for node in graph.nodes.values() if isinstance(node, Rejects)):
+        (owner,) = rejects.inputs
+        if rejects.key in matched and graph.nodes[owner].kind in kinds and owner not in excluded:
+            asked.add(owner)
+        if rejects.key in implied and not isinstance(graph.nodes[owner], Model) and owner not in excluded:
+            implied.add(owner)
+        implied.discard(rejects.key)
+        if owner in asked | implied:
+            implied.add(rejects.key)
+        if owner in matched:
+            matched.add(rejects.key)
     if "test" in kinds:
         for test in (node for node in graph.nodes.values() if isinstance(node, Test)):
             read = graph.read_by(test)

@@ -92,12 +92,15 @@ class State:
         record = self._records.get(node.key)
         if record and isinstance(node, Table) and self.version(node.relation) != record.version:
             return None
+        if record and isinstance(node, Table) and node.has_rejects and self.version(node.rejects) != record.version:
+            return None
         return record
 
     def candidates(self) -> list[Stored]:
         """What commands that did not publish have left."""
-        ours = (entry for entry in self.relations.values() if self.our_label(entry))
-        return [entry for entry in ours if entry.relation.name.startswith(CANDIDATE_PREFIX)]
+        named = (entry for entry in self.relations.values() if entry.relation.name.startswith(CANDIDATE_PREFIX))
+        # One with no label was cut short.
+        return [entry for entry in named if self.our_label(entry) or not entry.comment]
 
     def write(self, engine: Engine, records: Mapping[str, Record]) -> None:
         """Call this inside the transaction that makes the records true."""

@@ -1,11 +1,27 @@
 import pytest
+from harness import Project
+from loading import Loader
 
-pytest.register_assert_rewrite("harness")
-
-from harness import Project  # noqa: E402
+from etl_sql.connectors.files import delimited
+from etl_sql.engines.duckdb import scratch
 
 
 @pytest.fixture
 def project(tmp_path):
     # Every test also proves that spaces and quotes in the path do no harm.
     return Project(tmp_path / "Ann's [new] shop")
+
+
+@pytest.fixture
+def load(tmp_path):
+    (folder := tmp_path / "it's [1]").mkdir()
+    with scratch() as engine:
+        yield Loader(engine, folder)
+
+
+@pytest.fixture(params=["small", "large"])
+def either_size(request, monkeypatch):
+    """Small and large files take different ways through the reader. This sends a small one down each."""
+    if request.param == "large":
+        monkeypatch.setattr(delimited, "_ALWAYS_TIDIED_BYTES", 0)
+        monkeypatch.setattr(delimited, "_SAMPLE_ROWS", 1)

@@ -1,0 +1,1 @@
+"""Reads data files into tables: as their authors meant them, or not at all."""

@@ -1,0 +1,128 @@
+"""What the user is told about the columns: why a load must stop, or what was inferred."""
+
+from collections.abc import Sequence
+
+from etl_sql.connectors.files.base import Cells, Reader, as_yaml, quoted
+from etl_sql.connectors.files.columns import EMPTY, Column
+from etl_sql.connectors.files.readings import Reading
+from etl_sql.errors import counted
+
+_NUMBER_MEANINGS = {
+    ".": "1,234.5 is a number; commas mark thousands",
+    ",": "1.234,5 is a number; a comma starts the fraction",
+}
+_TRIED_EXAMPLES = 40
+
+
+def require_fit(reader: Reader, cells: Cells, columns: Sequence[Column]) -> None:
+    for column in columns:
+        if column.must_fit and not column.contenders:
+            value = _odd_value(column)[0] or next(iter(column.texts))
+            wanted = " and ".join(
+                filter(None, [column.declared, column.date_format and f"the format {column.date_format}"])
+            )
+            cause = f"{quoted(value)} in column '{column.name}' does not fit {wanted} exactly."
+            choices = (
+                []
+                if any(map(str.isdigit, value))
+                else [({"null_values": [*reader.options.null_values, value]}, "it means NULL")]
+            )
+            fix = "Correct the value, or change the column's type or format."
+            raise reader.refusal(cause, cells.locate(column.name, value), *choices, fix=fix)
+
+
+def require_one_reading(reader: Reader, cells: Cells, columns: Sequence[Column]) -> None:
+    torn = [column for column in columns if column.conflict is not None]
+    if not torn:
+        return
+    column = torn[0]
+    value = column.conflict or ""
+    subject, place = f"{quoted(value)} in column '{column.name}'", cells.locate(column.name, value)
+    plain = [reading for reading in column.contenders if reading.setting]
+    if len(plain) == 1:
+        raise reader.refusal(
+            f"The year of {subject} could be in the 1900s or in the 2000s.",
+            place,
+            (
+                {"column_types": {**reader.options.column_types, column.name: "text"}},
+                "keep it as text, for a model to work out",
+            ),
+            (_setting(reader, torn, columns, plain[0]), "00 to 68 are 20xx, and 69 to 99 are 19xx"),
+        )
+    is_number = column.contenders[0].sense in _NUMBER_MEANINGS
+    senses = " or ".join(reading.sense.replace(" ", "-") for reading in plain)
+    cause = f"{subject} could be a fraction or have a thousands mark" if is_number else f"{subject} could be {senses}"
+    choices = [
+        (_setting(reader, torn, columns, reading), _NUMBER_MEANINGS.get(reading.sense, reading.sense))
+        for reading in plain
+    ]
+    raise reader.refusal(f"{cause}, and no other value there settles it.", place, *choices)
+
+
+def _setting(reader: Reader, torn: Sequence[Column], columns: Sequence[Column], chosen: Reading) -> dict[str, object]:
+    """The setting that picks this sense, for every column that is in doubt about it."""
+    assert chosen.setting
+    key, value = chosen.setting
+    if key != "date_format":
+        return {key: value}
+    formats = {column.name: column.date_format for column in columns if column.date_format}
+    formats |= {c.name: r.setting[1] for c in torn for r in c.contenders if r.sense == chosen.sense and r.setting}
+    others = [r for c in columns if c.name not in formats for r in c.contenders if r.setting and r.setting[0] == key]
+    return {key: value if set(formats.values()) == {value} and not others else formats}
+
+
+def describe(reader: Reader, cells: Cells, columns: Sequence[Column]) -> None:
+    by_note: dict[str, list[str]] = {}
+    nulled = {}
+    for column in columns:
+        reading = column.contenders[0] if column.contenders else None
+        is_typed = reading is not None and (reading is not EMPTY or column.must_fit)
+        if number := column.null_values + (column.missing_marks if is_typed else 0):
+            nulled[column.name] = number
+        if reading and reading.note:
+            by_note.setdefault(reading.note, []).append(column.name)
+        elif not reading and not column.declared and column.field.form != "typed":
+            _explain_text(reader, cells, column)
+    for note, names in by_note.items():
+        reader.note(f"{_some(names)}: {note}")
+    if nulled:
+        each = _some([f"{number:,} in {name}" for name, number in nulled.items()])
+        reader.note(f"read {counted(sum(nulled.values()), 'missing-value mark')} as NULL: {each}")
+
+
+def _explain_text(reader: Reader, cells: Cells, column: Column) -> None:
+    value, is_mostly_typed = (column.rare_comma, True) if column.rare_comma else _odd_value(column)
+    if value is not None and is_mostly_typed:
+        place = cells.locate(column.name, value)
+        where = f"line {place.line} of {place.file}" if place.line else place.file
+        hint = (
+            ""
+            if any(map(str.isdigit, value))
+            else f"; if that means NULL, set {as_yaml('null_values', [*reader.options.null_values, value])}"
+        )
+        if column.rare_comma:
+            hint = f"; if that is a fraction, set {as_yaml('decimal', ',')}"
+        reader.note(f"{column.name} is text, because of {quoted(value)} on {where}{hint}")
+
+
+def _odd_value(column: Column) -> tuple[str | None, bool]:
+    """A value that spoils the reading which most of the others have, and whether most do have one."""
+    texts = list(column.texts)
+    step = max(len(texts) // _TRIED_EXAMPLES, 1)
+    fitting = [text for text in texts[::step] if any(reading.matches(text) for reading in column.candidates([text]))]
+    is_mostly_typed = 2 * len(fitting) >= len(texts[::step]) and bool(fitting)
+    if not is_mostly_typed and not column.must_fit:
+        return None, False
+    # The first value that no reading can take together with those before it.
+    kept = fitting[len(fitting) // 2 :][:1]
+    for text in texts:
+        found = [reading for reading in column.candidates([*kept, text]) if reading.matches(text)]
+        if not found:
+            return text, is_mostly_typed
+        if found != column.candidates(kept or [text]) or not kept:
+            kept.append(text)
+    return next(reversed(column.witnesses.values()), None), is_mostly_typed
+
+
+def _some(items: Sequence[str], most: int = 6) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)

@@ -1,0 +1,165 @@
+import datetime
+import gzip
+import json
+
+import openpyxl
+import pytest
+from harness import step
+
+import etl_sql
+
+ROWS = '{"id": 1, "zip": "02134", "n": "7", "day": "2024-01-31"}', '{"id": 2, "late": true, "day": null}'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "settings"),
+    [
+        ("data.json", "\ufeff[\r\n{}, {}\r\n]", {}),
+        ("data.jsonl", "{}\r\n\r\n{}", {}),
+        ("data.json", "{}\n{}\n", {}),
+        ("data.json", '{{"count": 2, "records": [{}, {}], "errors": []}}', {}),
+        ("data.json", '{{"data": [{}, {}]}}', {}),
+        ("data.json", '{{"a": {{"b": [{}, {}]}}}}', {"records": "a.b"}),
+        ("data.JSONL.gz", "{}\n{}\n", {}),
+    ],
+)
+def test_json_layouts(load, name, text, settings):
+    content = text.format(*ROWS).encode()
+    table = load(gzip.compress(content) if name.endswith("gz") else content, name=name, **settings)
+    assert table.types == {"id": "BIGINT", "zip": "VARCHAR", "n": "VARCHAR", "day": "DATE", "late": "BOOLEAN"}
+    assert table.rows == [("1", "02134", "7", "2024-01-31", None), ("2", None, None, None, "true")]
+
+
+@pytest.mark.parametrize(
+    ("values", "type_name", "last"),
+    [
+        (["1", "2.5"], "DOUBLE", "2.5"),
+        (["1", "123456789012345678901234"], "DECIMAL(38,0)", "123456789012345678901234"),
+        (["1.5", "0.12345678901234567891"], "DECIMAL(38,20)", "0.12345678901234567891"),
+        (["1.5", "0.30000000000000004"], "DOUBLE", "0.30000000000000004"),
+        (['"a"', '"x \\" 0.12345678901234567891"'], "VARCHAR", 'x " 0.12345678901234567891'),
+        (["1", '"NA"'], "VARCHAR", "NA"),
+        (['"2024-01-31"', '""'], "DATE", None),
+        (['"a"', '" b "'], "VARCHAR", " b "),
+        (["1", '{"a": 1}'], "VARCHAR", '{"a":1}'),
+        (['{"a": 1}', '{"b": ["x"]}'], "STRUCT(a BIGINT, b VARCHAR[])", "{'a': NULL, 'b': [x]}"),
+        (["[1]", "[18446744073709551615]"], "DECIMAL(38,0)[]", "[18446744073709551615]"),
+        (["[1]", "[123456789012345678901234]"], "VARCHAR[]", "[123456789012345678901234]"),
+        (["[1.5]", "[0.12345678901234567891]"], "VARCHAR[]", "[0.12345678901234567891]"),
+        (["[1]", '[1, "a"]'], "JSON[]", """[1, '"a"']"""),
+    ],
+)
+def test_json_values_keep_every_digit_however_late(load, values, type_name, last):
+    text = "".join(f'{{"v": {value}}}\n' for value in [values[0]] * 400 + values[1:])
+    found_type, found = load(text, name="data.jsonl").column()
+    assert found_type == type_name and found[-1] in (last, last and last.replace("'", ""))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('[{"a": 1},\n{"a": }]', "data.json:2:7: This is not valid JSON"),
+        ('[{"a": 1},\n{"a": 2}', "ends too early"),
+        ('{"data": [{"a": 1}', "ends too early"),
+        ('[{"a": 1}, 2]', "Row 2 is not a JSON object"),
+        ('[{"a": 1, "a": 2}]', "same key twice"),
+        ('{"a": [{"x": 1}], "b": [{"x": 2}]}', "records: a"),
+        ("[]", "columns are not known"),
+        ("", "is empty"),
+        ('[{"a": ' + "[" * 150 + "]" * 150 + "}]", "more than 100 deep"),
+        ('[{"a": ' + "[" * 200_000 + "]" * 200_000 + "}]", "more than 100 deep"),
+    ],
+    ids=range(10),
+)
+def test_json_that_cannot_be_loaded(load, text, words):
+    assert words in load.refusal(text, name="data.json")
+
+
+def test_json_with_declared_types(load):
+    assert load('[{"a": "1.50", "A": 2}]', name="data.json", column_types={"a": "decimal(4,2)"}).rows == [("1.50", "2")]
+    assert "'2.5'" in load.refusal('[{"a": 2.5}]', name="data.json", column_types={"a": "int"})
+    assert load("[]", name="data.json", column_types={"a": "int"})[:2] == ({"a": "INTEGER"}, [])
+
+
+def parquet(load, select):
+    path = str(load.folder.parent / "made.parquet")
+    load.engine.execute(f"copy ({select}) to '{path}'")
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def test_parquet_keeps_its_types(load):
+    first = parquet(load, "select 1::int as id, '007' as code, 1.50 as amount, [1] as list")
+    table = load(first, parquet(load, "select 'NA' as code, 2::bigint as id"), name="data.parquet")
+    assert table.types == {"id": "BIGINT", "code": "VARCHAR", "amount": "DECIMAL(3,2)", "list": "INTEGER[]"}
+    assert table.rows == [("1", "007", "1.50", "[1]"), ("2", "NA", None, None)]
+    assert load(first, name="data.parquet", column_types={"amount": "double"}).rows[0][2] == "1.5"
+    assert "'1.50'" in load.refusal(first, name="data.parquet", column_types={"amount": "int"})
+    assert "DOUBLE here and INTEGER" in load.refusal(
+        first, parquet(load, "select 1.5::double as id"), name="data.parquet"
+    )
+    assert "data.parquet: Cannot load" in load.refusal(first[:-9], name="data.parquet")
+
+
+def workbook(load, *rows, change=lambda book: None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    change(book)
+    book.save(load.folder / "data.xlsx")
+
+
+def test_xlsx(load):
+    def change(book):
+        book.active["B5"].number_format = "00000"
+        book.create_sheet("Other").append(["x"])
+
+    day = datetime.datetime(2024, 1, 31)
+    rows = [1, "02134", 1.234, day, "a\nb"], [2, 501, "#N/A", day]
+    workbook(load, ["Report"], [], ["id", "zip", "amount", "day", "note"], *rows, change=change)
+    table = load(None, name="data.xlsx")
+    assert table.rows == [("1", "02134", "1.234", "2024-01-31", "a\nb"), ("2", "00501", None, "2024-01-31", None)]
+    assert table.types["day"] == "DATE" and "skipped 'Other'" in table.notes
+    assert load(None, name="data.xlsx", sheet="Other").types == {"x": "VARCHAR"}
+    assert "Did you mean 'Other'?" in load.refusal(None, name="data.xlsx", sheet="Othr")
+
+
+def test_xlsx_that_cannot_be_loaded(load):
+    workbook(load, ["a", "b"], [1, "=A2*2"])
+    assert "B2 has no stored result" in load.refusal(None, name="data.xlsx")
+    workbook(load, ["a", "b"], ["x", 1], ["Total", 1])
+    assert "totals row" in load.refusal(None, name="data.xlsx")
+    assert "not a sound xlsx" in load.refusal("a,b\n", name="data.xlsx")
+
+
+def test_a_file_that_stops_leaves_the_previous_table(project):
+    project.write({"seeds/a.csv": "id,day\n1,13/01/2024\n"}).build()
+    outcome = project.write({"seeds/a.csv": "id,day\n2,12/01/2024\n"}).cli("seed")
+    assert outcome.exit_code == 1 and 'date_format: "%d/%m/%Y"' in outcome.stdout
+    assert project.sql("select id from a") == [(1,)]
+
+
+def test_bad_lines_are_published_with_their_table(project):
+    project.configure("seeds: {a: {on_bad_row: reject}}").write({"seeds/a.csv": "id,name\n1,x\n2\n"})
+    result = project.models(lines="select _line, _text, id from a__rejects").build()
+    assert (step(result, "a").rows, step(result, "a").rejected) == (1, 1)
+    assert project.sql("from lines") == [(3, "2", None)] and step(project.build(), "a").rejected == 1
+    project.configure("seeds: {a: {on_bad_row: pad}}").models(lines="select 1").build()
+    assert set(project.published()) == {"a", "lines"}
+
+
+def test_an_unknown_file_in_seeds_is_reported(project):
+    message = project.write({"seeds/a.xls": "", "seeds/README.txt": "", "seeds/.DS_Store": ""}).error()
+    assert "seeds/a.xls" in message and "README" not in message
+
+
+def test_add(project, tmp_path):
+    (file := tmp_path / "My People.CSV").write_text("zip;n\n02134;1\n")
+    outcome = project.cli("add", str(file))
+    assert outcome.exit_code == 0 and "zip     VARCHAR" in outcome.stdout and not project.database.exists()
+    assert etl_sql.add(file, project.root).columns == {"zip": "VARCHAR", "n": "BIGINT"}
+    file.write_text("other\n1\n")
+    assert "is not replaced" in project.error("add", str(file))
+    (file := tmp_path / "days.csv").write_text("a,day\nx,01/02/2024\n")
+    outcome = project.cli("add", str(file), "--json")
+    assert outcome.exit_code == 1 and "date_format" in json.loads(outcome.stdout)["steps"][0]["message"]
