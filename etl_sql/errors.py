@@ -42,6 +42,22 @@ class EtlError(Exception):
         return "\n".join(lines + [f"  {line}" for line in self.fix.splitlines()])
 
 
+class SqlError(EtlError):
+    """An engine refused a statement."""
+
+    def __init__(
+        self,
+        cause: str,
+        statement: str,
+        offset: int | None,
+        missing_table: str | None = None,
+        is_about_values: bool = False,
+    ) -> None:
+        super().__init__(cause, exit_code=FAILED)
+        self.statement, self.offset, self.missing_table = statement, offset, missing_table
+        self.is_about_values = is_about_values
+
+
 class Problems:
     """Gathers errors, so that one command reports them all."""
 

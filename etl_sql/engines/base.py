@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from etl_sql.errors import FAILED, EtlError
 from etl_sql.nodes import Relation
 
 
@@ -21,17 +20,3 @@ class Rows(NamedTuple):
     columns: list[str]
     types: list[str]
     values: Iterator[tuple[str | None, ...]]
-
-
-class SqlError(EtlError):
-    def __init__(
-        self,
-        cause: str,
-        statement: str,
-        offset: int | None,
-        missing_table: str | None = None,
-        is_about_values: bool = False,
-    ) -> None:
-        super().__init__(cause, exit_code=FAILED)
-        self.statement, self.offset, self.missing_table = statement, offset, missing_table
-        self.is_about_values = is_about_values

@@ -11,8 +11,8 @@ from typing import Any
 import duckdb
 
 from etl_sql.engines import duckdb_file
-from etl_sql.engines.base import Rows, SqlError, Stored
-from etl_sql.errors import FAILED, EtlError, did_you_mean
+from etl_sql.engines.base import Rows, Stored
+from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.nodes import Relation, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 

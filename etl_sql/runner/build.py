@@ -6,9 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from etl_sql.engines.base import SqlError
 from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import EtlError
+from etl_sql.errors import EtlError, SqlError
 from etl_sql.nodes import Model, Node, Rejects, Table, Test, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.audit import audit

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from etl_sql.engines.base import SqlError, Stored
+from etl_sql.engines.base import Stored
 from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import EtlError, Problems
+from etl_sql.errors import EtlError, Problems, SqlError
 from etl_sql.nodes import Macro, Mention, Model, Node, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import Label, Record, State, candidate_of

@@ -5,9 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from etl_sql.engines.base import SqlError
 from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import FAILED, EtlError, did_you_mean
+from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.nodes import Mention, Model, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import CANDIDATE_PREFIX, SCHEMA, State, candidate_of

@@ -8,11 +8,11 @@ LAYERS = [
     {"api"},
     {"runner", "scaffold", "formats"},
     {"project"},
-    {"connectors"},
     {"engines"},
+    {"connectors"},
     {"sql"},
     {"graph", "grid"},
-    {"nodes"},
+    {"nodes", "endpoints"},
     {"text"},
     {"errors", "hashing", "__version__"},
 ]

@@ -22,8 +22,7 @@ from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.plain import chunks, find_line
 from etl_sql.connectors.files.readings import digits_of
 from etl_sql.connectors.json_text import members
-from etl_sql.engines.base import SqlError
-from etl_sql.errors import EtlError, Place
+from etl_sql.errors import EtlError, Place, SqlError
 from etl_sql.nodes import fold
 from etl_sql.sql.quoting import literal, literals
 
@@ -75,7 +74,7 @@ def _framed(reader: Reader, file: DataFile) -> tuple[DataFile, str]:
     if start.startswith("["):
         return file, "array"
     if is_lines:
-        return file, "newline_delimited"
+        return file, "unstructured"
     if file.path.stat().st_size > _LARGEST_DOCUMENT:
         cause = "This JSON object is larger than 1 GB, which is the limit."
         raise reader.refusal(

@@ -12,8 +12,7 @@ from etl_sql.connectors.files.columns import EMPTY, Column, choose_contenders, s
 from etl_sql.connectors.files.delimited import read_delimited
 from etl_sql.connectors.files.formats import format_of
 from etl_sql.connectors.files.plain import as_utf8, unpacked
-from etl_sql.engines.base import SqlError
-from etl_sql.errors import FAILED, EtlError, Place, counted, did_you_mean
+from etl_sql.errors import FAILED, EtlError, Place, SqlError, counted, did_you_mean
 from etl_sql.nodes import FileOptions, fold
 from etl_sql.sql.quoting import identifier
 
@@ -35,18 +34,20 @@ def load_files(
     bad_rows_table: str | None = None,
 ) -> Loaded:
     """Makes `table` from the files, joined by column name. A failed statement must not spoil a transaction."""
-    with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
-        numbers = itertools.count()
-        reader = Reader(options, execute, settings_at, Place(files[0].shown), lambda: Path(folder, str(next(numbers))))
-        try:
+    numbers = itertools.count()
+    try:
+        with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+            reader = Reader(
+                options, execute, settings_at, Place(files[0].shown), lambda: Path(folder, str(next(numbers)))
+            )
             rows = _load(reader, files, table)
             bad_rows = _load_bad_rows(reader, bad_rows_table) if bad_rows_table else 0
-        except SqlError as error:
-            cause = error.cause.splitlines()[0].replace(folder, "")
-            raise EtlError(f"Cannot load this: {cause}", Place(files[0].shown), exit_code=FAILED) from None
-        except OSError as error:
-            file = next((file for file in files if str(file.path) == str(error.filename)), files[0])
-            raise EtlError(f"Cannot load this: {error.strerror}.", Place(file.shown), exit_code=FAILED) from None
+    except SqlError as error:
+        cause = error.cause.splitlines()[0].replace(folder, "")
+        raise EtlError(f"Cannot load this: {cause}", Place(files[0].shown), exit_code=FAILED) from None
+    except OSError as error:
+        file = next((file for file in files if str(file.path) == str(error.filename)), files[0])
+        raise EtlError(f"Cannot load this: {error.strerror}.", Place(file.shown), exit_code=FAILED) from None
     return Loaded(rows, _condensed(reader.notes, files), bad_rows)
 
 

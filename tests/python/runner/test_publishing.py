@@ -15,8 +15,8 @@ import pytest
 from harness import built, statuses
 
 import etl_sql
-from etl_sql.engines.base import SqlError
 from etl_sql.engines.duckdb import Engine
+from etl_sql.errors import SqlError
 
 ENDLESS = "select count(*) as n from range(1000000000000) where hash(range) = 1"
 
