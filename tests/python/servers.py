@@ -1,0 +1,153 @@
+"""Real, throwaway PostgreSQL and MariaDB servers on loopback. Each pytest process starts its own, when first asked."""
+
+import glob
+import os
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import pytest
+
+PASSWORD = "s3cr3t p@ss/wörd%"  # It needs percent-encoding in a URL.
+_database_numbers = count(1)
+# Neither server will run as root.
+_OWNER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def run_sql(url, statement):
+    """Runs one statement and commits it. Returns its rows as a list of tuples."""
+    with closing(connect(url)) as connection, closing(connection.cursor()) as cursor:
+        cursor.execute(statement)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def connect(url):
+    """The driver's own connection, in autocommit mode."""
+    if url.startswith("sqlite:///"):
+        return sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+    if url.startswith("postgres"):
+        import psycopg
+
+        return psycopg.connect(url, autocommit=True)
+    import pymysql
+
+    parts = urlsplit(url)
+    return pymysql.connect(
+        host=parts.hostname,
+        port=parts.port,
+        user=parts.username,
+        password=unquote(parts.password or "").encode(),
+        database=parts.path[1:] or None,
+        autocommit=True,
+        ssl_disabled=True,
+    )
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The superuser's URL."""
+    folders = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    initdb, postgres = (_program(name, "PostgreSQL", folders) for name in ("initdb", "postgres"))
+    port = free_port()
+    url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
+    with _folder() as folder:
+        _run([initdb, "-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync", "-A", "trust"], folder)
+        rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        (folder / "data" / "pg_hba.conf").write_text(rules)
+        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with _serving([*command, "-c", "timezone=Asia/Kolkata"], folder, url, signal.SIGQUIT):
+            run_sql(url, f"CREATE ROLE etl LOGIN PASSWORD '{PASSWORD}'")
+            yield url
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    """The superuser's URL."""
+    install, server = (_program(name, "MariaDB", ["/usr/sbin"]) for name in ("mariadb-install-db", "mariadbd"))
+    port = free_port()
+    url = f"mysql://root@127.0.0.1:{port}/"
+    with _folder() as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--skip-name-resolve"]
+        options += ["--innodb-log-file-size=32M", "--innodb-flush-log-at-trx-commit=0"]
+        _run([install, *options, "--auth-root-authentication-method=normal", "--skip-test-db"], folder)
+        options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        with _serving([server, *options, "--default-time-zone=+05:30"], folder, url, signal.SIGKILL):
+            run_sql(url, f"CREATE USER etl@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+            yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty database, owned by an ordinary user. The server's time zone is not UTC."""
+    name = f"test{next(_database_numbers)}"
+    run_sql(postgres_server, f"CREATE DATABASE {name} OWNER etl")
+    return _url_of(postgres_server, name)
+
+
+@pytest.fixture
+def mysql_url(mysql_server):
+    """An empty database, owned by an ordinary user. The server's time zone is not UTC."""
+    name = f"test{next(_database_numbers)}"
+    run_sql(mysql_server, f"CREATE DATABASE {name}")
+    run_sql(mysql_server, f"GRANT ALL ON {name}.* TO etl@'127.0.0.1'")
+    return _url_of(mysql_server, name)
+
+
+def _url_of(server, database):
+    parts = urlsplit(server)
+    return f"{parts.scheme}://etl:{quote(PASSWORD, safe='')}@127.0.0.1:{parts.port}/{database}"
+
+
+def _program(name, product, folders):
+    if path := shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", "")])):
+        return path
+    reason = f"{product} is not installed: there is no {name}"
+    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+
+
+@contextmanager
+def _folder():
+    # Not pytest's own, which the server's user could not enter and whose path can be too long for a socket.
+    with tempfile.TemporaryDirectory(prefix="etl-sql-server-", dir="/tmp") as folder:
+        if _OWNER:
+            os.chown(folder, _OWNER["user"], _OWNER["group"])
+        yield Path(folder)
+
+
+def _run(command, folder):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **_OWNER)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextmanager
+def _serving(command, folder, url, stop_signal):
+    with open(folder / "log", "w") as log:
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, **_OWNER)
+    try:
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                run_sql(url, "SELECT 1")
+                break
+            except Exception as error:
+                if isinstance(error, ImportError) or process.poll() is not None or time.monotonic() > deadline:
+                    pytest.fail(f"{command[0]} did not start: {error}\n{(folder / 'log').read_text()}")
+                time.sleep(0.05)
+        yield
+    finally:
+        process.send_signal(stop_signal)
+        process.wait()
