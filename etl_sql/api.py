@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,19 +11,20 @@ from typing import Any, TypedDict, Unpack
 
 from etl_sql import scaffold
 from etl_sql.engines import duckdb
-from etl_sql.engines.base import Rows
 from etl_sql.errors import EtlError, did_you_mean
+from etl_sql.nodes import Rows
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.settings import find_root
 from etl_sql.runner import browse
-from etl_sql.runner.build import Build, Request, shell_word
+from etl_sql.runner.build import Build, Request
 from etl_sql.runner.results import Added, Observer, Result, Step
 from etl_sql.runner.selection import choose
+from etl_sql.secrets import Secrets
 
-__all__ = ["EtlError", "Result", "Step", "add", "build", "init", "list_steps", "run", "seed", "show", "test"]
+__all__ = ["EtlError", "Result", "Step", "add", "build", "export", "init", "list_steps", "run", "seed", "show", "test"]
 
 Folder = str | os.PathLike[str]
-_EVERYTHING = ("seed", "model", "test")
+_EVERYTHING = ("seed", "source", "model", "test", "export")
 
 
 class Options(TypedDict, total=False):
@@ -45,8 +47,8 @@ def seed(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
 
 
 def run(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
-    """Builds the models, and the seeds that they need."""
-    return _execute(["model"], project_dir, options)
+    """Builds the models, and the sources, after the seeds that they need."""
+    return _execute(["source", "model"], project_dir, options)
 
 
 def test(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
@@ -57,18 +59,23 @@ def test(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it wherever it is imported
 
 
+def export(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
+    """Writes the exports from the published tables."""
+    return _execute(["export"], project_dir, options)
+
+
 def build(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
-    """Loads, builds and tests, and publishes only if all of that succeeds."""
+    """Loads, builds and tests, then publishes and exports if all of that succeeded."""
     return _execute(_EVERYTHING, project_dir, options)
 
 
 def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """The steps in run order, each `unchanged` or `stale`."""
     began = time.perf_counter()
-    project = _load(project_dir, options)
-    selection = choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
-    with _connected(project, options, read_only=True) as engine:
-        steps = browse.forecast(project, engine, selection)
+    with _loaded(project_dir, options) as project:
+        selection = choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
+        with _connected(project, options, read_only=True) as engine:
+            steps = browse.forecast(project, engine, selection)
     return Result(steps=steps, seconds=_since(began))
 
 
@@ -86,17 +93,9 @@ def show(
 def rows(
     name_or_sql: str, project_dir: Folder, limit: int, unpublished: bool, **options: Unpack[Options]
 ) -> Iterator[Rows]:
-    try:
-        project = _load(project_dir, options)
-    except EtlError:
-        if unpublished:
-            raise
-        # A half-written model is no reason to hide what is published.
-        project = load_bare_project(Path(project_dir), options.get("target"), options.get("vars") or {})
-        _observer(options).notice(
-            "The project has errors, so only the database is looked at. `etl-sql list` shows them."
-        )
     with (
+        # A half-written model is no reason to hide what is published.
+        _loaded(project_dir, options, or_bare=not unpublished) as project,
         _connected(project, options, read_only=True) as engine,
         browse.look(project, engine, name_or_sql, limit or None, unpublished) as found,
     ):
@@ -108,7 +107,8 @@ def add(file: Folder, project_dir: Folder = ".", **options: Unpack[Options]) -> 
     from etl_sql.runner import adding
 
     seed_file = adding.copy_into_seeds(Path(file), find_root(Path(project_dir)))
-    return adding.preview(_load(project_dir, options), seed_file)
+    with _loaded(project_dir, options) as project:
+        return adding.preview(project, seed_file)
 
 
 def init(project_dir: Folder = ".") -> list[Path]:
@@ -118,7 +118,6 @@ def init(project_dir: Folder = ".") -> list[Path]:
 
 def _execute(kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
     began = time.perf_counter()
-    project = _load(project_dir, options)
     request = Request(
         kinds=kinds,
         select=_words(options.get("select")),
@@ -128,22 +127,42 @@ def _execute(kinds: Collection[str], project_dir: Folder, options: Options) -> R
         threads=max(options.get("threads") or min(max(os.cpu_count() or 2, 2), 8), 1),
         show_command=_show_command(project_dir, options),
     )
-    # A wrong selector is reported before any waiting for the database.
-    project.graph.select(request.exclude)
-    matched = {project.graph.nodes[key].kind for key in project.graph.select(request.select)}
-    if request.select and "test" not in kinds and matched.isdisjoint(kinds):
-        cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(kinds)}."
-        raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
-    with _connected(project, options, request.read_only) as engine:
-        result = Build(project, engine, request, _observer(options)).run()
+    with _loaded(project_dir, options) as project:
+        # A wrong selector is reported before any waiting for the database.
+        project.graph.select(request.exclude)
+        matched = {
+            project.graph.nodes[key].kind.replace("rejects", "model") for key in project.graph.select(request.select)
+        }
+        if request.select and set(kinds) <= {"seed", "source", "model"} and matched.isdisjoint(kinds):
+            cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(kinds)}."
+            raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
+        with _connected(project, options, request.read_only) as engine:
+            result = Build(project, engine, request, _observer(options)).run()
     result.seconds = _since(began)
     return result
 
 
-def _load(project_dir: Folder, options: Options) -> Project:
+@contextmanager
+def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Iterator[Project]:
+    """The project. No error leaves the block with a secret in it."""
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}".strip())
-    return load_project(Path(project_dir), options.get("target"), options.get("vars") or {})
+    secrets = Secrets()
+    arguments = (Path(project_dir), options.get("target"), options.get("vars") or {}, secrets)
+    try:
+        try:
+            project = load_project(*arguments)
+        except EtlError:
+            if not or_bare:
+                raise
+            project = load_bare_project(*arguments)
+            _observer(options).notice(
+                "The project has errors, so only the database is looked at. `etl-sql list` shows them."
+            )
+        yield project
+    except EtlError as error:
+        place = error.place and error.place._replace(text=secrets.redact(error.place.text))
+        raise EtlError(secrets.redact(error.cause), place, secrets.redact(error.fix), error.exit_code) from None
 
 
 def _observer(options: Options) -> Observer:
@@ -163,13 +182,13 @@ def _connected(project: Project, options: Options, read_only: bool) -> Iterator[
 def _show_command(project_dir: Folder, options: Options) -> str:
     words = ["etl-sql", "show"]
     if os.fspath(project_dir) != ".":
-        words += ["--project-dir", shell_word(os.fspath(project_dir))]
+        words += ["--project-dir", shlex.quote(os.fspath(project_dir))]
     if target := options.get("target"):
-        words += ["--target", shell_word(target)]
+        words += ["--target", shlex.quote(target)]
     if variables := options.get("vars"):
         words += [
             "--vars",
-            shell_word(variables if isinstance(variables, str) else json.dumps(dict(variables), default=str)),
+            shlex.quote(variables if isinstance(variables, str) else json.dumps(dict(variables), default=str)),
         ]
     return " ".join(words)
 

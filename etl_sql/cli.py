@@ -125,14 +125,15 @@ def _add_running_command(name: str, summary: str) -> None:
             from etl_sql import api
 
             result = getattr(api, name)(observer=console, **options)
-            console.conclude(result, publishes=name != "test")
+            console.conclude(result)
         sys.exit(0 if result.ok else 1)
 
 
-_add_running_command("build", "Load, build and test, then publish if everything passed.")
+_add_running_command("build", "Load, build and test. If everything passed, publish and export.")
 _add_running_command("seed", "Load the files in seeds/.")
-_add_running_command("run", "Build the models, and the seeds that they need.")
+_add_running_command("run", "Load the sources and build the models, with the seeds that they need.")
 _add_running_command("test", "Run the tests on the published tables.")
+_add_running_command("export", "Write the exports from the published tables.")
 
 
 @main.command("list", cls=_SelectingCommand)

@@ -7,15 +7,16 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Mapping
 from itertools import islice
 from typing import TextIO
 
 import click
 
-from etl_sql.engines.base import Rows
 from etl_sql.errors import counted
 from etl_sql.formats import csv_lines, json_objects
 from etl_sql.grid import grid, printable
+from etl_sql.nodes import Rows
 from etl_sql.runner.results import Added, Observer, Result, Step
 
 _COLOURS = {"built": "green", "passed": "green", "warned": "yellow", "skipped": "yellow", "failed": "red"}
@@ -65,17 +66,21 @@ class Console(Observer):
     def tell(self, text: str) -> None:
         self._say(_safe(text), self._out)
 
-    def conclude(self, result: Result, publishes: bool) -> None:
+    def conclude(self, result: Result) -> None:
         self._done.set()
         if result.error:
             self._say(f"{_styled('Error:', 'red', sys.stderr)} {_safe(result.error)}", sys.stderr)
         statuses = Counter(step.status for step in result.steps)
+        has_tables = any(step.kind not in ("test", "export") for step in result.steps)
+        held_back = has_tables and bool(
+            result.error or any(s.status == "failed" and s.kind != "export" for s in result.steps)
+        )
         order = ("built", "passed", "unchanged", "warned", "skipped", "failed")
         counts = ", ".join(f"{statuses[status]} {status}" for status in order if statuses[status]) or "Nothing to do"
-        outcome = (
-            " Published." if result.published else " Nothing was published." if publishes and not result.ok else ""
-        )
+        outcome = " Published." if result.published else " Nothing was published." if held_back else ""
         summary = f"{counts} in {result.seconds:.2f} s.{outcome}"
+        if statuses["built"] and not held_back and (rows := _row_totals(result)):
+            summary = f"{rows}\n{summary}"
         if failed := [printable(step.name) for step in result.steps if step.status == "failed"]:
             summary += f"\nFailed: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}"
         self._say("\n" * bool(result.steps) + _styled(summary, "green" if result.ok else "red", self._out), self._out)
@@ -136,10 +141,14 @@ class Console(Observer):
         status = _styled(f"{step.status:<9}", _COLOURS.get(step.status), self._out)
         has_rows = step.rows is not None and (step.kind != "test" or step.rows > 0)
         rows = counted(step.rows or 0, "row") if has_rows else ""
-        rows += f", {step.rejected:,} rejected" * bool(step.rejected)
         seconds = f"{step.seconds:.2f} s" if step.status not in ("unchanged", "skipped") else ""
         says_why = self._verbose or step.kind != "test" or step.status == "skipped"
         reason = printable(step.reason or "") if says_why else ""
+        rejected = f"{step.rejected:,} rejected{_by_rule(step.rejected_by)}" * bool(step.rejected)
+        warned = f"{step.warned:,} warned{_by_rule(step.warned_by)}" * bool(step.warned)
+        reason = "; ".join(
+            filter(None, [_styled(text, "yellow", self._out) for text in (rejected, warned) if text] + [reason])
+        )
         name = printable(step.name).ljust(self._name_width)
         return f"{status} {step.kind:<6} {name} {rows:>15} {seconds:>8}  {reason}".rstrip()
 
@@ -165,6 +174,20 @@ class Console(Observer):
                 line = f"[{len(self._so_far.steps)}/{self._total}] {time.perf_counter() - self._began:.1f} s  {doing}"
                 print(end=_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], file=sys.stderr, flush=True)
                 self._progress_shown = True
+
+
+def _row_totals(result: Result) -> str:
+    totals = result.totals
+    if not any(step.has_rules or step.kind in ("source", "export") for step in result.steps):
+        return ""
+    parts = [f"{number:,} {name}" for name, number in totals.items() if number or name in ("extracted", "rejected")]
+    by_rule = sum((Counter(step.rejected_by) for step in result.steps), Counter[str]())
+    parts[1] += _by_rule(by_rule)
+    return f"Rows: {', '.join(parts)}."
+
+
+def _by_rule(counts: Mapping[str, int]) -> str:
+    return f" ({', '.join(f'{printable(name)} {number:,}' for name, number in counts.items())})" if counts else ""
 
 
 def _is_terminal(stream: TextIO) -> bool:

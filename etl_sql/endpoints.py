@@ -49,9 +49,25 @@ class FileDestination(NamedTuple):
     key: str | None = None  # with `value`: write one JSON object
     value: str | None = None
 
+    @property
+    def file(self) -> Path:
+        return self.path
+
 
 class DatabaseDestination(NamedTuple):
     url: str  # a SQLite path in it is absolute
     table: str  # perhaps schema.table
     mode: str = "replace"  # or append, or upsert
     primary_key: tuple[str, ...] = ()
+
+    @property
+    def file(self) -> Path | None:
+        return sqlite_file(self.url)
+
+
+def sqlite_file(url: str) -> Path | None:
+    return Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:///") else None
+
+
+Endpoint = FileSource | HttpSource | DatabaseSource
+Destination = FileDestination | DatabaseDestination

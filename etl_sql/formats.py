@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from etl_sql.engines.base import Rows
 from etl_sql.grid import is_numeric
+from etl_sql.nodes import Rows
 
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]|^\s|\s$|^$')
 _STRING_OR_NOT_A_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')

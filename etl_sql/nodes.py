@@ -1,15 +1,17 @@
 """What a project is made of. Plain data, with no behaviour that touches a file or a database."""
 
 import string
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from etl_sql.endpoints import Destination, Endpoint
 from etl_sql.errors import Place
 from etl_sql.text import TextFile
 
 REJECTS_SUFFIX = "__rejects"
+CHECK_PREFIX = "select "
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -88,6 +90,28 @@ class FileOptions(NamedTuple):
     trim: bool = True
 
 
+class Rule(NamedTuple):
+    name: str
+    query: Query  # CHECK_PREFIX, then the condition
+    on_fail: str  # reject, warn or fail
+
+
+class Limit(NamedTuple):
+    number: float
+    is_percent: bool
+
+    def __str__(self) -> str:
+        return f"{self.number:,.10g}{'%' * self.is_percent}"
+
+
+class Rows(NamedTuple):
+    """A result with every value as the engine's own text, so that none is changed on the way."""
+
+    columns: list[str]
+    types: list[str]
+    values: Iterator[tuple[str | None, ...]]
+
+
 class Macro(NamedTuple):
     name: str
     query: Query  # from the parameter list on
@@ -106,6 +130,11 @@ class Node:
     def key(self) -> str:
         return f"{self.kind}:{fold(self.name)}"
 
+    @property
+    def queries(self) -> list[Query]:
+        """All of the user's SQL that this node runs."""
+        return []
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Table(Node):
@@ -113,6 +142,9 @@ class Table(Node):
 
     schema: str
     materialized: str = "table"
+    rules: tuple[Rule, ...] = ()
+    max_rejected: Limit | None = None
+    has_rejects: bool = False
 
     @property
     def key(self) -> str:
@@ -127,8 +159,8 @@ class Table(Node):
         return self.materialized == "view"
 
     @property
-    def has_rejects(self) -> bool:
-        return False
+    def queries(self) -> list[Query]:
+        return [rule.query for rule in self.rules]
 
     @property
     def rejects(self) -> Relation:
@@ -141,9 +173,12 @@ class Seed(Table):
     path: Path
     options: FileOptions
 
-    @property
-    def has_rejects(self) -> bool:
-        return self.options.on_bad_row == "reject"
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Source(Table):
+    kind = "source"
+    endpoint: Callable[[], Endpoint]
+    options: FileOptions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -151,12 +186,17 @@ class Rejects(Table):
     """The rows that its one input set aside. That input's step makes it, and they are published together."""
 
     kind = "rejects"
+    materialized: str = "rejects"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(Table):
     kind = "model"
     query: Query
+
+    @property
+    def queries(self) -> list[Query]:
+        return [self.query, *(rule.query for rule in self.rules)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -168,3 +208,14 @@ class Test(Node):
     subject: str | None = None  # the table whose YAML holds it
     error_if: str | None = "!= 0"  # conditions on the number of rows
     warn_if: str = "!= 0"
+
+    @property
+    def queries(self) -> list[Query]:
+        return [self.query]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Export(Node):
+    kind = "export"
+    destination: Callable[[], Destination]
+    position: int  # in project.yml

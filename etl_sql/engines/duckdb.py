@@ -11,9 +11,9 @@ from typing import Any
 import duckdb
 
 from etl_sql.engines import duckdb_file
-from etl_sql.engines.base import Rows, Stored
+from etl_sql.engines.base import Stored
 from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
-from etl_sql.nodes import Relation, Target, fold
+from etl_sql.nodes import Relation, Rows, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 
 _TRAP = "_etl_sql_trap_"

@@ -21,8 +21,9 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "cache.json"
-        # Another install may read SQL differently, even under the same version number.
-        self._stamp = f"{__version__} {Path(__file__).stat().st_mtime_ns}"
+        # Other code may read SQL differently, even under the same version number.
+        code = [Path(__file__).with_name("sandbox.py"), *Path(__file__).parents[1].joinpath("sql").glob("*.py")]
+        self._stamp = f"{__version__} {max(file.stat().st_mtime_ns for file in code)}"
         self._stored: dict[str, Any] = {}
         self._used: dict[str, Any] = {}
         with suppress(OSError, ValueError):

@@ -1,15 +1,18 @@
 """A table's settings, from its folder's defaults, its YAML and its own config() call, each overriding the last."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from etl_sql.errors import did_you_mean
+from etl_sql.errors import Problems, did_you_mean
 from etl_sql.project.discovery import name_of
+from etl_sql.project.templates import Rendered
 from etl_sql.project.yaml_file import Section
+from etl_sql.text import TextFile
 
 MATERIALIZATIONS = ("table", "view")
-COMMON_KEYS = ("enabled", "schema", "tags")
+COMMON_KEYS = ("enabled", "schema", "tags", "rules", "max_rejected")
 MODEL_KEYS = (*COMMON_KEYS, "materialized", "dialect")
 # These are dbt's, and change no row.
 IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
@@ -18,6 +21,12 @@ IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "p
 def without_plus(section: Section) -> Section:
     """dbt writes `+materialized` in its project file."""
     return section.replacing({key.removeprefix("+"): value for key, value in section.data.items()})
+
+
+def config_call(file: TextFile, rendered: Rendered, problems: Problems) -> Section:
+    call = re.search(r"\bconfig\s*\(", file.text) if rendered["config"] else None
+    line = file.text.count("\n", 0, call.start()) + 1 if call else None
+    return Section(rendered["config"], file, line, problems)
 
 
 class Defaults:

@@ -1,9 +1,17 @@
 """Which files a project has."""
 
+import glob
 import os
+import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
+
+from etl_sql.errors import Place, Problems
+from etl_sql.nodes import fold
+from etl_sql.text import TextFile
+
+_RESERVED_PREFIX = "_etl_sql"
 
 
 def files_under(root: Path, folder: str) -> list[str]:
@@ -25,6 +33,15 @@ def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[str]:
                 yield f"{folder}/{entry.name}"
 
 
+def matching_files(pattern: str) -> list[str]:
+    """The files that an absolute path or glob names, without the lock files that spreadsheet programs leave."""
+    whole = os.path.expanduser(pattern)
+    found = glob.glob(whole, recursive=True) or [
+        re.sub(r"\[([[*?])\]", r"\1", whole)
+    ]  # Brackets may be part of a name.
+    return sorted(path for path in found if os.path.isfile(path) and not os.path.basename(path).startswith("~$"))
+
+
 def with_suffix(names: list[str], *suffixes: str) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes)]
 
@@ -33,3 +50,20 @@ def name_of(path: str) -> str:
     """A file's name without its extensions. macOS stores accents apart from their letters, and editors do not."""
     stem = PurePosixPath(path[:-3] if path.lower().endswith(".gz") else path).stem
     return unicodedata.normalize("NFC", stem)
+
+
+def read_files(root: Path, paths: Iterable[str], problems: Problems) -> list[TextFile]:
+    files = []
+    for path in paths:
+        with problems.gathering():
+            files.append(TextFile.read(root, path))
+    return files
+
+
+def require_distinct_names(named: Iterable[tuple[str, Place]], problems: Problems) -> None:
+    first_with: dict[str, Place] = {}
+    for name, place in named:
+        if (first := first_with.setdefault(fold(name), place)) != place:
+            problems.add(f"{first} and {place} are both named '{name}'.", fix="Rename one of them.")
+        if fold(name).startswith(_RESERVED_PREFIX):
+            problems.add(f"Names that start with {_RESERVED_PREFIX} are reserved.", place, "Rename it.")

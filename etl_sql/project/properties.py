@@ -11,7 +11,8 @@ from etl_sql.project.yaml_file import Section
 from etl_sql.text import TextFile
 
 TEST_KEYS = ("data_tests", "tests")
-_TABLE_KEYS = ("name", "description", "config", "columns", "tags", *TEST_KEYS)
+_TABLE_KEYS = ("name", "description", "config", "columns", "tags", "rules", "max_rejected", *TEST_KEYS)
+_SOURCE_TABLE_KEYS = ("name", "identifier", "description", "columns", *TEST_KEYS)
 _COLUMN_KEYS = ("name", "description", *TEST_KEYS)
 # These are dbt's, and change no row.
 _IGNORED_AT_TOP = ("version", "analyses", "anchors", "exposures", "groups", "macros", "metrics", "semantic_models")
@@ -22,7 +23,7 @@ _IGNORED_ON_SOURCES = ("config", "database", "freshness", "loaded_at_field", "lo
 
 class Properties:
     def __init__(self, root: Path, paths: Iterable[str], templates: Templates, problems: Problems) -> None:
-        self.entries: dict[str, Section] = {}  # of models and seeds, by key
+        self.entries: dict[str, Section] = {}  # of models, seeds and sources, by key
         self.source_tables: dict[tuple[str, str], Relation] = {}
         self.source_entries: list[tuple[str, Section]] = []
         for path in paths:
@@ -32,7 +33,10 @@ class Properties:
                 for entry in top.sections("models") + top.sections("seeds"):
                     self._add(entry)
                 for source in top.sections("sources"):
-                    self._add_source(templates.section(source, keep=("description", "meta", "tables")))
+                    if "tables" in source:  # dbt's form, for tables that others make
+                        self._add_source(templates.section(source, keep=("description", "meta", "tables")))
+                    else:
+                        self._add(source)
 
     def _add(self, entry: Section) -> None:
         name = entry.allow(_TABLE_KEYS, _IGNORED_ON_TABLES).get("name", str, required=True)
@@ -44,7 +48,7 @@ class Properties:
             source.allow(("name", "description", "schema", "tables"), _IGNORED_ON_SOURCES).get("name", str, True) or ""
         )
         for entry in source.sections("tables"):
-            if table := entry.allow((*_TABLE_KEYS, "identifier"), _IGNORED_ON_SOURCES).get("name", str, required=True):
+            if table := entry.allow(_SOURCE_TABLE_KEYS, _IGNORED_ON_SOURCES).get("name", str, required=True):
                 relation = Relation(source.get("schema", str) or name, entry.get("identifier", str) or table)
                 self.source_tables[fold(name), fold(table)] = relation
                 self.source_entries.append((name, entry))

@@ -21,6 +21,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from etl_sql.errors import EtlError, Place, did_you_mean
 from etl_sql.project.templates import Rendered, is_template, mark
+from etl_sql.secrets import Secrets
 from etl_sql.sql.quoting import identifier
 from etl_sql.text import TextFile
 
@@ -99,7 +100,7 @@ class _Config:
 
 
 class Sandbox:
-    def __init__(self, names: Mapping[str, Any], libraries: Sequence[TextFile]) -> None:
+    def __init__(self, names: Mapping[str, Any], libraries: Sequence[TextFile], secrets: Secrets) -> None:
         self._jinja = _Environment(
             extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols", _TestBlocks],
             undefined=jinja2.StrictUndefined,
@@ -110,7 +111,7 @@ class Sandbox:
         )
         del self._jinja.filters["random"]  # A rendering is cached, so it would be random once.
         self._jinja.on_clock = lambda: self._current.update({"secret": True})
-        self._vars = names["vars"]
+        self._vars, self._secrets = names["vars"], secrets
         self._compiled: dict[str, tuple[TextFile, jinja2.Template]] = {}
         self._current = Rendered(value=None, config={}, refs=[], secret=False)
         # Every template shares this one dict, so macros see each other and the model that calls them.
@@ -149,9 +150,11 @@ class Sandbox:
         except EtlError as error:
             self._broken_library = error
 
-    def render(self, file: TextFile, this: str | None) -> Rendered:
+    def render(self, file: TextFile, this: str | None, place: Place | None) -> Rendered:
         self._names["this"] = _TableName.of(this) if this else self._jinja.undefined(name="this")
         self._names["model"] = {"name": this} if this else self._jinja.undefined(name="model")
+        if place:
+            return self._guarded(place, lambda: str(self._value_of(file.text)))
         return self._guarded(Place(file.name), lambda: str(self._run(file)))
 
     def evaluate(self, text: str, place: Place) -> Rendered:
@@ -263,6 +266,8 @@ class Sandbox:
         if name not in os.environ and default is _REQUIRED:
             fix = f"Set it, or give a default: env_var('{name}', '...')."
             raise EtlError(f"The environment variable {name} is not set.", fix=fix)
+        if name in os.environ:
+            self._secrets.add(os.environ[name], f"${{{name}}}")
         return os.environ.get(name, default)
 
 

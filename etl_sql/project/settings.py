@@ -1,6 +1,6 @@
 """Finds the project, and reads project.yml."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +10,11 @@ from etl_sql.project import yaml_file
 from etl_sql.project.cache import Cache
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
+from etl_sql.secrets import Secrets
 from etl_sql.text import TextFile
 
 PROJECT_FILE = "project.yml"
-_KEYS = ("name", "vars", "target", "targets", "dialect", "models", "seeds")
+_KEYS = ("name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports")
 
 
 class Settings(NamedTuple):
@@ -23,6 +24,7 @@ class Settings(NamedTuple):
     names: Mapping[str, Any]  # what templates can read
     file: Section
     cache: Cache
+    secrets: Secrets
 
 
 def find_root(start: Path) -> Path:
@@ -38,7 +40,9 @@ def find_root(start: Path) -> Path:
     raise EtlError(f"No project here: there is no {PROJECT_FILE} in {start} or above it.", fix=fix)
 
 
-def read_settings(root: Path, target: str | None, variables: Mapping[str, Any] | str, problems: Problems) -> Settings:
+def read_settings(
+    root: Path, target: str | None, variables: Mapping[str, Any] | str, secrets: Secrets, problems: Problems
+) -> Settings:
     file = yaml_file.parse(TextFile.read(root, PROJECT_FILE), problems).allow(_KEYS, ("version", "description"))
     name = file.get("name", str, required=True) or "project"
     if set(name) & set('/\\:*?"<>|\n') or name.startswith("."):
@@ -56,23 +60,25 @@ def read_settings(root: Path, target: str | None, variables: Mapping[str, Any] |
     scoped = (
         declared[name] if isinstance(declared.get(name), dict) else {}
     )  # dbt can nest them under the project's name
-    names = {"project_name": name, "vars": {**declared, **scoped, **variables}}
+    names: dict[str, Any] = {"project_name": name, "vars": {**declared, **scoped, **variables}}
     try:
-        chosen = _read_target(root, file, target, cache, names)
+        chosen = _read_target(root, file, target, lambda more: Templates(cache, names | more, secrets))
     except EtlError as error:
         problems.add(error.cause, error.place, error.fix)
         problems.raise_any()
         raise
     names["target"] = {"name": chosen.name, "schema": chosen.schema, "type": "duckdb", "database": chosen.database.stem}
-    return Settings(root, name, chosen, names, file, cache)
+    return Settings(root, name, chosen, names, file, cache, secrets)
 
 
-def _read_target(root: Path, file: Section, name: str | None, cache: Cache, names: Mapping[str, Any]) -> Target:
+def _read_target(
+    root: Path, file: Section, name: str | None, templates: Callable[[dict[str, Any]], Templates]
+) -> Target:
     targets = file.section("targets")
     for key in targets:
         targets.section(key).allow(("database", "schema", "settings"))
     place = None if name else file.place("target")
-    name = name or Templates(cache, names).setting(file.get("target", str), file.place("target"))
+    name = name or templates({}).setting(file.get("target", str), file.place("target"))
     known = list(targets) or ["dev"]
     if not name and len(known) > 1 and "dev" not in known:
         raise EtlError(
@@ -83,8 +89,8 @@ def _read_target(root: Path, file: Section, name: str | None, cache: Cache, name
         raise EtlError(
             f"There is no target '{name}'.", place, did_you_mean(name, known, f"The targets are: {', '.join(known)}.")
         )
-    section = Templates(cache, {**names, "target": {"name": name}}).section(targets.section(name))
-    database = section.get("database", str) or f"target/{names['project_name']}.duckdb"
+    section = templates({"target": {"name": name}}).section(targets.section(name), private=True)
+    database = section.get("database", str) or f"target/{file.get('name', str) or 'project'}.duckdb"
     if "://" in database or database.startswith((":memory:", "md:", "spark-local")):
         raise EtlError("'database' must be the path of a DuckDB file.", section.place("database"))
     path = (root / Path(database).expanduser()).resolve()

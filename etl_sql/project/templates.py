@@ -9,6 +9,7 @@ from etl_sql.errors import Place
 from etl_sql.hashing import digest
 from etl_sql.project.cache import Cache
 from etl_sql.project.yaml_file import Section
+from etl_sql.secrets import Secrets
 from etl_sql.text import TextFile
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # ref() and source() leave these marks, because a table's schema is not known until every model is rendered.
 MARK = re.compile("\ue000([^\ue000\ue001]*)\ue001")
+_ONLY_THE_TARGET = re.compile(r"[\w./-]*\{\{ *target\.name *\}\}[\w./-]*")
 _JINJA = re.compile(r"\{[{%#]")
 
 
@@ -39,21 +41,24 @@ def is_template(value: object) -> bool:
 
 
 class Templates:
-    def __init__(self, cache: Cache, names: Mapping[str, Any], libraries: Sequence[TextFile] = ()) -> None:
+    def __init__(
+        self, cache: Cache, names: Mapping[str, Any], secrets: Secrets, libraries: Sequence[TextFile] = ()
+    ) -> None:
         """`names` holds project_name, vars and target. `libraries` are the files that define Jinja macros."""
-        self._cache, self._names, self._libraries = cache, names, libraries
+        self._cache, self._names, self._secrets, self._libraries = cache, names, secrets, libraries
         self._context = digest(repr(names), libraries)
 
     @cached_property
     def _sandbox(self) -> "Sandbox":
         from etl_sql.project.sandbox import Sandbox
 
-        return Sandbox(self._names, self._libraries)
+        return Sandbox(self._names, self._libraries, self._secrets)
 
-    def sql(self, file: TextFile, this: str | None = None) -> Rendered:
+    def sql(self, file: TextFile, this: str | None = None, place: Place | None = None) -> Rendered:
+        """`place` is for SQL that stands in a YAML file."""
         if not is_template(file.text):
             return Rendered(value=file.text, config={}, refs=[], secret=False)
-        return self._cached(("sql", file.text, this), lambda: self._sandbox.render(file, this))
+        return self._cached(("sql", file.text, this), lambda: self._sandbox.render(file, this, place))
 
     def defines_test(self, name: str) -> bool:
         return name in self._test_names
@@ -65,20 +70,30 @@ class Templates:
     def generic_test(self, name: str, arguments: Mapping[str, Any], place: Place) -> Rendered:
         return self._cached(("test", name, repr(arguments)), lambda: self._sandbox.call_test(name, arguments, place))
 
-    def setting(self, value: Any, place: Place) -> Any:
-        """A YAML value with its templates filled in. One that is a single {{ expression }} keeps its type."""
-        if isinstance(value, dict):
-            return {key: self.setting(item, place) for key, item in value.items()} if _holds_template(value) else value
-        if isinstance(value, list):
-            return [self.setting(item, place) for item in value] if _holds_template(value) else value
-        if not is_template(value):
+    def setting(self, value: Any, place: Place, private: bool = False) -> Any:
+        """A YAML value with its templates filled in. One that is a single {{ expression }} keeps its type.
+
+        A `private` one could hold a secret from a variable, so it is not cached.
+        """
+        if not _holds_template(value):
             return value
+        if isinstance(value, dict):
+            return {key: self.setting(item, place, private) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.setting(item, place, private) for item in value]
+        if private and not _ONLY_THE_TARGET.fullmatch(value):
+            return self._sandbox.evaluate(value, place)["value"]
         return self._cached(("setting", value), lambda: self._sandbox.evaluate(value, place))["value"]
 
-    def section(self, section: Section, keep: Sequence[str] = ("description", "meta")) -> Section:
+    def section(
+        self, section: Section, keep: Sequence[str] = ("description", "meta"), private: bool = False
+    ) -> Section:
         wanted = [key for key, value in section.data.items() if key not in keep and _holds_template(value)]
-        filled = {key: self.setting(section.data[key], section.place(key)) for key in wanted}
+        filled = {key: self.setting(section.data[key], section.place(key), private) for key in wanted}
         return section.replacing({**section.data, **filled}) if filled else section
+
+    def is_needed_for(self, section: Section) -> bool:
+        return _holds_template(dict(section.data))
 
     def _cached(self, key: tuple[object, ...], render: Callable[[], Rendered]) -> Rendered:
         return self._cache.remember((self._context, *key), render, keep=lambda rendered: not rendered["secret"])

@@ -2,11 +2,12 @@
 
 import operator
 
+from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError, counted
 from etl_sql.grid import grid
 from etl_sql.nodes import Test
 from etl_sql.runner.results import Step
-from etl_sql.runner.workspace import Workspace
+from etl_sql.runner.workspace import Session, Workspace
 
 _SAMPLE_ROWS, _SAMPLE_WIDTH = 5, 40
 _COMPARISONS = {
@@ -21,18 +22,19 @@ _COMPARISONS = {
 }
 
 
-def audit(workspace: Workspace, test: Test, opaque: bool, step: Step) -> None:
-    session = workspace.session(fresh=opaque)
+def audit(workspace: Workspace, session: Session, test: Test, step: Step) -> None:
     with workspace.running(session, test.query) as sql:
-        if opaque:
-            workspace.require_no_hidden_inputs(session, test.query, sql)
         step.rows = count = session.engine.execute(f"SELECT count(*) FROM (\n{sql}\n) AS failing")[0][0]
         step.status = (
             "failed" if _holds(test.error_if, count) else "warned" if _holds(test.warn_if, count) else "passed"
         )
         if step.status != "passed":
-            sample = grid(*session.engine.rows(sql, _SAMPLE_ROWS), widest=_SAMPLE_WIDTH)
+            sample = sample_of(session.engine, sql)
             step.message = str(EtlError(f"Found {counted(count, 'row')} that should not exist.", test.place, sample))
+
+
+def sample_of(engine: Engine, select: str) -> str:
+    return grid(*engine.rows(select, _SAMPLE_ROWS), widest=_SAMPLE_WIDTH)
 
 
 def _holds(condition: str | None, count: int) -> bool:

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from etl_sql.engines.base import Rows
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError, Place, did_you_mean
-from etl_sql.nodes import Query, Table, Test, fold
+from etl_sql.nodes import Query, Rows, Table, Test, fold
 from etl_sql.project.loader import Project
-from etl_sql.runner.build import new_step
 from etl_sql.runner.plan import Planner
 from etl_sql.runner.results import Step
 from etl_sql.runner.selection import Selection
 from etl_sql.runner.state import State, candidate_of
+from etl_sql.runner.steps import new_step
 from etl_sql.runner.workspace import Workspace
 from etl_sql.sql.quoting import identifier
 from etl_sql.text import TextFile
@@ -27,7 +26,7 @@ def forecast(project: Project, engine: Engine, selection: Selection) -> list[Ste
         if node.key in selection.asked:
             step, record = new_step(project, node), state.record(node)
             step.status, step.reason = "stale" if reason else "unchanged", reason
-            step.rows = record.counts.get("rows") if record else None
+            vars(step).update(record.counts if record else {})
             steps.append(step)
     return steps
 

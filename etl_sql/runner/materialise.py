@@ -1,43 +1,46 @@
 """Writes a node's candidate: the table that will take its place if the command succeeds."""
 
+from contextlib import suppress
+
 from etl_sql.engines.base import Stored
-from etl_sql.nodes import Model, Seed, Table
+from etl_sql.errors import SqlError
+from etl_sql.nodes import Model, Seed, Source, Table
+from etl_sql.runner.extract import Extracted, load_input
 from etl_sql.runner.publish import naming_real_tables
 from etl_sql.runner.results import Step
+from etl_sql.runner.rules import RulesBroken, apply_rules
 from etl_sql.runner.state import Label, candidate_of
-from etl_sql.runner.workspace import Workspace
+from etl_sql.runner.workspace import Session, Workspace
 
 
-def materialise(workspace: Workspace, node: Table, version: str, opaque: bool, step: Step) -> None:
-    session = workspace.session(fresh=opaque)
-    engine, candidate = session.engine, candidate_of(node.relation)
-    # The label is set last, so a candidate that has one is whole.
-    labelled = Stored(candidate, "TABLE", str(Label(workspace.state.owner, node.materialized, version)))
-    if isinstance(node, Seed):
-        from etl_sql.connectors.files.base import DataFile
-        from etl_sql.connectors.files.load import load_files
+def materialise(
+    workspace: Workspace, session: Session, node: Table, version: str, extracted: Extracted | None, step: Step
+) -> None:
+    engine = session.engine
 
-        rejects = candidate_of(node.rejects) if node.has_rejects else None
-        files, names = (
-            [DataFile(node.path, node.place.file)],
-            (engine.name(candidate), rejects and engine.name(rejects)),
-        )
-        loaded = load_files(engine.execute, files, node.options, ("seeds", node.name), *names)
-        step.rows, step.rejected, step.message = loaded.rows, loaded.bad_rows, "\n".join(loaded.notes) or None
-        if rejects:
-            columns = f"FROM {engine.name(candidate)} WHERE false UNION ALL BY NAME FROM {engine.name(rejects)}"
-            engine.create_table(rejects, columns)
-            engine.comment(Stored(rejects, "TABLE", str(Label(workspace.state.owner, "rejects", version))))
-        engine.comment(labelled)
-        return
-    assert isinstance(node, Model)
-    with workspace.running(session, node.query) as sql:
-        if opaque:
-            workspace.require_no_hidden_inputs(session, node.query, sql)
-        if node.is_view:
-            engine.shadow(node.name, sql)
-            naming_real_tables(engine, node.query)  # What cannot be stored fails here, as this step.
-            return
-        with engine.transaction():
-            step.rows = engine.create_table(candidate, sql)
-            engine.comment(labelled)
+    def label(version: str) -> None:
+        """Done last, so that a candidate with a label is whole."""
+        for relation, kind in [(node.rejects, "rejects")] * node.has_rejects + [(node.relation, node.materialized)]:
+            engine.comment(Stored(candidate_of(relation), "TABLE", str(Label(workspace.state.owner, kind, version))))
+
+    if isinstance(node, Model):
+        with workspace.running(session, node.query) as sql:
+            if node.is_view:
+                engine.shadow(node.name, sql)
+                naming_real_tables(engine, node.query)  # What cannot be stored fails here, as this step.
+                return
+            with engine.transaction():
+                step.rows = engine.create_table(candidate_of(node.relation), sql)
+                if not node.rules:
+                    label(version)
+                    return
+    else:
+        assert isinstance(node, Seed | Source)
+        load_input(workspace, engine, node, extracted, step)
+    try:
+        apply_rules(workspace, session, node, step)
+    except RulesBroken:
+        with suppress(SqlError):
+            label("failed")  # The rows can be looked at, and no later command takes them for good.
+        raise
+    label(version)

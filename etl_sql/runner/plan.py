@@ -7,13 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from etl_sql import __version__
+from etl_sql.endpoints import FileDestination, FileSource
+from etl_sql.errors import EtlError
 from etl_sql.hashing import digest
-from etl_sql.nodes import Model, Node, Query, Rejects, Seed, Table, Test
+from etl_sql.nodes import Export, Model, Node, Query, Rejects, Seed, Source, Table, Test
+from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import State
+from etl_sql.secrets import without_credentials
 
 # These change how fast a query runs, and never its rows.
 _RESOURCE_SETTINGS = {"memory_limit", "max_memory", "threads", "temp_directory", "max_temp_directory_size"}
+_FETCHED = "the data"
 
 
 class Decision(NamedTuple):
@@ -23,7 +28,11 @@ class Decision(NamedTuple):
 
 
 class Planner:
-    def __init__(self, project: Project, state: State, forced: Collection[str] = ()) -> None:
+    def __init__(
+        self, project: Project, state: State, forced: Collection[str] = (), full_refresh: bool = False
+    ) -> None:
+        """`forced` nodes run even if they are up to date."""
+        self.full_refresh = full_refresh
         self._project, self._state, self._forced = project, state, forced
         self._graph, self._root = project.graph, f"{project.settings.root}{os.sep}"
         self._versions: dict[str, str] = {}  # of what has been decided; the rest is as published
@@ -33,33 +42,40 @@ class Planner:
             __version__, sorted(item for item in settings.items() if item[0] not in _RESOURCE_SETTINGS)
         )
 
-    def decide(self, node: Node, ignore_volatility: bool = False) -> Decision:
-        """Call this for a node after its inputs. Later decisions assume that this one is carried out."""
+    def decide(self, node: Node, ignore_volatility: bool = False, fetched: str | None = None) -> Decision:
+        """Call this for a node after its inputs. Later decisions assume that this one is carried out.
+
+        `fetched` is a digest of what a remote source gave.
+        """
         if isinstance(node, Rejects):
             self._versions[node.key] = version = self._versions[node.inputs[0]]
             return Decision(None if self._state.version(node.relation) == version else "its table changed", version, {})
         read = self._graph.in_order(self._graph.read_by(node))
         queries = [
-            other.query
+            query
             for other in (node, *read)
-            if isinstance(other, Model | Test) and (other is node or self._graph.is_view(other.key))
+            if other is node or self._graph.is_view(other.key)
+            for query in other.queries
         ]
-        recipe = self.own_recipe(node)
-        for query in queries:
-            recipe |= {f"file {self._relative(pattern)}": self._digest_files(pattern) for pattern in query.files}
-        for other in read:
-            assert isinstance(other, Table)
+        record, recipe = self._state.record(node), self.own_recipe(node)
+        for pattern in (pattern for query in queries for pattern in query.files):
+            recipe[f"file {self._project.settings.secrets.redact(self._relative(pattern))}"] = self._digest_files(
+                pattern
+            )
+        for other in (other for other in read if isinstance(other, Table)):
             recipe[f"{other.kind} {other.name}"] = (
                 self._versions.get(other.key) or self._state.version(other.relation) or ""
             )
-        volatile = "" if ignore_volatility else next(filter(None, map(self.volatility, queries)), "")
-        record = self._state.record(node)
+        volatile = next(filter(None, map(self.volatility, queries)), "")
+        if is_remote(node):
+            recipe[_FETCHED] = fetched or (record.recipe.get(_FETCHED, "") if record else "")
+            volatile = volatile if fetched else "it has to be fetched to tell"
+        volatile *= not ignore_volatility
         if record is None:
             reason: str | None = self._why_no_record(node)
         else:
-            reason = (
-                "--full-refresh" if node.key in self._forced else _difference(record.recipe, recipe) or volatile or None
-            )
+            forced = ("--full-refresh" if self.full_refresh else "it was asked for") * (node.key in self._forced)
+            reason = forced or _difference(record.recipe, recipe) or volatile or None
         if reason is None and record:
             version = record.version
         else:
@@ -69,19 +85,50 @@ class Planner:
 
     def own_recipe(self, node: Node) -> dict[str, str]:
         """What goes into a node apart from what it reads."""
+        recipe: dict[str, str] = {}
+        settings: list[object] = [self._settings, node.name]
+        if isinstance(node, Model | Test):
+            recipe["the SQL"] = node.query.digest
         if isinstance(node, Seed):
-            return {
-                "the file": self._digest_files(glob.escape(str(node.path))),
-                "settings": digest(self._settings, node.options, node.name),
-            }
-        assert isinstance(node, Model | Test)
-        settings = (node.materialized, node.name) if isinstance(node, Model) else (node.error_if, node.warn_if)
-        macros = {f"macro {key}": self._project.linker.macros[key].query.digest for key in node.query.macros}
-        return {"the SQL": node.query.digest, "settings": digest(self._settings, settings), **macros}
+            recipe["the file"] = self._digest_files(glob.escape(str(node.path)))
+        if isinstance(node, Source) and not is_remote(node) and isinstance(endpoint := node.endpoint(), FileSource):
+            recipe["the files"] = self._digest_files(absolute(self._project, endpoint.pattern))
+        if isinstance(node, Seed | Source):
+            settings.append(node.options)
+        if isinstance(node, Test):
+            settings += [node.error_if, node.warn_if]
+        if isinstance(node, Table):
+            settings.append(node.materialized)
+            if node.rules or node.max_rejected:
+                recipe["the rules"] = digest(
+                    node.max_rejected, [(r.name, r.query.digest, r.on_fail) for r in node.rules]
+                )
+        if isinstance(node, Export):
+            recipe |= self.destination_recipe(node)
+        macros = self._project.linker.macros
+        recipe |= {f"macro {key}": macros[key].query.digest for query in node.queries for key in query.macros}
+        return recipe | {"settings": digest(settings)}
+
+    def destination_recipe(self, export: Export) -> dict[str, str]:
+        """Where an export goes, and what is there now."""
+        try:
+            destination = export.destination()
+        except EtlError:  # It is not in use, or else this has been reported.
+            return {"the destination": ""}
+        recipe = {"the destination": digest(self._relative(without_credentials(str(destination[0]))), destination[1:])}
+        if path := destination.file:
+            # Other exports may share a database, so only a plain file is known by its content.
+            is_whole = isinstance(destination, FileDestination) and path.suffix.lower() != ".duckdb"
+            cache = self._project.settings.cache
+            recipe["its file"] = "" if not path.is_file() else cache.digest_file(path) if is_whole else "there"
+        return recipe
 
     def volatility(self, query: Query) -> str:
         stored = self.stored_functions(query)
         return query.volatile or (f"calls {stored[0]}, which is not in macros/" if stored else "")
+
+    def is_opaque(self, node: Node) -> bool:
+        return any(query.opaque or self.stored_functions(query) for query in node.queries)
 
     def stored_functions(self, query: Query) -> list[str]:
         """Those that the query takes from the database. They could read anything."""
@@ -91,7 +138,7 @@ class Planner:
 
     def _why_no_record(self, node: Node) -> str:
         if not isinstance(node, Table):
-            return "it has not passed on these tables"
+            return "it has not passed on these tables" if isinstance(node, Test) else "not written yet"
         return "there is no record of its table" if self._state.entry(node.relation) else "not built yet"
 
     def _relative(self, pattern: str) -> str:
@@ -99,17 +146,25 @@ class Planner:
 
     def _digest_files(self, pattern: str) -> str:
         if pattern not in self._file_digests:
-            whole = os.path.expanduser(pattern)
-            paths = [whole] if os.path.isfile(whole) else sorted(glob.glob(whole, recursive=True, include_hidden=True))
             try:
-                contents = [
-                    (self._relative(path), self._project.settings.cache.digest_file(Path(path))) for path in paths
-                ]
+                cache = self._project.settings.cache
+                contents = [(self._relative(path), cache.digest_file(Path(path))) for path in matching_files(pattern)]
             except OSError:
                 contents = []
             # What cannot be read now is left for the step to report.
             self._file_digests[pattern] = digest(contents or os.urandom(16))
         return self._file_digests[pattern]
+
+
+def is_remote(node: Node) -> bool:
+    try:
+        return isinstance(node, Source) and not isinstance(node.endpoint(), FileSource)
+    except EtlError:  # It is not in use, or else this has been reported.
+        return True
+
+
+def absolute(project: Project, pattern: str) -> str:
+    return os.path.join(glob.escape(str(project.settings.root)), os.path.expanduser(pattern))
 
 
 def redefined_views(project: Project, state: State, keys: Iterable[str]) -> set[str]:
@@ -136,4 +191,4 @@ def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
     changed = [part for part in {**new, **old} if old.get(part) != new.get(part)]
     if not changed:
         return None
-    return f"{changed[0]} changed"
+    return f"{changed[0]} {'changed' if new.get(changed[0]) != '' else 'is missing'}"

@@ -14,9 +14,11 @@ from etl_sql.runner.state import Label, Record, State, candidate_of
 from etl_sql.sql.quoting import identifier, rewrite
 
 
-def require_ownership(project: Project, state: State, nodes: Iterable[Node], adopt: Collection[str]) -> None:
+def require_ownership(
+    project: Project, state: State, nodes: Iterable[Node], adopt: Collection[str], problems: Problems
+) -> None:
     """Stops before any work if publishing would replace something that this project did not make."""
-    problems, adopted = Problems(), set(map(fold, adopt))
+    adopted = set(map(fold, adopt))
     for node in nodes:
         if not isinstance(node, Table):
             continue
@@ -31,7 +33,6 @@ def require_ownership(project: Project, state: State, nodes: Iterable[Node], ado
                     node.place,
                     f"Rename one of the two, or hand it over to be replaced: add --adopt {entry.relation.name}",
                 )
-    problems.raise_any()
 
 
 def publish(project: Project, engine: Engine, state: State, records: Mapping[str, Record]) -> None:

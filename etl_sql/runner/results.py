@@ -16,6 +16,9 @@ class Step:
     seconds: float = 0.0
     message: str | None = None
     inputs: list[str] = field(default_factory=list)
+    rejected_by: dict[str, int] = field(default_factory=dict)  # rule, and how many rows broke it
+    warned_by: dict[str, int] = field(default_factory=dict)
+    has_rules: bool = False
 
 
 @dataclass
@@ -26,9 +29,21 @@ class Result:
     error: str | None = None
     steps: list[Step] = field(default_factory=list)
 
+    @property
+    def totals(self) -> dict[str, int]:
+        """Where the rows went, over all the steps."""
+        inputs = [step for step in self.steps if step.kind in ("seed", "source")]
+        return {
+            "extracted": sum((step.rows or 0) + step.rejected for step in inputs),
+            "rejected": sum(step.rejected for step in self.steps),
+            "warned": sum(step.warned for step in self.steps),
+            "kept": sum(step.rows or 0 for step in self.steps if step.has_rules),
+            "loaded": sum(step.rows or 0 for step in self.steps if step.kind == "export" and step.status == "built"),
+        }
+
     def to_dict(self) -> dict[str, Any]:
         """The document that --json prints."""
-        return {**vars(self), "steps": [dict(vars(step)) for step in self.steps]}
+        return {**vars(self), "totals": self.totals, "steps": [dict(vars(step)) for step in self.steps]}
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Runs jobs side by side, each after its inputs."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from queue import SimpleQueue
@@ -8,6 +9,7 @@ from queue import SimpleQueue
 from etl_sql.runner.results import Step
 
 Job = Callable[[], Step]
+_PATIENCE_SECONDS = 3
 
 
 def run_in_order(
@@ -59,8 +61,10 @@ def run_in_order(
     finally:
         for _ in workers:
             jobs.put(None)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         for worker in workers:
-            while worker.is_alive():
+            # One that is waiting for a server cannot be interrupted. It has nothing to lose, and is left behind.
+            while worker.is_alive() and time.monotonic() < deadline:
                 if stopping.is_set():
                     interrupt()  # again and again, since a worker may be between two statements
                 worker.join(0.02)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from etl_sql.graph import Graph
-from etl_sql.nodes import Model, Node, Rejects, Test
+from etl_sql.nodes import Export, Model, Node, Rejects, Seed, Source, Table, Test
 
 
 class Selection(NamedTuple):
@@ -30,13 +30,27 @@ def choose(
     implied: set[str] = set()
     if "model" in kinds:
         # A model's seeds are loaded for it. Views hold no rows, so those that it reads are kept current too.
-        models = [node for node in graph.in_order(asked) if isinstance(node, Model)]
+        models = [node for node in graph.in_order(asked) if isinstance(node, Table)]
         needed = graph.through_views(key for node in models for key in node.inputs) - excluded
         implied = {key for key in needed if graph.is_view(key) or not isinstance(graph.nodes[key], Model)}
         # So are views that this command would change anyway, through their tables or their stored macros.
         macros = {macro for view in _views(graph, asked | implied) for macro in view.query.macros}
         sharing = {view.key for view in _views(graph, graph.nodes) if not macros.isdisjoint(view.query.macros)}
         implied |= redefined((graph.views_over(asked | implied) - excluded | sharing) - asked)
+    # A rule of a seed or a source can read another one.
+    while (
+        more := {
+            key
+            for node in graph.in_order(asked | implied)
+            if isinstance(node, Seed | Source)
+            for key in node.inputs
+            if isinstance(graph.nodes[key], Seed | Source)
+        }
+        - asked
+        - implied
+        - excluded
+    ):
+        implied |= more
     # A table and its rejects go together, whichever was named.
     for rejects in (node for node in graph.nodes.values() if isinstance(node, Rejects)):
         (owner,) = rejects.inputs
@@ -49,6 +63,9 @@ def choose(
             implied.add(rejects.key)
         if owner in matched:
             matched.add(rejects.key)
+    if "export" in kinds:
+        exports = (node for node in graph.nodes.values() if isinstance(node, Export))
+        asked |= {node.key for node in exports if node.inputs[0] in matched and not _is_excluded(node, excluded)}
     if "test" in kinds:
         for test in (node for node in graph.nodes.values() if isinstance(node, Test)):
             read = graph.read_by(test)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etl_sql.engines.base import Stored
 from etl_sql.engines.duckdb import Engine
@@ -16,6 +16,7 @@ from etl_sql.sql.quoting import literal, literals
 FORMAT = 1
 SCHEMA = "_etl_sql"
 CANDIDATE_PREFIX = "_etl_sql_new_"
+UNPUBLISHED = "unpublished:"  # before the key of a record that describes a candidate
 _FORMAT_TABLE, _STATE_TABLE = Relation(SCHEMA, "format"), Relation(SCHEMA, "state")
 _COLUMNS = {
     _FORMAT_TABLE: "version INTEGER",
@@ -43,7 +44,7 @@ class Label(NamedTuple):
 class Record(NamedTuple):
     version: str  # changes whenever the rows may have
     recipe: Mapping[str, str]  # a digest of each thing that went in
-    counts: Mapping[str, int]
+    counts: Mapping[str, Any]  # fields of the step
 
 
 def candidate_of(relation: Relation) -> Relation:
@@ -96,6 +97,9 @@ class State:
             return None
         return record
 
+    def unpublished_record(self, node: Table) -> Record | None:
+        return self._records.get(UNPUBLISHED + node.key)
+
     def candidates(self) -> list[Stored]:
         """What commands that did not publish have left."""
         named = (entry for entry in self.relations.values() if entry.relation.name.startswith(CANDIDATE_PREFIX))
@@ -111,7 +115,8 @@ class State:
         if _FORMAT_TABLE not in self.relations:
             engine.execute(f"INSERT INTO {engine.name(_FORMAT_TABLE)} VALUES ({FORMAT})")
         table = engine.name(_STATE_TABLE)
-        if replaced := [key for key in records if key in self._records]:
+        # Records of candidates are for the next command only.
+        if replaced := [key for key in self._records if key in records or key.startswith(UNPUBLISHED)]:
             engine.execute(
                 f"DELETE FROM {table} WHERE owner = {literal(self.owner)} AND node IN ({literals(replaced)})"
             )

@@ -20,8 +20,9 @@ _UNKNOWN_COLUMN = re.compile(
 class Session:
     """A connection, and the names that it has been taught."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, is_wary: bool = False) -> None:
         self.engine = engine
+        self.is_wary = is_wary  # of queries that may read more than their text shows
         self.tables: set[str] = set()
         self.macros: set[str] = set()
 
@@ -30,14 +31,19 @@ class Workspace:
     def __init__(self, project: Project, engine: Engine, state: State) -> None:
         self.project, self.state, self._engine = project, state, engine
         self.pending: set[str] = set()  # keys of what is built and not yet published
+        self.stopping = threading.Event()
         self._local = threading.local()
 
-    def session(self, fresh: bool = False) -> Session:
-        """This thread's session, or one that has been taught nothing."""
-        if fresh:
-            return Session(self._engine.fork())
+    def interrupt(self) -> None:
+        self.stopping.set()
+        self._engine.interrupt()
+
+    def session(self, wary: bool = False) -> Session:
+        """This thread's session, or a wary one that has been taught nothing."""
+        if wary:
+            return Session(self._engine.fork(), is_wary=True)
         if not hasattr(self._local, "session"):
-            self._local.session = self.session(fresh=True)
+            self._local.session = Session(self._engine.fork())
         session: Session = self._local.session
         return session
 
@@ -47,22 +53,31 @@ class Workspace:
         return node
 
     @contextmanager
-    def running(self, session: Session, query: Query) -> Iterator[str]:
-        """The SQL to run for a query. An error in the block is reported at the user's own line."""
+    def running(self, session: Session, query: Query, suffix: str = "") -> Iterator[str]:
+        """The SQL to run for a query. An error in the block is reported at the user's own line.
+
+        `suffix` completes a query that is only a select list.
+        """
         graph = self.project.graph
         for node in graph.in_order(graph.through_views(query.tables) - session.tables):
             self._teach_table(session, self.table(node.key))
         with self._with_macros(session, query) as sql:
+            if session.is_wary:
+                self._require_no_hidden_inputs(session, query, sql + suffix)
             yield sql
 
-    def require_no_hidden_inputs(self, session: Session, query: Query, sql: str) -> None:
+    def _require_no_hidden_inputs(self, session: Session, query: Query, sql: str) -> None:
         """Stops a query that reaches one of our tables by a way that ordering or shadowing could not see."""
         declared = self.project.graph.through_views(query.tables)
         views = [
             entry for entry in self.state.relations.values() if entry.type == "VIEW" and self.state.our_label(entry)
         ]
         # A view leaves no trace in a plan, so each is replaced by a trap.
-        traps = {entry.relation.name: entry.relation for entry in views if fold(entry.relation.name) not in declared}
+        traps = {
+            entry.relation.name: entry.relation
+            for entry in views
+            if fold(entry.relation.name) not in {*declared, *session.tables}
+        }
         for relation in sorted(session.engine.tables_read(sql, traps)):
             key, entry = relation.name, self.state.entry(relation)
             ours = self.project.linker.tables.get(key)

@@ -10,4 +10,3 @@ select
     -- Prices have up to three places. As decimals, sales add up exactly.
     cast(UnitPrice as decimal(12, 3)) * Quantity as sales
 from raw_online_retail
-where columns(*) is not null

@@ -5,6 +5,8 @@ from loading import Loader
 from etl_sql.connectors.files import delimited
 from etl_sql.engines.duckdb import scratch
 
+pytest_plugins = ["servers", "web"]
+
 
 @pytest.fixture
 def project(tmp_path):

@@ -14,7 +14,7 @@ LAYERS = [
     {"graph", "grid"},
     {"nodes", "endpoints"},
     {"text"},
-    {"errors", "hashing", "__version__"},
+    {"errors", "secrets", "hashing", "__version__"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -6,15 +6,21 @@ A route returns a Reply, or just a body: bytes or text as they are, anything els
 """
 
 import json
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import contextmanager, suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+
+from etl_sql.connectors.http.fetch import fetch
+from etl_sql.endpoints import HttpSource
+from etl_sql.errors import FAILED, EtlError
 
 
 class Request(NamedTuple):
@@ -118,3 +124,18 @@ def other_web(web):
     """Another origin."""
     with serving() as server:
         yield server
+
+
+def fetched_rows(url, stop=None, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        files = fetch(HttpSource(url, **settings), Path(folder), stop=stop).files
+        return [row for file in files for row in json.loads(file.path.read_bytes())]
+
+
+def refusal(url, **settings):
+    """The message of a fetch that must fail."""
+    with pytest.raises(EtlError) as caught:
+        fetched_rows(url, **settings)
+    assert caught.value.exit_code == FAILED
+    assert caught.value.fix
+    return str(caught.value)

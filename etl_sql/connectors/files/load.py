@@ -2,12 +2,13 @@
 
 import itertools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from etl_sql.connectors.files import verdicts
-from etl_sql.connectors.files.base import LONGEST_RECORD, Cells, DataFile, Execute, Reader, path_list
+from etl_sql.connectors.files.base import LONGEST_RECORD, Cells, DataFile, Execute, Field, Reader, path_list
 from etl_sql.connectors.files.columns import EMPTY, Column, choose_contenders, staged, survey
 from etl_sql.connectors.files.delimited import read_delimited
 from etl_sql.connectors.files.formats import format_of
@@ -33,22 +34,42 @@ def load_files(
     table: str,
     bad_rows_table: str | None = None,
 ) -> Loaded:
-    """Makes `table` from the files, joined by column name. A failed statement must not spoil a transaction."""
+    """Makes `table` from the files, joined by column name. Guesses may fail, so this cannot run in a transaction."""
+    with _reader(execute, options, settings_at, Place(files[0].shown), files) as reader:
+        rows = _load(reader, files, table)
+        return Loaded(rows, _condensed(reader.notes, files), _load_bad_rows(reader, bad_rows_table))
+
+
+def load_select(
+    execute: Execute,
+    select: str,
+    place: Place,
+    options: FileOptions,
+    settings_at: tuple[str, str],
+    table: str,
+    bad_rows_table: str | None = None,
+) -> Loaded:
+    """The same for rows that have their types, unless others are declared."""
+    with _reader(execute, options, settings_at, place, []) as reader:
+        fields = [Field(name, f"typed.{identifier(name)}", "typed") for name, *_ in execute(f"DESCRIBE {select}")]
+        rows = _create(reader, Cells(fields, f"({select}) AS typed", lambda *_: place), table)
+        return Loaded(rows, reader.notes, _load_bad_rows(reader, bad_rows_table))
+
+
+@contextmanager
+def _reader(
+    execute: Execute, options: FileOptions, settings_at: tuple[str, str], place: Place, files: Sequence[DataFile]
+) -> Iterator[Reader]:
     numbers = itertools.count()
     try:
         with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
-            reader = Reader(
-                options, execute, settings_at, Place(files[0].shown), lambda: Path(folder, str(next(numbers)))
-            )
-            rows = _load(reader, files, table)
-            bad_rows = _load_bad_rows(reader, bad_rows_table) if bad_rows_table else 0
+            yield Reader(options, execute, settings_at, place, lambda: Path(folder, str(next(numbers))))
     except SqlError as error:
         cause = error.cause.splitlines()[0].replace(folder, "")
-        raise EtlError(f"Cannot load this: {cause}", Place(files[0].shown), exit_code=FAILED) from None
+        raise EtlError(f"Cannot load this: {cause}", place, exit_code=FAILED) from None
     except OSError as error:
-        file = next((file for file in files if str(file.path) == str(error.filename)), files[0])
-        raise EtlError(f"Cannot load this: {error.strerror}.", Place(file.shown), exit_code=FAILED) from None
-    return Loaded(rows, _condensed(reader.notes, files), bad_rows)
+        place = next((Place(file.shown) for file in files if str(file.path) == str(error.filename)), place)
+        raise EtlError(f"Cannot load this: {error.strerror}.", place, exit_code=FAILED) from None
 
 
 def _load(reader: Reader, files: Sequence[DataFile], table: str) -> int:
@@ -171,7 +192,9 @@ def _create_without_rows(reader: Reader, table: str) -> int:
     return 0
 
 
-def _load_bad_rows(reader: Reader, table: str) -> int:
+def _load_bad_rows(reader: Reader, table: str | None) -> int:
+    if not table:
+        return 0
     columns = {"_failed_rules": "VARCHAR", "_file": "VARCHAR", "_line": "BIGINT", "_text": "VARCHAR"}
     reader.execute(f"CREATE OR REPLACE TABLE {table} ({', '.join(map(' '.join, columns.items()))})")
     if not reader.bad_rows:

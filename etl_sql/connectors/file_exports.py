@@ -1,0 +1,158 @@
+"""Writes rows to a file. It is written aside and then renamed, so readers see the old file or the new one."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any, Protocol
+
+from etl_sql.connectors.files.formats import extension_of
+from etl_sql.endpoints import FileDestination
+from etl_sql.errors import FAILED, EtlError, did_you_mean
+from etl_sql.nodes import Rows, fold
+from etl_sql.sql.quoting import identifier, literal
+
+_NUMBER_MARK = "\0number\0"
+_MARKED_NUMBER = re.compile(r'"\\u0000number\\u0000([^"]*)"')
+
+
+class DuckDB(Protocol):
+    def execute(self, statement: str) -> list[tuple[Any, ...]]: ...
+    def columns(self, select: str) -> dict[str, str]: ...
+    def rows(self, select: str, limit: int | None) -> Rows: ...
+
+
+def write_file(database: DuckDB, select: str, destination: FileDestination) -> int:
+    path = destination.path
+    aside = path.with_name(f".{path.name}.part")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        for leftover in (aside, Path(f"{aside}.wal")):
+            leftover.unlink(missing_ok=True)
+        rows = _write(database, select, destination, aside)
+        if path.exists():
+            shutil.copymode(path, aside)
+        with aside.open("rb+") as written:
+            os.fsync(written.fileno())
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+    return rows
+
+
+def _write(database: DuckDB, select: str, destination: FileDestination, path: Path) -> int:
+    kind, is_packed = extension_of(destination.path.name), destination.path.suffix.lower() == ".gz"
+    if kind == ".duckdb":
+        return _write_database(database, select, destination, path)
+    if kind == ".xlsx":
+        from etl_sql.connectors.xlsx_export import write_xlsx
+
+        return write_xlsx(database.rows(select, None), destination.table, path)
+    columns = database.columns(select)
+    if destination.key:
+        return _write_object(database, select, columns, destination, path, is_packed)
+    if kind == ".parquet":
+        # DuckDB would write these, which is what sum() gives, as doubles.
+        values = {
+            name: f"{identifier(name)}::{re.sub(r'(?<= )U?HUGEINT|^U?HUGEINT', 'DECIMAL(38,0)', type_name)}"
+            for name, type_name in columns.items()
+            if "HUGEINT" in type_name
+        }
+        settings = "FORMAT parquet"
+    else:
+        is_json = kind not in (".csv", ".tsv")
+        values = {
+            name: _as_json(name, type_name)
+            for name, type_name in columns.items()
+            if is_json and re.search("DOUBLE|FLOAT", type_name)
+        }
+        settings = (
+            f"FORMAT json, ARRAY {kind == '.json'}"
+            if is_json
+            else f"FORMAT csv, HEADER true, DELIMITER {literal(',' if kind == '.csv' else chr(9))}"
+        )
+        settings += f", COMPRESSION {'gzip' if is_packed else 'none'}"
+    listed = ", ".join(f"{values.get(name, identifier(name))} AS {identifier(name)}" for name in columns)
+    rows = int(
+        database.execute(f"COPY (SELECT {listed} FROM ({select})) TO {literal(path)} ({settings}, USE_TMP_FILE false)")[
+            0
+        ][0]
+    )
+    if kind == ".json" and not rows:
+        path.write_bytes(gzip.compress(b"[]\n", mtime=0) if is_packed else b"[]\n")
+    return rows
+
+
+def _as_json(name: str, type_name: str) -> str:
+    """JSON has no NaN or Infinity, so they are written as strings."""
+    value = f"to_json({identifier(name)})"
+    if not re.search("DOUBLE|FLOAT", type_name):
+        return value
+    # Strings are matched only to be passed over.
+    marked = rf"""regexp_replace({value}, '("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)', '\1{chr(1)}\2{chr(2)}', 'g')"""
+    quoted = f"""translate(replace({marked}, '\x01\x02', ''), '\x01\x02', '""')::JSON"""
+    is_finite = (
+        f"isfinite({identifier(name)})"
+        if type_name in ("DOUBLE", "FLOAT")
+        else f"NOT regexp_matches({value}, 'NaN|Infinity')"
+    )
+    return f"CASE WHEN {is_finite} THEN {value} ELSE {quoted} END"
+
+
+def _write_object(
+    database: DuckDB, select: str, columns: dict[str, str], destination: FileDestination, path: Path, is_packed: bool
+) -> int:
+    """Laid out as json.dumps(indent=2, sort_keys=True) would. With no `value`, each key holds the rest of its row."""
+    key = _column(destination.key or "", columns)
+    if destination.value:
+        name = _column(destination.value, columns)
+        value = _as_json(name, columns[name])
+    else:
+        rest = [f"{literal(name)}, {_as_json(name, type_name)}" for name, type_name in columns.items() if name != key]
+        value = f"json_object({', '.join(rest)})"
+    entries = f"SELECT {identifier(key)} AS key, {value}::VARCHAR AS value FROM ({select}) ORDER BY 1 NULLS FIRST"
+    count, previous = 0, None
+    with gzip.open(path, "wt", newline="") if is_packed else path.open("w", newline="") as out:
+        for count, (text, item) in enumerate(database.rows(entries, None).values, start=1):
+            if text is None or text == previous:
+                cause = f"The key column '{key}' " + (
+                    "is NULL in a row." if text is None else f"has '{text}' more than once."
+                )
+                raise EtlError(
+                    cause, fix="A JSON object holds one value for each key. Group the rows first.", exit_code=FAILED
+                )
+            # Fractions pass through as marked text, because a float would round them.
+            parsed = json.loads(item or "null", parse_float=lambda number: _NUMBER_MARK + number)
+            entry = _MARKED_NUMBER.sub(r"\1", json.dumps({text: parsed}, indent=2, sort_keys=True))
+            out.write(("{" if count == 1 else ",") + entry[1:-2])
+            previous = text
+        out.write("\n}" if count else "{}")
+    return count
+
+
+def _column(name: str, columns: dict[str, str]) -> str:
+    for column in columns:
+        if fold(column) == fold(name):
+            return column
+    raise EtlError(f"There is no column named '{name}'.", fix=did_you_mean(name, columns), exit_code=FAILED)
+
+
+def _write_database(database: DuckDB, select: str, destination: FileDestination, path: Path) -> int:
+    """A copy of the file with this table replaced. Whoever has the old file open goes on reading that."""
+    if Path(f"{destination.path}.wal").exists():
+        cause = f"Another program is writing to {destination.path.name}, and its changes would be lost."
+        raise EtlError(cause, fix="Have it open the file read-only.", exit_code=FAILED)
+    if destination.path.exists():
+        shutil.copyfile(destination.path, path)
+    version = "" if path.exists() else ", STORAGE_VERSION 'v1.4.0'"
+    database.execute(f"ATTACH {literal(path)} AS _etl_sql_export (TYPE duckdb{version})")
+    try:
+        rows = database.execute(
+            f"CREATE OR REPLACE TABLE _etl_sql_export.main.{identifier(destination.table)} AS {select}"
+        )
+        database.execute("CHECKPOINT _etl_sql_export")
+    finally:
+        database.execute("DETACH _etl_sql_export")
+    return int(rows[0][0])

@@ -1,0 +1,60 @@
+"""Reads a table's `rules` and `max_rejected`."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from etl_sql.errors import Place
+from etl_sql.nodes import CHECK_PREFIX, Limit, Rule
+from etl_sql.project.linker import Linker
+from etl_sql.project.templates import Templates
+from etl_sql.project.yaml_file import Section
+from etl_sql.text import TextFile
+
+RULE_KEYS = ("rules", "max_rejected")
+_LIMIT = re.compile(r"(\d+)|(\d+(?:\.\d+)?) ?%")
+
+
+class RuleDraft(NamedTuple):
+    name: str
+    check: str
+    on_fail: str
+    place: Place
+
+
+def read_rules(layers: Sequence[Section]) -> list[RuleDraft]:
+    """Rules from every level add up."""
+    drafts: dict[str, RuleDraft] = {}
+    for rule in (rule for layer in layers for rule in layer.sections("rules")):
+        rule.allow(("name", "check", "on_fail"), ("description",))
+        name, check = rule.get("name", str, required=True), rule.get("check", str, required=True)
+        if name in drafts or "," in (name or ""):
+            cause = (
+                f"Another rule of this table is named '{name}'."
+                if name in drafts
+                else "A rule's name cannot hold a comma."
+            )
+            rule.complain("name", cause, "Rename it.")
+        elif name and check:
+            on_fail = rule.choice("on_fail", ("reject", "warn", "fail")) or "reject"
+            drafts[name] = RuleDraft(name, check, on_fail, rule.place("check"))
+    return list(drafts.values())
+
+
+def read_limit(layers: Sequence[Section]) -> Limit | None:
+    layer = next((layer for layer in reversed(layers) if "max_rejected" in layer), None)
+    if layer is None or (text := layer.get("max_rejected", str)) is None:
+        return None
+    if not (match := _LIMIT.fullmatch(text)):
+        layer.complain(
+            "max_rejected", "'max_rejected' must be a number of rows or a percentage.", "For example: 100, or 2.5%."
+        )
+        return None
+    return Limit(float(match[1] or match[2]), is_percent=match[1] is None)
+
+
+def link_rule(draft: RuleDraft, templates: Templates, linker: Linker) -> Rule:
+    rendered = templates.sql(TextFile(draft.place.file, draft.check), place=draft.place)
+    # The brackets keep `a > 0 from b` from passing for a condition.
+    sql = f"{CHECK_PREFIX}({rendered['value'].strip().removesuffix(';')}\n)"
+    return Rule(draft.name, linker.query({**rendered, "value": sql}, draft.place), draft.on_fail)

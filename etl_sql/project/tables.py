@@ -1,0 +1,140 @@
+"""Finds the project's seeds, sources and models, and settles each one's settings."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from etl_sql.connectors.files import formats
+from etl_sql.errors import Place, Problems
+from etl_sql.nodes import REJECTS_SUFFIX, Model, Rejects, Relation, Seed, Source, Table, fold
+from etl_sql.project.config import COMMON_KEYS, MODEL_KEYS, Defaults, config_call, read_config, without_plus
+from etl_sql.project.discovery import name_of, read_files, require_distinct_names
+from etl_sql.project.file_options import FILE_KEYS, read_file_options
+from etl_sql.project.linker import Linker
+from etl_sql.project.properties import Properties
+from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rule, read_limit, read_rules
+from etl_sql.project.settings import Settings
+from etl_sql.project.templates import Rendered, Templates
+from etl_sql.project.transfers import ENDPOINT_KEYS, read_endpoint
+from etl_sql.project.yaml_file import Section
+from etl_sql.text import TextFile
+
+_NOTES = re.compile(r"(readme|license|licence|notice)(\..*)?|.*\.(md|rst|ya?ml)", re.IGNORECASE)
+_INPUT_KEYS = (*COMMON_KEYS, *FILE_KEYS)
+
+
+class _Draft(NamedTuple):
+    """A table whose SQL cannot be linked until every table is known."""
+
+    kind: type[Table]
+    fields: dict[str, Any]
+    rules: list[RuleDraft]
+    sql: tuple[TextFile, Rendered] | None
+
+
+class Tables:
+    def __init__(self, settings: Settings, templates: Templates, properties: Properties, problems: Problems) -> None:
+        self._settings, self._templates, self._properties, self._problems = settings, templates, properties, problems
+        self.relations: dict[str, Relation] = {}
+        self.disabled: set[str] = set()
+        self._drafts: list[_Draft] = []
+        self._rejects: list[Rejects] = []
+
+    def find(self, seed_folder: Sequence[str], model_paths: Sequence[str]) -> None:
+        seed_paths, sources = list(self._seed_paths(seed_folder)), self._settings.file.section("sources")
+        places = [(name_of(path), Place(path)) for path in (*seed_paths, *model_paths)]
+        places += [(name, sources.place(name)) for name in sources]
+        require_distinct_names(places, self._problems)
+        # A table is known even if its file is broken, so that one mistake is not reported again by each reader.
+        self.relations = {fold(name): Relation(self._settings.target.schema, name) for name, _ in places}
+        self._find_seeds(seed_paths)
+        self._find_sources(sources)
+        self._find_models(model_paths)
+
+    def linked(self, linker: Linker) -> Iterator[Table]:
+        for kind, fields, rule_drafts, sql in self._drafts:
+            with self._problems.gathering():
+                more: dict[str, Any] = {"query": linker.query(sql[1], sql[0])} if sql else {}
+                rules = tuple(link_rule(draft, self._templates, linker) for draft in rule_drafts)
+                node = kind(rules=rules, **fields, **more)
+                node.inputs = tuple(dict.fromkeys(key for query in node.queries for key in query.tables))
+                yield node
+        yield from self._rejects
+
+    def _seed_paths(self, paths: Sequence[str]) -> Iterator[str]:
+        for path in paths:
+            if formats.format_of(path):
+                yield path
+            elif not _NOTES.fullmatch(path.rpartition("/")[2]):
+                fix = f"Rename it or move it out of seeds/. The types are: {', '.join(formats.EXTENSIONS)}."
+                self._problems.add("This type of file cannot be loaded.", Place(path), fix)
+
+    def _find_seeds(self, paths: Sequence[str]) -> None:
+        defaults = Defaults(self._settings.file.section("seeds"), _INPUT_KEYS, paths, self._settings.name)
+        for path in paths:
+            with self._problems.gathering():
+                layers = self._layers(name_of(path), *defaults.of(path))
+                own = {"path": self._settings.root / path, "options": read_file_options(layers)}
+                self._add(Seed, name_of(path), Place(path), layers, _INPUT_KEYS, own)
+
+    def _find_sources(self, sources: Section) -> None:
+        for name in sources:
+            with self._problems.gathering():
+                section = sources.section(name).allow((*_INPUT_KEYS, *ENDPOINT_KEYS), ("description",))
+                rest = {key: value for key, value in section.data.items() if key in _INPUT_KEYS}
+                layers = self._layers(name, section.replacing(rest))
+                own = {
+                    "endpoint": read_endpoint(section, self._settings, self._templates),
+                    "options": read_file_options(layers),
+                }
+                self._add(Source, name, sources.place(name), layers, _INPUT_KEYS, own)
+
+    def _find_models(self, paths: Sequence[str]) -> None:
+        defaults = Defaults(self._settings.file.section("models"), MODEL_KEYS, paths, self._settings.name)
+        for file in read_files(self._settings.root, paths, self._problems):
+            with self._problems.gathering():
+                name = name_of(file.name)
+                rendered = self._templates.sql(file, this=name)
+                layers = [*self._layers(name, *defaults.of(file.name)), config_call(file, rendered, self._problems)]
+                self._add(Model, name, Place(file.name), layers, MODEL_KEYS, {}, (file, rendered))
+
+    def _layers(self, name: str, *defaults: Section) -> list[Section]:
+        layers = list(defaults)
+        if (entry := self._properties.entries.get(fold(name))) is not None:
+            beside_config = {key: entry.data[key] for key in ("tags", *RULE_KEYS) if key in entry}
+            layers += [entry.replacing(beside_config), without_plus(entry.section("config"))]
+        return [self._templates.section(layer, keep=("description", "meta", "rules")) for layer in layers if layer.data]
+
+    def _add(
+        self,
+        kind: type[Table],
+        name: str,
+        place: Place,
+        layers: Sequence[Section],
+        keys: Sequence[str],
+        own: dict[str, Any],
+        sql: tuple[TextFile, Rendered] | None = None,
+    ) -> None:
+        config, rules = read_config(layers, keys), read_rules(layers)
+        if not config.pop("enabled", True):
+            self.relations.pop(fold(name), None)
+            self.disabled.add(fold(name))
+            return
+        if rules and config.get("materialized") == "view":
+            self._problems.add(
+                "A view stores no rows, so it cannot have rules.", rules[0].place, f"Make {name} a table."
+            )
+        schema = config.setdefault("schema", self._settings.target.schema)
+        self.relations[fold(name)] = Relation(schema, name)
+        sets_lines_aside = "options" in own and own["options"].on_bad_row == "reject"
+        has_rejects = sets_lines_aside or any(rule.on_fail != "warn" for rule in rules)
+        fields = {"name": name, "place": place, "has_rejects": has_rejects, "max_rejected": read_limit(layers)}
+        self._drafts.append(_Draft(kind, fields | config | own, rules, sql))
+        if has_rejects:
+            rejects = Rejects(name=name + REJECTS_SUFFIX, schema=schema, place=place, inputs=(fold(name),))
+            if rejects.key in self.relations:
+                self._problems.add(
+                    f"Its rejected rows go to '{rejects.name}', and a file has that name.", place, "Rename that file."
+                )
+            self.relations[rejects.key] = rejects.relation
+            self._rejects.append(rejects)

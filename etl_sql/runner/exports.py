@@ -1,0 +1,101 @@
+"""Writes exports from the published tables."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from etl_sql.endpoints import DatabaseDestination, DatabaseSource, FileDestination, FileSource, sqlite_file
+from etl_sql.errors import FAILED, EtlError, Problems, SqlError
+from etl_sql.nodes import Export, Source, fold
+from etl_sql.project.discovery import matching_files
+from etl_sql.project.loader import FOLDERS, Project
+from etl_sql.runner.plan import absolute
+from etl_sql.runner.results import Step
+from etl_sql.runner.workspace import Workspace
+from etl_sql.secrets import without_credentials
+
+
+def require_safe_destinations(project: Project, exports: Iterable[Export], problems: Problems) -> None:
+    """An export may overwrite neither what the project reads nor another export."""
+    settings, taken = project.settings, dict[tuple[str, str], Export]()
+    inputs = None
+    for export in exports:
+        with problems.gathering():
+            destination, path = export.destination(), export.destination().file
+            inputs = list(_inputs(project)) if inputs is None else inputs
+            is_shared = isinstance(destination, DatabaseDestination) or destination.path.suffix.lower() == ".duckdb"
+            slot = (str(path or destination[0]), fold(destination.table) * is_shared)
+            harm = None
+            if path and any(path.is_relative_to((settings.root / folder).resolve()) for folder in FOLDERS):
+                harm = "write into a folder that the project reads"
+            elif path and path in _databases(project):
+                harm = "overwrite the project's database"
+            elif any(_is_overwritten(read, slot, isinstance(destination, FileDestination)) for read in inputs):
+                harm = "overwrite one of the project's inputs"
+            elif (other := taken.setdefault(slot, export)) is not export and getattr(
+                destination, "mode", "replace"
+            ) == "replace":
+                harm = f"overwrite the export at {other.place}"
+            if harm:
+                problems.add(f"This export would {harm}.", export.place, "Send it somewhere else, such as exports/.")
+
+
+def _inputs(project: Project) -> Iterator[str | DatabaseSource]:
+    """Patterns of files, and tables."""
+    for node in project.graph.nodes.values():
+        yield from (pattern for query in node.queries for pattern in query.files)
+        with suppress(EtlError):  # One whose settings cannot be filled in is not being read.
+            endpoint = node.endpoint() if isinstance(node, Source) else None
+            if isinstance(endpoint, FileSource):
+                yield absolute(project, endpoint.pattern)
+            elif isinstance(endpoint, DatabaseSource):
+                yield endpoint
+
+
+def _is_overwritten(read: str | DatabaseSource, slot: tuple[str, str], is_whole_file: bool) -> bool:
+    place, table = slot
+    if isinstance(read, str):
+        pattern = os.path.normpath(read)
+        is_matched = fnmatch(place, pattern.replace("**/", "*")) and (
+            "**" in pattern or place.count(os.sep) == pattern.count(os.sep)
+        )
+        return is_matched or place in map(os.path.realpath, matching_files(read))
+    is_same = without_credentials(place) == without_credentials(str(sqlite_file(read.url) or read.url))
+    return is_same and (is_whole_file or fold(read.table or "") == table)
+
+
+def _databases(project: Project) -> set[Path]:
+    root, targets = project.settings.root, project.settings.file.section("targets")
+    named = [targets.section(name).data.get("database") for name in targets]
+    return {project.settings.target.database, *((root / str(path)).resolve() for path in named if path)}
+
+
+def write_export(workspace: Workspace, export: Export, step: Step) -> None:
+    destination, table = export.destination(), workspace.table(export.inputs[0])
+    engine, place = workspace.session().engine, export.place._replace(text="")
+    if not workspace.state.entry(table.relation):
+        raise EtlError(
+            f"'{table.name}' has not been built.", place, f"Build it first: etl-sql build -s +{table.name}", FAILED
+        )
+    select = f"SELECT * FROM {engine.name(table.relation)}"
+    shown = str(destination.file or destination[0]).removeprefix(f"{workspace.project.settings.root}{os.sep}")
+    try:
+        if isinstance(destination, FileDestination):
+            from etl_sql.connectors.file_exports import write_file
+
+            step.rows, step.message = write_file(engine, select, destination), f"to {shown}"
+        else:
+            from etl_sql.connectors.databases.load import load
+
+            with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+                step.rows, note = load(engine.execute, select, destination, Path(folder))
+            step.message = f"to table {destination.table} of {shown.partition('?')[0]}" + f"\n{note}" * bool(note)
+    except SqlError as error:
+        raise EtlError(f"Cannot write {shown}: {error.cause.splitlines()[0]}", place, exit_code=FAILED) from None
+    except EtlError as error:
+        raise EtlError(error.cause, error.place or place, error.fix, FAILED) from None
+    except OSError as error:
+        raise EtlError(f"Cannot write {shown}: {error.strerror}.", place, exit_code=FAILED) from None

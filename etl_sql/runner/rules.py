@@ -1,0 +1,105 @@
+"""Checks each row of a candidate against its rules. Every row ends up either kept or rejected."""
+
+from collections.abc import Sequence
+
+from etl_sql.errors import FAILED, EtlError, SqlError, counted
+from etl_sql.nodes import CHECK_PREFIX, Rule, Seed, Source, Table, fold
+from etl_sql.runner.audit import sample_of
+from etl_sql.runner.results import Step
+from etl_sql.runner.state import candidate_of
+from etl_sql.runner.workspace import Session, Workspace
+from etl_sql.sql.quoting import identifier, literal
+
+_FAILED_RULES = "_failed_rules"
+
+
+class RulesBroken(EtlError):
+    """The rows that are to blame are in the candidate of the table's rejects."""
+
+
+def apply_rules(workspace: Workspace, session: Session, node: Table, step: Step) -> None:
+    if not node.rules and not node.has_rejects:
+        return
+    engine, candidate, rejects = session.engine, candidate_of(node.relation), candidate_of(node.rejects)
+    source = f" FROM {engine.name(candidate)} AS {identifier(node.name)}"
+    columns = list(engine.columns(f"SELECT *{source}"))
+    if node.has_rejects and _FAILED_RULES in map(fold, columns):
+        cause = f"This has a column named {_FAILED_RULES}, which its rejects need for themselves."
+        raise EtlError(cause, node.place, f"Leave it out, as in: select * exclude ({_FAILED_RULES})", FAILED)
+    broken = {rule.name: f"_etl_sql_broke_{index}" for index, rule in enumerate(node.rules)}
+    flags = [
+        f"({_condition(workspace, session, rule, source)}) IS NOT TRUE AS {broken[rule.name]}" for rule in node.rules
+    ]
+    flagged = f"(SELECT {', '.join(['*', *flags])}{source}) AS flagged"
+    is_rejected = " OR ".join(broken[rule.name] for rule in node.rules if rule.on_fail != "warn") or "false"
+    is_warned = " OR ".join(broken[rule.name] for rule in node.rules if rule.on_fail == "warn") or "false"
+    names = ", ".join(f"CASE WHEN {flag} THEN {literal(name)} END" for name, flag in broken.items()) or "NULL"
+    own = ", ".join(map(identifier, columns))
+    rejected_rows = f"SELECT {own}, concat_ws(',', {names}) AS {_FAILED_RULES} FROM {flagged} WHERE {is_rejected}"
+    conditions = [is_rejected, f"({is_warned}) AND NOT ({is_rejected})"]
+    conditions += [broken[rule.name] + f" AND NOT ({is_rejected})" * (rule.on_fail == "warn") for rule in node.rules]
+    rows_in, bad_lines = (step.rows or 0) + step.rejected, step.rejected
+    try:
+        with engine.transaction():  # so that now() is the same in each statement
+            counters = ", ".join(f"count(CASE WHEN {condition} THEN 1 END)" for condition in conditions)
+            rejected, step.warned, *counts = engine.execute(f"SELECT {counters} FROM {flagged}")[0]
+            if isinstance(node, Seed | Source) and node.options.on_bad_row == "reject":
+                step.rejected_by = dict(
+                    engine.execute(
+                        f"SELECT {_FAILED_RULES}, count(*) FROM {engine.name(rejects)} GROUP BY 1 ORDER BY 1"
+                    )
+                )
+                rejected_rows = _with_bad_lines(rejected_rows, columns, engine.name(rejects))
+            step.rejected = engine.create_table(rejects, rejected_rows) if node.has_rejects else 0
+            if rejected:
+                step.rows = engine.create_table(candidate, f"SELECT {own} FROM {flagged} WHERE NOT ({is_rejected})")
+    except SqlError:
+        for rule in node.rules:  # Run alone, the one that is to blame reports itself.
+            with workspace.running(session, rule.query, source) as sql:
+                engine.execute(f"SELECT count(passes) FROM ({sql} AS passes{source}) AS checked")
+        raise
+    if (step.rows or 0) + step.rejected != rows_in or step.rejected != rejected + bad_lines:
+        raise EtlError(
+            "The rules gave different answers for the same rows.",
+            node.place,
+            "Take out what is random in them.",
+            FAILED,
+        )
+    for rule, count in zip(node.rules, counts, strict=True):
+        if count:
+            (step.warned_by if rule.on_fail == "warn" else step.rejected_by)[rule.name] = count
+    if verdict := _why_it_fails(node, step, rows_in):
+        fatal = [rule for rule in node.rules if rule.on_fail == "fail" and rule.name in step.rejected_by]
+        only = f" WHERE position({literal(f',{fatal[0].name},')} IN ',' || {_FAILED_RULES} || ',') > 0" if fatal else ""
+        sample = sample_of(engine, f"SELECT * FROM {engine.name(rejects)}{only}")
+        raise RulesBroken(
+            verdict, fatal[0].query.place("", None) if fatal else node.place._replace(text=""), sample, FAILED
+        )
+
+
+def _condition(workspace: Workspace, session: Session, rule: Rule, source: str) -> str:
+    with workspace.running(session, rule.query, source) as sql:
+        types = list(session.engine.columns(sql + source).values())
+    if types != ["BOOLEAN"]:
+        cause = f"The check of rule '{rule.name}' must be one true-or-false value, and it is {', '.join(types)}."
+        raise EtlError(cause, rule.query.place(sql, None), "Write a condition, such as: amount > 0", FAILED)
+    return sql.removeprefix(CHECK_PREFIX)
+
+
+def _with_bad_lines(rejected_rows: str, columns: Sequence[str], bad_lines: str) -> str:
+    rows = f"SELECT *, NULL AS _file, NULL AS _line, NULL AS _text FROM ({rejected_rows}) AS rejected"
+    return f"{rows} UNION ALL SELECT {'NULL, ' * len(columns)}{_FAILED_RULES}, _file, _line, _text FROM {bad_lines}"
+
+
+def _why_it_fails(node: Table, step: Step, rows_in: int) -> str | None:
+    for rule in node.rules:
+        if rule.on_fail == "fail" and (count := step.rejected_by.get(rule.name)):
+            return f"{counted(count, 'row')} broke the rule '{rule.name}', which stops the build."
+    limit, share = node.max_rejected, f"{step.rejected:,} of {counted(rows_in, 'row')}"
+    if limit is None:
+        is_total = step.rejected == rows_in > 0
+        return (
+            f"Every row was rejected ({share}). If that can be right, set `max_rejected: 100%`." if is_total else None
+        )
+    is_over = step.rejected * 100 > limit.number * rows_in if limit.is_percent else step.rejected > limit.number
+    return f"{share} were rejected, and `max_rejected` is {limit}." if is_over else None

@@ -1,0 +1,4 @@
+select city, list(name order by name) as names
+from registrations
+group by city
+order by city
