@@ -1,0 +1,47 @@
+"""Open connections, each direct or through the proxy that the environment names."""
+
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from urllib3 import PoolManager, ProxyManager
+
+from etl_sql.connectors.http.credentials import basic
+from etl_sql.connectors.http.failures import Failure
+from etl_sql.connectors.http.urls import login_in, parsed
+
+
+class Pools(dict[str, PoolManager]):
+    """By origin. urllib3 verifies TLS against the system's authorities by default."""
+
+    def __missing__(self, origin: str) -> PoolManager:
+        proxy = _proxy_for(origin)
+        self[origin] = _through(proxy) if proxy else PoolManager()
+        return self[origin]
+
+    def close(self) -> None:
+        for manager in self.values():
+            manager.clear()
+
+
+def _proxy_for(origin: str) -> str | None:
+    parts, proxies = urlsplit(origin), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    for entry in proxies.get("no", "").split(","):  # The standard library knows no ranges such as 10.0.0.0/8.
+        with suppress(ValueError):
+            if ip_address(parts.hostname or "") in ip_network(entry.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _through(proxy: str) -> ProxyManager:
+    try:
+        origin = parsed(proxy).origin
+    except Failure:
+        fix = "Correct HTTP_PROXY, HTTPS_PROXY or ALL_PROXY, or name this host in NO_PROXY."
+        raise Failure("The proxy's address is not an http:// or https:// URL.", fix) from None
+    login = login_in(proxy)
+    return ProxyManager(origin, proxy_headers={"Proxy-Authorization": basic(login)} if login else None)
