@@ -3,10 +3,24 @@
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["EtlError", "Result", "Step", "add", "build", "export", "init", "list", "run", "seed", "show", "test"]
+__all__ = [
+    "EtlError",
+    "Result",
+    "Step",
+    "add",
+    "build",
+    "clean",
+    "export",
+    "init",
+    "list",
+    "run",
+    "seed",
+    "show",
+    "test",
+]
 
 if TYPE_CHECKING:
-    from etl_sql.api import EtlError, Result, Step, add, build, export, init, run, seed, show, test
+    from etl_sql.api import EtlError, Result, Step, add, build, clean, export, init, run, seed, show, test
     from etl_sql.api import list_steps as list
 
 

@@ -4,8 +4,8 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -15,13 +15,28 @@ from etl_sql.errors import EtlError, did_you_mean
 from etl_sql.nodes import Rows
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.settings import find_root
-from etl_sql.runner import browse
+from etl_sql.runner import browse, cleaning
 from etl_sql.runner.build import Build, Request
 from etl_sql.runner.results import Added, Observer, Result, Step
 from etl_sql.runner.selection import choose
+from etl_sql.runner.state import State
 from etl_sql.secrets import Secrets
 
-__all__ = ["EtlError", "Result", "Step", "add", "build", "export", "init", "list_steps", "run", "seed", "show", "test"]
+__all__ = [
+    "EtlError",
+    "Result",
+    "Step",
+    "add",
+    "build",
+    "clean",
+    "export",
+    "init",
+    "list_steps",
+    "run",
+    "seed",
+    "show",
+    "test",
+]
 
 Folder = str | os.PathLike[str]
 _EVERYTHING = ("seed", "source", "model", "test", "export")
@@ -43,17 +58,17 @@ class Options(TypedDict, total=False):
 
 def seed(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Loads seeds/."""
-    return _execute(["seed"], project_dir, options)
+    return _execute("seed", ["seed"], project_dir, options)
 
 
 def run(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Builds the models, and the sources, after the seeds that they need."""
-    return _execute(["source", "model"], project_dir, options)
+    return _execute("run", ["source", "model"], project_dir, options)
 
 
 def test(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Runs the tests on the published tables."""
-    return _execute(["test"], project_dir, options)
+    return _execute("test", ["test"], project_dir, options)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it wherever it is imported
@@ -61,12 +76,12 @@ test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it wh
 
 def export(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Writes the exports from the published tables."""
-    return _execute(["export"], project_dir, options)
+    return _execute("export", ["export"], project_dir, options)
 
 
 def build(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Loads, builds and tests, then publishes and exports if all of that succeeded."""
-    return _execute(_EVERYTHING, project_dir, options)
+    return _execute("build", _EVERYTHING, project_dir, options)
 
 
 def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
@@ -75,8 +90,9 @@ def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     with _loaded(project_dir, options) as project:
         selection = choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
         with _connected(project, options, read_only=True) as engine:
-            steps = browse.forecast(project, engine, selection)
-    return Result(steps=steps, seconds=_since(began))
+            result = browse.forecast(project, engine, selection)
+    result.seconds = _since(began)
+    return result
 
 
 def show(
@@ -111,14 +127,42 @@ def add(file: Folder, project_dir: Folder = ".", **options: Unpack[Options]) -> 
         return adding.preview(project, seed_file)
 
 
+def clean(
+    project_dir: Folder = ".",
+    all: bool = False,
+    yes: bool | Callable[[list[str]], bool] = False,
+    **options: Unpack[Options],
+) -> Result:
+    """Drops what the project made and no longer has, or with `all` everything that it made.
+
+    Nothing is dropped unless `yes` is true, or is a function that agrees to the list of what would go.
+    """
+    began = time.perf_counter()
+    with _loaded(project_dir, options, or_bare=all) as project:
+        with _connected(project, options, read_only=True) as engine:
+            found = cleaning.find_leftovers(project, engine, everything=all)
+        result = Result(leftovers=list(map(str, found)))
+        is_agreed = yes if isinstance(yes, bool) else not found or yes(result.leftovers)
+        if is_agreed and project.settings.target.database.exists():
+            with _connected(project, options, read_only=False) as engine:
+                dropped = cleaning.drop_leftovers(project, engine, found, everything=all)
+            result.steps = [
+                Step(item.entry.type.split()[0].lower(), str(item.entry.relation), "dropped") for item in dropped
+            ]
+            result.leftovers = [str(item) for item in found if item not in dropped]
+    result.seconds = _since(began)
+    return result
+
+
 def init(project_dir: Folder = ".") -> list[Path]:
     """Writes a small working project, and returns the files that it made."""
     return scaffold.write_starter(Path(project_dir))
 
 
-def _execute(kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
+def _execute(command: str, kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
     began = time.perf_counter()
     request = Request(
+        command=command,
         kinds=kinds,
         select=_words(options.get("select")),
         exclude=_words(options.get("exclude")),
@@ -137,7 +181,12 @@ def _execute(kinds: Collection[str], project_dir: Folder, options: Options) -> R
             cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(kinds)}."
             raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
         with _connected(project, options, request.read_only) as engine:
-            result = Build(project, engine, request, _observer(options)).run()
+            work = Build(project, engine, request, _observer(options))
+            result = work.run()
+        if request.read_only and (disproved := work.passes_disproved(result)):
+            # Or the next build would skip them. Tests must not wait for readers, so this is given up if any is there.
+            with suppress(EtlError), _connected(project, {"wait": 0}, read_only=False) as engine:
+                State(engine, project.settings).forget(engine, disproved)
     result.seconds = _since(began)
     return result
 

@@ -177,6 +177,21 @@ def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
 
 
 @main.command()
+@click.option("--all", "everything", is_flag=True, help="Drop all that the project made, and its state.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@_with(_PROJECT_OPTIONS)
+def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Drop the tables that the project made and no longer has."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        result = api.clean(
+            all=everything, yes=lambda doomed: console.confirm_drop(doomed, yes), observer=console, **options
+        )
+        console.cleaned(result)
+
+
+@main.command()
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--project-dir", default=".", hidden=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")

@@ -13,7 +13,7 @@ from typing import TextIO
 
 import click
 
-from etl_sql.errors import counted
+from etl_sql.errors import EtlError, counted
 from etl_sql.formats import csv_lines, json_objects
 from etl_sql.grid import grid, printable
 from etl_sql.nodes import Rows
@@ -70,6 +70,7 @@ class Console(Observer):
         self._done.set()
         if result.error:
             self._say(f"{_styled('Error:', 'red', sys.stderr)} {_safe(result.error)}", sys.stderr)
+        self._mention_leftovers(result)
         statuses = Counter(step.status for step in result.steps)
         has_tables = any(step.kind not in ("test", "export") for step in result.steps)
         held_back = has_tables and bool(
@@ -108,6 +109,7 @@ class Console(Observer):
             for step in result.steps
         ]
         print(grid(["kind", "name", "inputs", "state"], ["VARCHAR"] * 4, rows))
+        self._mention_leftovers(result)
 
     def added(self, added: Added) -> None:
         (step,) = added.steps
@@ -122,6 +124,24 @@ class Console(Observer):
         else:
             self.notice(f"Added {added.file}, but it will not load yet.\n{step.message}")
         self.document(added)
+
+    def confirm_drop(self, doomed: list[str], is_agreed: bool) -> bool:
+        self.tell("\n".join(["This drops:", *(f"  {line}" for line in doomed)]))
+        try:
+            return is_agreed or click.confirm("Go ahead?", err=True)
+        except click.Abort:
+            raise EtlError(
+                "There was no answer, so nothing was dropped.", fix="To go ahead unasked, add --yes."
+            ) from None
+
+    def cleaned(self, result: Result) -> None:
+        self.tell(f"Dropped {len(result.steps):,}." if result.steps else "Nothing was dropped.")
+        self.document(result)
+
+    def _mention_leftovers(self, result: Result) -> None:
+        if names := result.leftovers:
+            listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+            self.notice(f"No longer in the project: {listed}. `etl-sql clean` drops {'them' if names[1:] else 'it'}.")
 
     def show(self, rows: Rows, format_name: str, limit: int) -> None:
         """`rows` may hold one more than the limit, which tells that there are more."""

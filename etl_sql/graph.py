@@ -110,6 +110,7 @@ def _selectable_as(node: Node) -> list[str]:
 def _cycle(nodes: list[Node]) -> EtlError:
     if len(nodes) == 2:
         fix = "To read somebody else's table of the same name, write its schema, as in raw.orders."
+        fix += "\nAn incremental model can read {{ this }} inside {% if is_incremental() %}."
         return EtlError(f"'{nodes[0].name}' reads itself, which is a cycle.", nodes[0].place, fix)
     chain = "\n    reads ".join(str(node.place) for node in nodes)
     return EtlError(f"These models form a cycle:\n  {chain}", fix="Remove one of these references.")

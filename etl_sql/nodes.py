@@ -12,6 +12,7 @@ from etl_sql.text import TextFile
 
 REJECTS_SUFFIX = "__rejects"
 CHECK_PREFIX = "select "
+VALID_FROM, VALID_TO = "valid_from", "valid_to"
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -88,12 +89,19 @@ class FileOptions(NamedTuple):
     skip_rows: int | None = None
     thousands: str | None = None
     trim: bool = True
+    text_columns: tuple[str, ...] = ()  # no setting: those that an incremental table already holds as text
 
 
 class Rule(NamedTuple):
     name: str
     query: Query  # CHECK_PREFIX, then the condition
     on_fail: str  # reject, warn or fail
+
+
+class Cursor(NamedTuple):
+    column: str
+    lookback: str | None
+    param: str | None  # the query parameter that tells an API where to start
 
 
 class Limit(NamedTuple):
@@ -145,6 +153,8 @@ class Table(Node):
     rules: tuple[Rule, ...] = ()
     max_rejected: Limit | None = None
     has_rejects: bool = False
+    unique_key: tuple[str, ...] = ()
+    full_refresh: bool = True  # whether --full-refresh may discard its rows
 
     @property
     def key(self) -> str:
@@ -157,6 +167,18 @@ class Table(Node):
     @property
     def is_view(self) -> bool:
         return self.materialized == "view"
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.materialized == "snapshot"
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.materialized in ("incremental", "snapshot")
+
+    @property
+    def can_be_refreshed(self) -> bool:
+        return self.full_refresh and not self.is_snapshot
 
     @property
     def queries(self) -> list[Query]:
@@ -179,6 +201,7 @@ class Source(Table):
     kind = "source"
     endpoint: Callable[[], Endpoint]
     options: FileOptions
+    cursor: Cursor | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -193,10 +216,11 @@ class Rejects(Table):
 class Model(Table):
     kind = "model"
     query: Query
+    incremental_query: Query | None = None  # the same file with is_incremental() true
 
     @property
     def queries(self) -> list[Query]:
-        return [self.query, *(rule.query for rule in self.rules)]
+        return [self.query, *filter(None, [self.incremental_query]), *(rule.query for rule in self.rules)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

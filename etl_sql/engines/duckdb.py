@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -191,6 +191,39 @@ class Engine:
 
     def count(self, relation: Relation) -> int:
         return int(self.execute(f"SELECT count(*) FROM {self.name(relation)}")[0][0])
+
+    def create_if_missing(self, relation: Relation, columns: Mapping[str, str]) -> bool:
+        """Returns whether the table is empty."""
+        listed = ", ".join(f"{identifier(name)} {type_name}" for name, type_name in columns.items())
+        self.execute(f"CREATE TABLE IF NOT EXISTS {self.name(relation)} ({listed})")
+        return not self.count(relation)
+
+    def insert(self, relation: Relation, columns: Mapping[str, str], rows: Sequence[Sequence[object]]) -> None:
+        # One JSON string is parsed many times faster than a long VALUES list.
+        values = ", ".join(f"row[{at}]::{type_name}" for at, type_name in enumerate(columns.values(), start=1))
+        listed = f"""SELECT unnest(from_json({literal(json.dumps(rows))}, '[["VARCHAR"]]')) AS row"""
+        self.execute(f"INSERT INTO {self.name(relation)} SELECT {values} FROM ({listed})")
+
+    def common_type(self, one: str, other: str) -> str | None:
+        try:
+            return self.columns(f"SELECT NULL::{one} AS x UNION ALL SELECT NULL::{other}")["x"]
+        except SqlError:
+            return None
+
+    def merge(self, table: Stored, changes: Relation, is_replaced: str | None) -> None:
+        """Deletes each row `old` that is replaced, and adds the changes. The table takes their columns."""
+        name, new = self.name(table.relation), self.name(changes)
+        columns = self.columns(f"FROM {name}")
+        # DuckDB does not let a transaction alter a table whose rows it has changed.
+        self.comment(table)
+        for column, type_name in self.columns(f"FROM {new}").items():
+            if columns.get(column) != type_name:
+                change = f"ALTER {identifier(column)} TYPE" if column in columns else f"ADD COLUMN {identifier(column)}"
+                self.execute(f"ALTER TABLE {name} {change} {type_name}")
+        if is_replaced:
+            self.execute(f"DELETE FROM {name} AS old WHERE {is_replaced}")
+        self.execute(f"INSERT INTO {name} FROM {new}")
+        self.drop(Stored(changes, "TABLE", None))
 
     def create_view(self, relation: Relation, select: str) -> None:
         self.execute(f"CREATE VIEW {self.name(relation)} AS\n{select}")

@@ -11,9 +11,17 @@ from etl_sql.project.templates import Rendered
 from etl_sql.project.yaml_file import Section
 from etl_sql.text import TextFile
 
-MATERIALIZATIONS = ("table", "view")
+MATERIALIZATIONS = ("table", "view", "incremental", "snapshot")
 COMMON_KEYS = ("enabled", "schema", "tags", "rules", "max_rejected")
-MODEL_KEYS = (*COMMON_KEYS, "materialized", "dialect")
+MODEL_KEYS = (
+    *COMMON_KEYS,
+    "materialized",
+    "dialect",
+    "unique_key",
+    "incremental_strategy",
+    "on_schema_change",
+    "full_refresh",
+)
 # These are dbt's, and change no row.
 IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
 
@@ -79,11 +87,17 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
             layer.complain(
                 "contract", "Contracts are not enforced here.", "Remove it, and state what must hold as tests."
             )
+        layer.choice("on_schema_change", ("append_new_columns",))
         values = {
+            "full_refresh": layer.get("full_refresh", bool),
+            "incremental_strategy": layer.choice("incremental_strategy", ("append", "merge", "delete+insert")),
+            "unique_key": layer.texts("unique_key") or None,
             "enabled": layer.get("enabled", bool),
             "schema": layer.get("schema", str),
             "materialized": layer.choice("materialized", MATERIALIZATIONS),
             "tags": (*config["tags"], *layer.texts("tags")),
         }
         config |= {key: value for key, value in values.items() if value is not None}
+    if config.pop("incremental_strategy", None) == "append" and config.get("materialized") == "incremental":
+        config.pop("unique_key", None)
     return config

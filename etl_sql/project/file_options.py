@@ -8,7 +8,7 @@ from typing import Any
 from etl_sql.nodes import FileOptions
 from etl_sql.project.yaml_file import Section
 
-FILE_KEYS = FileOptions._fields
+FILE_KEYS = tuple(key for key in FileOptions._fields if key != "text_columns")
 _TYPE = re.compile(r"""[\w\s(),\[\]"']+""")
 
 

@@ -17,6 +17,7 @@ from etl_sql.project.settings import Settings, find_root, read_settings
 from etl_sql.project.tables import Tables
 from etl_sql.project.templates import Rendered, Templates, is_template, mark
 from etl_sql.project.transfers import read_exports
+from etl_sql.project.yaml_file import Section
 from etl_sql.secrets import Secrets
 from etl_sql.text import TextFile
 
@@ -29,6 +30,7 @@ class Project(NamedTuple):
     graph: Graph
     linker: Linker
     templates: Templates
+    described: Mapping[str, Section]  # each table's entry in a YAML file
 
 
 def load_project(folder: Path, target: str | None, variables: Mapping[str, Any] | str, secrets: Secrets) -> Project:
@@ -60,7 +62,7 @@ def load_project(folder: Path, target: str | None, variables: Mapping[str, Any] 
     with problems.gathering():
         graph = Graph(nodes)
     problems.raise_any()
-    return Project(settings, graph, linker, templates)
+    return Project(settings, graph, linker, templates, properties.entries)
 
 
 def load_bare_project(
@@ -68,7 +70,9 @@ def load_bare_project(
 ) -> Project:
     """A project without its nodes: enough to find its database."""
     settings = read_settings(find_root(folder), target, variables, secrets, Problems())
-    return Project(settings, Graph([]), Linker(settings, {}, {}), Templates(settings.cache, settings.names, secrets))
+    return Project(
+        settings, Graph([]), Linker(settings, {}, {}), Templates(settings.cache, settings.names, secrets), {}
+    )
 
 
 def _rendered(

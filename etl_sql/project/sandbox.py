@@ -150,7 +150,8 @@ class Sandbox:
         except EtlError as error:
             self._broken_library = error
 
-    def render(self, file: TextFile, this: str | None, place: Place | None) -> Rendered:
+    def render(self, file: TextFile, this: str | None, place: Place | None, is_incremental: bool) -> Rendered:
+        self._names["is_incremental"] = lambda: is_incremental
         self._names["this"] = _TableName.of(this) if this else self._jinja.undefined(name="this")
         self._names["model"] = {"name": this} if this else self._jinja.undefined(name="model")
         if place:

@@ -15,7 +15,7 @@ from etl_sql.project.properties import Properties
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rule, read_limit, read_rules
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Rendered, Templates
-from etl_sql.project.transfers import ENDPOINT_KEYS, read_endpoint
+from etl_sql.project.transfers import ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.yaml_file import Section
 from etl_sql.text import TextFile
 
@@ -56,8 +56,15 @@ class Tables:
             with self._problems.gathering():
                 more: dict[str, Any] = {"query": linker.query(sql[1], sql[0])} if sql else {}
                 rules = tuple(link_rule(draft, self._templates, linker) for draft in rule_drafts)
+                if sql and fields.get("materialized") == "incremental":
+                    more["incremental_query"] = linker.query(
+                        self._templates.sql(sql[0], fields["name"], is_incremental=True), sql[0]
+                    )
                 node = kind(rules=rules, **fields, **more)
-                node.inputs = tuple(dict.fromkeys(key for query in node.queries for key in query.tables))
+                # Only its incremental form may read the model's own table. Anywhere else, that is a cycle.
+                own = more.get("incremental_query")
+                read = (key for query in node.queries for key in query.tables if query is not own or key != node.key)
+                node.inputs = tuple(dict.fromkeys(read))
                 yield node
         yield from self._rejects
 
@@ -74,19 +81,24 @@ class Tables:
         for path in paths:
             with self._problems.gathering():
                 layers = self._layers(name_of(path), *defaults.of(path))
-                own = {"path": self._settings.root / path, "options": read_file_options(layers)}
+                own: dict[str, Any] = {"path": self._settings.root / path, "options": read_file_options(layers)}
                 self._add(Seed, name_of(path), Place(path), layers, _INPUT_KEYS, own)
 
     def _find_sources(self, sources: Section) -> None:
         for name in sources:
             with self._problems.gathering():
-                section = sources.section(name).allow((*_INPUT_KEYS, *ENDPOINT_KEYS), ("description",))
+                section = sources.section(name).allow((*_INPUT_KEYS, *ENDPOINT_KEYS, "incremental"), ("description",))
                 rest = {key: value for key, value in section.data.items() if key in _INPUT_KEYS}
                 layers = self._layers(name, section.replacing(rest))
-                own = {
+                own: dict[str, Any] = {
                     "endpoint": read_endpoint(section, self._settings, self._templates),
                     "options": read_file_options(layers),
                 }
+                own |= (
+                    read_incremental(self._templates.section(section.section("incremental")))
+                    if "incremental" in section
+                    else {}
+                )
                 self._add(Source, name, sources.place(name), layers, _INPUT_KEYS, own)
 
     def _find_models(self, paths: Sequence[str]) -> None:
@@ -124,6 +136,8 @@ class Tables:
             self._problems.add(
                 "A view stores no rows, so it cannot have rules.", rules[0].place, f"Make {name} a table."
             )
+        if config.get("materialized") == "snapshot" and "unique_key" not in config:
+            self._problems.add("A snapshot needs a `unique_key`.", place, "Name the column that identifies a row.")
         schema = config.setdefault("schema", self._settings.target.schema)
         self.relations[fold(name)] = Relation(schema, name)
         sets_lines_aside = "options" in own and own["options"].on_bad_row == "reject"

@@ -54,11 +54,15 @@ class Templates:
 
         return Sandbox(self._names, self._libraries, self._secrets)
 
-    def sql(self, file: TextFile, this: str | None = None, place: Place | None = None) -> Rendered:
+    def sql(
+        self, file: TextFile, this: str | None = None, place: Place | None = None, is_incremental: bool = False
+    ) -> Rendered:
         """`place` is for SQL that stands in a YAML file."""
         if not is_template(file.text):
             return Rendered(value=file.text, config={}, refs=[], secret=False)
-        return self._cached(("sql", file.text, this), lambda: self._sandbox.render(file, this, place))
+        return self._cached(
+            ("sql", file.text, this, is_incremental), lambda: self._sandbox.render(file, this, place, is_incremental)
+        )
 
     def defines_test(self, name: str) -> bool:
         return name in self._test_names

@@ -18,7 +18,7 @@ from etl_sql.endpoints import (
     Paging,
 )
 from etl_sql.errors import Problems, did_you_mean
-from etl_sql.nodes import Export, fold
+from etl_sql.nodes import Cursor, Export, fold
 from etl_sql.project.linker import Linker
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
@@ -50,8 +50,23 @@ def _deferred(section: Section, templates: Templates, read: Callable[[Section], 
 
 
 def read_endpoint(section: Section, settings: Settings, templates: Templates) -> Callable[[], Endpoint]:
-    own = section.replacing({key: value for key, value in section.data.items() if key in (*ENDPOINT_KEYS, "records")})
+    own = section.replacing(
+        {key: value for key, value in section.data.items() if key in (*ENDPOINT_KEYS, "records", "incremental")}
+    )
     return _deferred(own, templates, lambda filled: _endpoint(filled, settings))
+
+
+def read_incremental(section: Section) -> dict[str, Any]:
+    """The fields of a source that fetches only what is new."""
+    section.allow(("cursor", "unique_key", "lookback", "param"))
+    if not (key := section.texts("unique_key")):
+        section.complain(
+            None, "'unique_key' is missing.", "Without it, a row that is fetched twice would be stored twice."
+        )
+    cursor = Cursor(
+        section.get("cursor", str, required=True) or "", section.get("lookback", str), section.get("param", str)
+    )
+    return {"materialized": "incremental", "unique_key": key, "cursor": cursor}
 
 
 def _endpoint(section: Section, settings: Settings) -> Endpoint:
@@ -65,6 +80,8 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
         return DatabaseSource(_anchored(location, settings.root), table, query)
     if location.lower().startswith(("http://", "https://")):
         _refuse(section, _DATABASE_KEYS, "a URL")
+        if "incremental" in section:
+            section.section("incremental").get("param", str, required=True)
         return _http_source(location, section, settings)
     if "://" in location:
         section.complain(
@@ -78,7 +95,7 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
             "This type of file cannot be loaded.",
             f"The types are: {', '.join(EXTENSIONS)}. For a folder, add /*.csv.",
         )
-    _refuse(section, (*_HTTP_KEYS, *_DATABASE_KEYS), "a file")
+    _refuse(section, (*_HTTP_KEYS, *_DATABASE_KEYS, "incremental"), "a file")
     return FileSource(location)
 
 

@@ -7,17 +7,18 @@ from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError, Place, did_you_mean
 from etl_sql.nodes import Query, Rows, Table, Test, fold
 from etl_sql.project.loader import Project
+from etl_sql.runner.cleaning import orphans
 from etl_sql.runner.plan import Planner
-from etl_sql.runner.results import Step
+from etl_sql.runner.results import Result
 from etl_sql.runner.selection import Selection
-from etl_sql.runner.state import State, candidate_of
+from etl_sql.runner.state import CHANGES, Label, State, candidate_of
 from etl_sql.runner.steps import new_step
 from etl_sql.runner.workspace import Workspace
 from etl_sql.sql.quoting import identifier
 from etl_sql.text import TextFile
 
 
-def forecast(project: Project, engine: Engine, selection: Selection) -> list[Step]:
+def forecast(project: Project, engine: Engine, selection: Selection) -> Result:
     """Each selected step, as a build of the whole project would find it."""
     state, steps = State(engine, project.settings), []
     planner = Planner(project, state)
@@ -28,7 +29,7 @@ def forecast(project: Project, engine: Engine, selection: Selection) -> list[Ste
             step.status, step.reason = "stale" if reason else "unchanged", reason
             vars(step).update(record.counts if record else {})
             steps.append(step)
-    return steps
+    return Result(steps=steps, leftovers=[str(entry.relation) for entry in orphans(project, state)])
 
 
 @contextmanager
@@ -38,6 +39,8 @@ def look(project: Project, engine: Engine, name_or_sql: str, limit: int | None, 
     if unpublished:
         tables = (node for node in project.graph.nodes.values() if isinstance(node, Table))
         workspace.pending = {node.key for node in tables if node.is_view or state.version(candidate_of(node.relation))}
+        labels = {key: Label.of(state.entry(candidate_of(workspace.table(key).relation))) for key in workspace.pending}
+        workspace.merging = {key for key, label in labels.items() if label and label.materialized == CHANGES}
     session = workspace.session()
     with workspace.running(session, _query_for(project, state, name_or_sql)) as sql:
         yield session.engine.rows(sql, limit)

@@ -1,5 +1,6 @@
 """One command's work: build what is out of date, test it, publish all of it or none, then export."""
 
+import datetime
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,10 @@ from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError, Problems, SqlError
 from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, fold
 from etl_sql.project.loader import Project
+from etl_sql.runner.cleaning import orphans
 from etl_sql.runner.exports import require_safe_destinations
+from etl_sql.runner.history import require_no_loss
+from etl_sql.runner.journal import record_run
 from etl_sql.runner.plan import Planner, outdated, redefined_views
 from etl_sql.runner.publish import publish, require_ownership, uninterrupted
 from etl_sql.runner.results import Observer, Result
@@ -21,6 +25,7 @@ from etl_sql.runner.workspace import Workspace
 
 
 class Request(NamedTuple):
+    command: str
     kinds: Collection[str]
     select: Sequence[str]
     exclude: Sequence[str]
@@ -32,7 +37,7 @@ class Request(NamedTuple):
     @property
     def read_only(self) -> bool:
         """`test`: every test really runs, on the published tables."""
-        return list(self.kinds) == ["test"]
+        return self.command == "test"
 
 
 class Build:
@@ -43,19 +48,25 @@ class Build:
         self._selection = choose(self._graph, request.kinds, request.select, request.exclude, redefined)
 
     def run(self) -> Result:
-        nodes = self._graph.in_order(self._selection.keys)
+        started, nodes = datetime.datetime.now(datetime.UTC), self._graph.in_order(self._selection.keys)
         # Exports go in the order in which they are listed, since one table may refer to another.
         exports = sorted((node for node in nodes if isinstance(node, Export)), key=lambda node: node.position)
         work = [node for node in nodes if not isinstance(node, Export)]
         self._prepare(work, exports)
         self._observer.planned([node.name for node in nodes if not isinstance(node, Rejects)])
-        result = Result()
+        result = Result(leftovers=[str(entry.relation) for entry in orphans(self._project, self._state)])
         steps = self._run(work, self._request.threads, result)
         if not self._request.read_only and work:
             (self._publish if result.ok else self._keep_candidates)(steps, result)
         if exports:
             self._export(exports, result)
+        if not self._request.read_only:
+            record_run(self._engine, self._state, self._request.command, started, result)
         return result
+
+    def passes_disproved(self, result: Result) -> set[str]:
+        """The tests that failed though they are on record as passing, as when a table was edited by hand."""
+        return {f"test:{fold(step.name)}" for step in result.steps if step.status != "passed"} & self._state.keys()
 
     def _prepare(self, work: Sequence[Node], exports: Sequence[Export]) -> None:
         """Whatever would stop the command is found before any work is done."""
@@ -65,6 +76,9 @@ class Build:
                 source.endpoint()
         require_safe_destinations(self._project, exports, problems)
         require_ownership(self._project, self._state, work, self._request.adopt, problems)
+        for table in (node for node in work if isinstance(node, Table)):
+            is_refreshed = self._request.full_refresh and table.key in self._selection.asked
+            require_no_loss(self._state, table, is_refreshed, problems)
         problems.raise_any()
         existing = {relation.schema for relation in self._state.relations}
         for schema in sorted({node.schema for node in work if isinstance(node, Table)}):
@@ -74,7 +88,7 @@ class Build:
     def _run(self, nodes: Sequence[Node], threads: int, result: Result) -> Steps:
         request, keys = self._request, {node.key for node in nodes}
         workspace = Workspace(self._project, self._engine, self._state)
-        is_forced = request.full_refresh or list(request.kinds) == ["export"]
+        is_forced = request.full_refresh or request.command == "export"
         planner = Planner(self._project, self._state, self._selection.asked if is_forced else (), request.full_refresh)
         tested = {key for node in nodes if isinstance(node, Test) for key in self._graph.read_by(node)}
         steps = Steps(
@@ -100,7 +114,7 @@ class Build:
             return
         try:
             with uninterrupted():
-                publish(self._project, self._engine, self._state, records)
+                publish(self._project, self._engine, self._state, records, steps.workspace.merging)
                 if steps.workspace.pending:
                     result.published = True
                     self._observer.published()

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from etl_sql.endpoints import DatabaseSource, FileSource, HttpSource
+from etl_sql.endpoints import DatabaseSource, FileSource, HttpSource, Since
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import FAILED, EtlError, counted
 from etl_sql.hashing import digest, digest_file
 from etl_sql.nodes import FileOptions, Seed, Source
 from etl_sql.project.discovery import matching_files
+from etl_sql.runner.cursors import as_parameter
 from etl_sql.runner.plan import absolute
 from etl_sql.runner.results import Step
 from etl_sql.runner.state import candidate_of
@@ -33,7 +34,7 @@ class Extracted(NamedTuple):
 
 
 @contextmanager
-def fetched(workspace: Workspace, source: Source) -> Iterator[Extracted]:
+def fetched(workspace: Workspace, source: Source, start: Since | None) -> Iterator[Extracted]:
     endpoint = source.endpoint()
     with tempfile.TemporaryDirectory(prefix="etl-sql-") as name:
         folder = Path(name)
@@ -41,6 +42,8 @@ def fetched(workspace: Workspace, source: Source) -> Iterator[Extracted]:
             if isinstance(endpoint, HttpSource):
                 from etl_sql.connectors.http.fetch import fetch
 
+                if start and source.cursor and source.cursor.param:
+                    endpoint = endpoint._replace(params={**endpoint.params, source.cursor.param: as_parameter(start)})
                 files, pages = fetch(endpoint, folder, stop=workspace.stopping)
                 notes = [f"fetched {counted(pages, 'page')}"] * (pages > 1)
                 extracted = Extracted(digest([digest_file(file.path) for file in files]), files, notes=notes)
@@ -48,7 +51,7 @@ def fetched(workspace: Workspace, source: Source) -> Iterator[Extracted]:
                 from etl_sql.connectors.databases.extract import extract
 
                 assert isinstance(endpoint, DatabaseSource)
-                select, paths, warnings = extract(endpoint, folder)
+                select, paths, warnings = extract(endpoint, folder, start)
                 contents = digest(select.replace(folder.name, ""), [digest_file(path) for path in paths])
                 extracted = Extracted(contents, select=select, notes=warnings)
         except EtlError as error:
@@ -65,6 +68,18 @@ def load_input(
     table = engine.name(candidate_of(node.relation))
     bad_rows = engine.name(candidate_of(node.rejects)) if node.options.on_bad_row == "reject" else None
     files, options = (extracted.files if extracted else _local_files(workspace, node)), node.options
+    if files and node.key in workspace.merging:
+        published = engine.columns(f"SELECT * FROM {engine.name(node.relation)}")
+        filled = engine.execute(
+            f"SELECT {', '.join(f'count({identifier(name)})' for name in published)} FROM {engine.name(node.relation)}"
+        )[0]
+        options = options._replace(
+            text_columns=tuple(
+                name
+                for (name, kind), count in zip(published.items(), filled, strict=True)
+                if kind == "VARCHAR" and count
+            )
+        )
     if extracted and not files:
         select = extracted.select or _no_rows(workspace, engine, node, options)
         loaded = load_select(

@@ -1,13 +1,14 @@
 """Decides which nodes are out of date, by comparing what would go into each with what last did."""
 
 import glob
+import json
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from etl_sql import __version__
-from etl_sql.endpoints import FileDestination, FileSource
+from etl_sql.endpoints import FileDestination, FileSource, HttpSource
 from etl_sql.errors import EtlError
 from etl_sql.hashing import digest
 from etl_sql.nodes import Export, Model, Node, Query, Rejects, Seed, Source, Table, Test
@@ -19,6 +20,7 @@ from etl_sql.secrets import without_credentials
 # These change how fast a query runs, and never its rows.
 _RESOURCE_SETTINGS = {"memory_limit", "max_memory", "threads", "temp_directory", "max_temp_directory_size"}
 _FETCHED = "the data"
+_RECIPE_DIGITS = 12
 
 
 class Decision(NamedTuple):
@@ -32,7 +34,7 @@ class Planner:
         self, project: Project, state: State, forced: Collection[str] = (), full_refresh: bool = False
     ) -> None:
         """`forced` nodes run even if they are up to date."""
-        self.full_refresh = full_refresh
+        self._full_refresh = full_refresh
         self._project, self._state, self._forced = project, state, forced
         self._graph, self._root = project.graph, f"{project.settings.root}{os.sep}"
         self._versions: dict[str, str] = {}  # of what has been decided; the rest is as published
@@ -71,17 +73,37 @@ class Planner:
             recipe[_FETCHED] = fetched or (record.recipe.get(_FETCHED, "") if record else "")
             volatile = volatile if fetched else "it has to be fetched to tell"
         volatile *= not ignore_volatility
-        if record is None:
-            reason: str | None = self._why_no_record(node)
+        published = self._state.version(node.relation) if isinstance(node, Table) and node.keeps_rows else None
+        version = digest(node.key, sorted(recipe.items()), os.urandom(16) if volatile else "")
+        # A keyless table must not take the same rows again merely because the state was lost.
+        is_known = record is not None or (published is not None and published.startswith(version[:_RECIPE_DIGITS]))
+        if node.key in self._forced:
+            reason: str | None = "--full-refresh" if self._full_refresh else "it was asked for"
+        elif is_known:
+            reason = _difference(record.recipe if record else recipe, recipe) or volatile or None
         else:
-            forced = ("--full-refresh" if self.full_refresh else "it was asked for") * (node.key in self._forced)
-            reason = forced or _difference(record.recipe, recipe) or volatile or None
-        if reason is None and record:
-            version = record.version
-        else:
-            version = digest(node.key, sorted(recipe.items()), os.urandom(16) if volatile else "")
+            reason = self._why_no_record(node)
+        if reason is None:
+            version = record.version if record else published or version
+        elif isinstance(node, Table) and node.keeps_rows:
+            # Its rows depend on every earlier run as well.
+            start = published if not (self.is_refreshed(node) and node.can_be_refreshed) else None
+            version = version[:_RECIPE_DIGITS] + digest(version, start)[_RECIPE_DIGITS:]
         self._versions[node.key] = version
         return Decision(reason, version, recipe)
+
+    def keep_version(self, node: Node, decision: Decision, version: str) -> Decision:
+        """For a node that ran and changed no row, so that its children need not run."""
+        self._versions[node.key] = version
+        return decision._replace(version=version)
+
+    def is_refreshed(self, node: Node) -> bool:
+        return self._full_refresh and node.key in self._forced
+
+    def is_as_defined(self, node: Node) -> bool:
+        """Whether the node's own definition is the one that it was last built by."""
+        record = self._state.record(node)
+        return record is not None and self.own_recipe(node).items() <= record.recipe.items()
 
     def own_recipe(self, node: Node) -> dict[str, str]:
         """What goes into a node apart from what it reads."""
@@ -89,6 +111,10 @@ class Planner:
         settings: list[object] = [self._settings, node.name]
         if isinstance(node, Model | Test):
             recipe["the SQL"] = node.query.digest
+        if isinstance(node, Model) and node.incremental_query:
+            recipe["the SQL"] += node.incremental_query.digest
+        if isinstance(node, Source) and node.cursor:
+            recipe["the source"] = _digest_endpoint(node)
         if isinstance(node, Seed):
             recipe["the file"] = self._digest_files(glob.escape(str(node.path)))
         if isinstance(node, Source) and not is_remote(node) and isinstance(endpoint := node.endpoint(), FileSource):
@@ -98,7 +124,7 @@ class Planner:
         if isinstance(node, Test):
             settings += [node.error_if, node.warn_if]
         if isinstance(node, Table):
-            settings.append(node.materialized)
+            settings += [node.materialized, node.unique_key]
             if node.rules or node.max_rejected:
                 recipe["the rules"] = digest(
                     node.max_rejected, [(r.name, r.query.digest, r.on_fail) for r in node.rules]
@@ -163,6 +189,16 @@ def is_remote(node: Node) -> bool:
         return True
 
 
+def _digest_endpoint(source: Source) -> str:
+    """What decides which rows an incremental source holds. If it changes, they are all fetched again."""
+    try:
+        endpoint = source.endpoint()
+    except EtlError:
+        return ""
+    asked = (endpoint.url, endpoint.params, endpoint.records) if isinstance(endpoint, HttpSource) else endpoint
+    return digest(without_credentials(json.dumps(asked, default=str)), source.cursor and source.cursor.column)
+
+
 def absolute(project: Project, pattern: str) -> str:
     return os.path.join(glob.escape(str(project.settings.root)), os.path.expanduser(pattern))
 
@@ -173,7 +209,7 @@ def redefined_views(project: Project, state: State, keys: Iterable[str]) -> set[
     return {
         node.key
         for node in project.graph.in_order(filter(project.graph.is_view, keys))
-        if (record := state.record(node)) and not planner.own_recipe(node).items() <= record.recipe.items()
+        if state.record(node) and not planner.is_as_defined(node)
     }
 
 

@@ -11,6 +11,7 @@ from etl_sql.errors import EtlError, Problems, SqlError
 from etl_sql.nodes import Macro, Mention, Model, Node, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import Label, Record, State, candidate_of
+from etl_sql.sql.merging import is_replaced
 from etl_sql.sql.quoting import identifier, rewrite
 
 
@@ -31,12 +32,14 @@ def require_ownership(
                 problems.add(
                     f"The {entry.type.split()[0].lower()} {entry.relation} {maker}, so it will not be replaced.",
                     node.place,
-                    f"Rename one of the two, or hand it over to be replaced: add --adopt {entry.relation.name}",
+                    f"Rename one of the two, or hand it over: add --adopt {entry.relation.name}",
                 )
 
 
-def publish(project: Project, engine: Engine, state: State, records: Mapping[str, Record]) -> None:
-    """`records` holds every table to publish and every test that passed on them."""
+def publish(
+    project: Project, engine: Engine, state: State, records: Mapping[str, Record], merging: Collection[str]
+) -> None:
+    """`records` holds every table to publish and every test that passed. Those in `merging` keep their rows."""
     tables = [node for node in project.graph.in_order(records) if isinstance(node, Table)]
     swapped = {candidate_of(node.relation).folded() for node in tables if not node.is_view}
     stored_macros: set[Relation] = set()
@@ -45,11 +48,17 @@ def publish(project: Project, engine: Engine, state: State, records: Mapping[str
             if leftover.relation.folded() not in swapped:
                 engine.drop(leftover)
         for node in tables:
-            if old := state.entry(node.relation):
+            if (old := state.entry(node.relation)) and node.key not in merging:
                 engine.drop(old)
             label = state.our_label(state.entry(node.rejects))
             if label and label.materialized == "rejects" and not node.has_rejects:
                 engine.drop(Stored(node.rejects, "TABLE", None))  # They would no longer be this table's.
+            if node.key in merging:
+                changes = candidate_of(node.relation)
+                replaced = is_replaced("old", engine.name(changes), node.unique_key, node.is_snapshot)
+                label = Label(state.owner, node.materialized, records[node.key].version)
+                engine.merge(Stored(node.relation, "TABLE", str(label)), changes, replaced if node.unique_key else None)
+                continue
             if not (isinstance(node, Model) and node.is_view):
                 engine.rename(candidate_of(node.relation), node.name)
                 continue

@@ -19,6 +19,14 @@ class Step:
     rejected_by: dict[str, int] = field(default_factory=dict)  # rule, and how many rows broke it
     warned_by: dict[str, int] = field(default_factory=dict)
     has_rules: bool = False
+    new_rows: int | None = None  # of a table that keeps earlier rows: how many this run brought
+
+    def note(self, text: str | None) -> None:
+        self.message = "\n".join(filter(None, [self.message, text])) or None
+
+    @property
+    def rows_brought(self) -> int:
+        return (self.rows or 0) if self.new_rows is None else self.new_rows
 
 
 @dataclass
@@ -28,16 +36,17 @@ class Result:
     seconds: float = 0.0
     error: str | None = None
     steps: list[Step] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)  # tables that the project made and no longer has
 
     @property
     def totals(self) -> dict[str, int]:
         """Where the rows went, over all the steps."""
         inputs = [step for step in self.steps if step.kind in ("seed", "source")]
         return {
-            "extracted": sum((step.rows or 0) + step.rejected for step in inputs),
+            "extracted": sum(step.rows_brought + step.rejected for step in inputs),
             "rejected": sum(step.rejected for step in self.steps),
             "warned": sum(step.warned for step in self.steps),
-            "kept": sum(step.rows or 0 for step in self.steps if step.has_rules),
+            "kept": sum(step.rows_brought for step in self.steps if step.has_rules),
             "loaded": sum(step.rows or 0 for step in self.steps if step.kind == "export" and step.status == "built"),
         }
 

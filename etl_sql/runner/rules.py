@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import FAILED, EtlError, SqlError, counted
 from etl_sql.nodes import CHECK_PREFIX, Rule, Seed, Source, Table, fold
 from etl_sql.runner.audit import sample_of
@@ -68,13 +69,28 @@ def apply_rules(workspace: Workspace, session: Session, node: Table, step: Step)
     for rule, count in zip(node.rules, counts, strict=True):
         if count:
             (step.warned_by if rule.on_fail == "warn" else step.rejected_by)[rule.name] = count
-    if verdict := _why_it_fails(node, step, rows_in):
-        fatal = [rule for rule in node.rules if rule.on_fail == "fail" and rule.name in step.rejected_by]
-        only = f" WHERE position({literal(f',{fatal[0].name},')} IN ',' || {_FAILED_RULES} || ',') > 0" if fatal else ""
-        sample = sample_of(engine, f"SELECT * FROM {engine.name(rejects)}{only}")
-        raise RulesBroken(
-            verdict, fatal[0].query.place("", None) if fatal else node.place._replace(text=""), sample, FAILED
+
+
+def require_few_enough_rejects(engine: Engine, node: Table, step: Step, new_rejects: int) -> None:
+    """An incremental table can be offered rows that it rejected before. Those alone are no reason to fail."""
+    fatal = next((rule for rule in node.rules if rule.on_fail == "fail" and rule.name in step.rejected_by), None)
+    rows_in, limit = (step.rows or 0) + step.rejected, node.max_rejected
+    share, place, only = f"{step.rejected:,} of {counted(rows_in, 'row')}", node.place._replace(text=""), ""
+    if fatal:
+        cause = f"{counted(step.rejected_by[fatal.name], 'row')} broke the rule '{fatal.name}', which stops the build."
+        place, only = (
+            fatal.query.place("", None),
+            f" WHERE position({literal(f',{fatal.name},')} IN ',' || {_FAILED_RULES} || ',') > 0",
         )
+    elif new_rejects and limit is None and not step.rows:
+        cause = f"Every row was rejected ({share}). If that can be right, set `max_rejected: 100%`."
+    elif new_rejects and limit and step.rejected * 100 > limit.number * (rows_in if limit.is_percent else 100):
+        cause = f"{share} were rejected, and `max_rejected` is {limit}."
+    else:
+        return
+    raise RulesBroken(
+        cause, place, sample_of(engine, f"SELECT * FROM {engine.name(candidate_of(node.rejects))}{only}"), FAILED
+    )
 
 
 def _condition(workspace: Workspace, session: Session, rule: Rule, source: str) -> str:
@@ -89,17 +105,3 @@ def _condition(workspace: Workspace, session: Session, rule: Rule, source: str) 
 def _with_bad_lines(rejected_rows: str, columns: Sequence[str], bad_lines: str) -> str:
     rows = f"SELECT *, NULL AS _file, NULL AS _line, NULL AS _text FROM ({rejected_rows}) AS rejected"
     return f"{rows} UNION ALL SELECT {'NULL, ' * len(columns)}{_FAILED_RULES}, _file, _line, _text FROM {bad_lines}"
-
-
-def _why_it_fails(node: Table, step: Step, rows_in: int) -> str | None:
-    for rule in node.rules:
-        if rule.on_fail == "fail" and (count := step.rejected_by.get(rule.name)):
-            return f"{counted(count, 'row')} broke the rule '{rule.name}', which stops the build."
-    limit, share = node.max_rejected, f"{step.rejected:,} of {counted(rows_in, 'row')}"
-    if limit is None:
-        is_total = step.rejected == rows_in > 0
-        return (
-            f"Every row was rejected ({share}). If that can be right, set `max_rejected: 100%`." if is_total else None
-        )
-    is_over = step.rejected * 100 > limit.number * rows_in if limit.is_percent else step.rejected > limit.number
-    return f"{share} were rejected, and `max_rejected` is {limit}." if is_over else None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,10 +17,27 @@ FORMAT = 1
 SCHEMA = "_etl_sql"
 CANDIDATE_PREFIX = "_etl_sql_new_"
 UNPUBLISHED = "unpublished:"  # before the key of a record that describes a candidate
-_FORMAT_TABLE, _STATE_TABLE = Relation(SCHEMA, "format"), Relation(SCHEMA, "state")
+CHANGES = "changes"  # what the label of a candidate says if it is to be merged into its table
+_FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS = (Relation(SCHEMA, name) for name in ("format", "state", "runs", "steps"))
 _COLUMNS = {
-    _FORMAT_TABLE: "version INTEGER",
-    _STATE_TABLE: "owner VARCHAR, node VARCHAR, version VARCHAR, recipe VARCHAR, counts VARCHAR",
+    _FORMAT_TABLE: {"version": "INTEGER"},
+    _STATE_TABLE: dict.fromkeys(("owner", "node", "version", "recipe", "counts"), "VARCHAR"),
+    RUNS: {
+        "run": "BIGINT",
+        "owner": "VARCHAR",
+        "command": "VARCHAR",
+        "started_at": "TIMESTAMP",
+        "seconds": "DOUBLE",
+        "ok": "BOOLEAN",
+        "published": "BOOLEAN",
+    },
+    STEPS: {
+        "run": "BIGINT",
+        **dict.fromkeys(("kind", "name", "status", "reason"), "VARCHAR"),
+        **dict.fromkeys(("row_count", "rejected", "warned"), "BIGINT"),
+        "rejected_by": "VARCHAR",
+        "seconds": "DOUBLE",
+    },
 }
 _LABEL = re.compile(r"Built by etl-sql for (.*) \((\w+) (\w+)\)")
 
@@ -106,23 +123,46 @@ class State:
         # One with no label was cut short.
         return [entry for entry in named if self.our_label(entry) or not entry.comment]
 
+    def keys(self) -> set[str]:
+        return set(self._records)
+
     def write(self, engine: Engine, records: Mapping[str, Record]) -> None:
         """Call this inside the transaction that makes the records true."""
-        for relation, columns in _COLUMNS.items():
-            if relation not in self.relations:
-                engine.create_schema(SCHEMA)
-                engine.execute(f"CREATE TABLE IF NOT EXISTS {engine.name(relation)} ({columns})")
-        if _FORMAT_TABLE not in self.relations:
-            engine.execute(f"INSERT INTO {engine.name(_FORMAT_TABLE)} VALUES ({FORMAT})")
-        table = engine.name(_STATE_TABLE)
+        self.create_tables(engine)
         # Records of candidates are for the next command only.
-        if replaced := [key for key in self._records if key in records or key.startswith(UNPUBLISHED)]:
-            engine.execute(
-                f"DELETE FROM {table} WHERE owner = {literal(self.owner)} AND node IN ({literals(replaced)})"
-            )
-        if records:
-            rows = [
-                (self.owner, key, record.version, json.dumps(record.recipe), json.dumps(record.counts))
-                for key, record in records.items()
-            ]
-            engine.execute(f"INSERT INTO {table} VALUES {', '.join(f'({literals(row)})' for row in rows)}")
+        self.forget(engine, [key for key in self._records if key in records or key.startswith(UNPUBLISHED)])
+        rows = [
+            (self.owner, key, record.version, json.dumps(record.recipe), json.dumps(record.counts))
+            for key, record in records.items()
+        ]
+        self.insert(engine, _STATE_TABLE, rows)
+
+    def forget(self, engine: Engine, keys: Collection[str]) -> None:
+        if keys:
+            ours = f"owner = {literal(self.owner)}"
+            engine.execute(f"DELETE FROM {engine.name(_STATE_TABLE)} WHERE {ours} AND node IN ({literals(keys)})")
+
+    def create_tables(self, engine: Engine) -> None:
+        missing = [relation for relation in _COLUMNS if relation not in self.relations]
+        if missing:
+            engine.create_schema(SCHEMA)
+        for relation in missing:
+            if engine.create_if_missing(relation, _COLUMNS[relation]) and relation == _FORMAT_TABLE:
+                self.insert(engine, _FORMAT_TABLE, [(FORMAT,)])
+
+    @staticmethod
+    def insert(engine: Engine, table: Relation, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            engine.insert(table, _COLUMNS[table], rows)
+
+    def erase(self, engine: Engine) -> None:
+        """Removes this project's state and history, and the tables for them if nothing else is left there."""
+        self.forget(engine, self.keys())
+        if RUNS in self.relations and STEPS in self.relations:
+            ours = f"FROM {engine.name(RUNS)} WHERE owner = {literal(self.owner)}"
+            engine.execute(f"DELETE FROM {engine.name(STEPS)} WHERE run IN (SELECT run {ours})")
+            engine.execute(f"DELETE {ours}")
+        tables = [self.relations[relation] for relation in _COLUMNS if relation in self.relations]
+        if not any(engine.count(entry.relation) for entry in tables if entry.relation != _FORMAT_TABLE):
+            for entry in tables:
+                engine.drop(entry)

@@ -3,24 +3,26 @@
 import shlex
 import time
 from collections.abc import Collection
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 
 from etl_sql.errors import EtlError
-from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, fold
+from etl_sql.nodes import Export, Model, Node, Rejects, Source, Table, Test, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.audit import audit
+from etl_sql.runner.cursors import since
 from etl_sql.runner.exports import write_export
 from etl_sql.runner.extract import Extracted, fetched
+from etl_sql.runner.history import builds_on_published
 from etl_sql.runner.materialise import materialise
 from etl_sql.runner.plan import Decision, Planner, is_remote
 from etl_sql.runner.results import Observer, Step
 from etl_sql.runner.rules import RulesBroken
 from etl_sql.runner.schedule import Job
-from etl_sql.runner.state import CANDIDATE_PREFIX, Record, candidate_of
+from etl_sql.runner.state import CANDIDATE_PREFIX, CHANGES, Label, Record, candidate_of
 from etl_sql.runner.workspace import Workspace
 
-_REMEMBERED = ("rows", "rejected", "warned", "rejected_by", "warned_by")
+_REMEMBERED = ("rows", "rejected", "warned", "rejected_by", "warned_by", "new_rows")
 
 
 def new_step(project: Project, node: Node) -> Step:
@@ -115,8 +117,9 @@ class Steps:
     def _is_unchanged(self, node: Node, step: Step, extracted: Extracted | None = None) -> bool:
         decision = self._decisions[node.key] = self._planner.decide(node, fetched=extracted and extracted.digest)
         step.reason = decision.reason
-        if decision.reason is None and (record := self._state.record(node)):
-            vars(step).update(record.counts, status="unchanged")
+        if decision.reason is None:
+            record = self._state.record(node)
+            vars(step).update(record.counts if record else {}, status="unchanged")
         return decision.reason is None
 
     def _work(self, node: Node, step: Step, is_opaque: bool) -> Step:
@@ -138,26 +141,45 @@ class Steps:
         return step
 
     def _build(self, node: Table, step: Step, is_opaque: bool) -> None:
-        with (
-            fetched(self.workspace, node)
-            if isinstance(node, Source) and is_remote(node)
-            else nullcontext() as extracted
-        ):
-            if extracted and self._is_unchanged(node, step, extracted):
+        # In its own session `this` means the published table, which in no other may it do.
+        session = self.workspace.session(wary=is_opaque, fresh=node.keeps_rows)
+        merges = builds_on_published(self._state, session.engine, node, self._planner.is_refreshed(node))
+        if merges:
+            self.workspace.merging.add(node.key)
+        with ExitStack() as stack:
+            extracted = None
+            if isinstance(node, Source) and is_remote(node):
+                goes_on = merges and node.cursor and self._planner.is_as_defined(node)
+                start = since(session.engine, node, node.cursor) if goes_on and node.cursor else None
+                extracted = stack.enter_context(fetched(self.workspace, node, start))
+                if self._is_unchanged(node, step, extracted):
+                    return
+            decision = self._decisions[node.key]
+            if self._reuse(node, decision.version, step):
                 return
-            version = self._decisions[node.key].version
-            if not self._reuse(node, version, step):
-                materialise(self.workspace, self.workspace.session(wary=is_opaque), node, version, extracted, step)
+            version = materialise(self.workspace, session, node, decision.version, extracted, step)
+        if version != decision.version:
+            self._decisions[node.key] = self._planner.keep_version(node, decision, version)
+            if isinstance(node, Source):
+                step.status, step.message = "unchanged", None
+        if merges and isinstance(node, Model) and self._state.record(node) and not self._planner.is_as_defined(node):
+            again = f" To rebuild them: etl-sql build -s {node.name}+ --full-refresh" * node.can_be_refreshed
+            step.note(f"The earlier rows were built by older SQL, and are kept.{again}")
 
     def _reuse(self, node: Table, version: str, step: Step) -> bool:
         """Takes over the candidate of a command that did not publish, if it is just what this one would build."""
         made = [node.relation, node.rejects][: 1 + node.has_rejects]
-        if self._planner.full_refresh or any(self._state.version(candidate_of(table)) != version for table in made):
+        if self._planner.is_refreshed(node) or any(
+            self._state.version(candidate_of(table)) != version for table in made
+        ):
+            return False
+        label = Label.of(self._state.entry(candidate_of(node.relation)))
+        if label and (label.materialized == CHANGES) != (node.key in self.workspace.merging):
             return False
         record = self._state.unpublished_record(node)
         if record and record.version == version:
             vars(step).update(record.counts)
-        elif step.has_rules:  # It was killed before it could note their counts.
+        elif step.has_rules or node.keeps_rows:  # It was killed before it could note its counts.
             return False
         else:
             step.rows = self.workspace.session().engine.count(candidate_of(node.relation))

@@ -10,6 +10,7 @@ from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.nodes import Mention, Model, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import CANDIDATE_PREFIX, SCHEMA, State, candidate_of
+from etl_sql.sql import merging
 from etl_sql.sql.quoting import identifier, rewrite
 
 _UNKNOWN_COLUMN = re.compile(
@@ -31,6 +32,7 @@ class Workspace:
     def __init__(self, project: Project, engine: Engine, state: State) -> None:
         self.project, self.state, self._engine = project, state, engine
         self.pending: set[str] = set()  # keys of what is built and not yet published
+        self.merging: set[str] = set()  # those whose candidates are changes to the published table
         self.stopping = threading.Event()
         self._local = threading.local()
 
@@ -38,10 +40,10 @@ class Workspace:
         self.stopping.set()
         self._engine.interrupt()
 
-    def session(self, wary: bool = False) -> Session:
-        """This thread's session, or a wary one that has been taught nothing."""
-        if wary:
-            return Session(self._engine.fork(), is_wary=True)
+    def session(self, wary: bool = False, fresh: bool = False) -> Session:
+        """This thread's session, or one that has been taught nothing."""
+        if wary or fresh:
+            return Session(self._engine.fork(), wary)
         if not hasattr(self._local, "session"):
             self._local.session = Session(self._engine.fork())
         session: Session = self._local.session
@@ -89,7 +91,7 @@ class Workspace:
             elif key not in declared:
                 cause = f"This reads '{ours.name}' in a way that its text does not show, so it could get the old rows."
                 fix = _declare(ours.name)
-            elif key in self.pending:
+            elif key in self.pending and key not in self.merging:
                 cause = f"This reads {ours} by a name that leads to its old rows."
                 fix = "Leave the schema out of a name that is worked out at run time. Make a view over it a model."
             else:
@@ -105,6 +107,12 @@ class Workspace:
         ):
             with self._with_macros(session, node.query) as sql:
                 engine.shadow(node.name, sql)
+        elif node.key in self.pending and node.key in self.merging:
+            table, changes = engine.name(node.relation), engine.name(candidate_of(node.relation))
+            old_rows = merging.as_columns(
+                table, *(engine.columns(f"SELECT * FROM {name}") for name in (table, changes))
+            )
+            engine.shadow(node.name, merging.table_to_be(old_rows, changes, node.unique_key, node.is_snapshot))
         elif node.key in self.pending:
             engine.shadow(node.name, f"SELECT * FROM {engine.name(candidate_of(node.relation))}")
         elif self.state.entry(node.relation):
@@ -132,7 +140,7 @@ class Workspace:
             name = mention.subject.name
             if query.uses_rowid and mention.form != "column prefix" and not mention.quotes:
                 # A view has no rowid, so the table itself is named.
-                is_new = fold(name) in self.pending and not self.project.graph.is_view(fold(name))
+                is_new = fold(name) in self.pending - self.merging and not self.project.graph.is_view(fold(name))
                 if is_new and self.project.linker.tables[fold(name)] == mention.subject:
                     return session.engine.name(candidate_of(mention.subject)) + f" AS {identifier(name)}" * (
                         not mention.aliased

@@ -6,6 +6,7 @@ from harness import REPOSITORY
 LAYERS = [
     {"__init__", "__main__", "cli", "console"},
     {"api"},
+    {"report"},
     {"runner", "scaffold", "formats"},
     {"project"},
     {"engines"},

@@ -163,7 +163,8 @@ def _columns(reader: Reader, cells: Cells) -> list[Column]:
         if cells.fields and fold(name) not in names:
             fix = did_you_mean(name, names.values(), f"The columns are: {', '.join(list(names.values())[:12])}.")
             raise reader.refusal(f"The settings name a column '{name}', and there is none.", reader.place, fix=fix)
-    declared = {fold(name): _type_named(reader, name, spelled) for name, spelled in options.column_types.items()}
+    declared = {fold(name): "VARCHAR" for name in options.text_columns}
+    declared |= {fold(name): _type_named(reader, name, spelled) for name, spelled in options.column_types.items()}
     return [Column(field, at, options, declared.get(fold(field.name))) for at, field in enumerate(cells.fields)]
 
 

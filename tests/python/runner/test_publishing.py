@@ -1,5 +1,6 @@
 """A command publishes everything that it built, or nothing."""
 
+import contextlib
 import itertools
 import random
 import resource
@@ -17,8 +18,16 @@ from harness import built, statuses
 import etl_sql
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import SqlError
+from etl_sql.runner.results import Observer
 
 ENDLESS = "select count(*) as n from range(1000000000000) where hash(range) = 1"
+
+
+class Witness(Observer):
+    was_told = False
+
+    def published(self):
+        self.was_told = True
 
 
 def at_version(project, number, rows=3):
@@ -82,12 +91,11 @@ def test_a_failure_before_each_statement_in_turn(project, monkeypatch, fault):
             return execute(engine, statement)
 
         shutil.copy(before, project.database)
-        with monkeypatch.context() as patch:
+        witness = Witness()
+        with monkeypatch.context() as patch, contextlib.suppress(etl_sql.EtlError, KeyboardInterrupt):
             patch.setattr(Engine, "execute", sabotaged)
-            try:
-                published = etl_sql.build(project.root, threads=1).published
-            except (etl_sql.EtlError, KeyboardInterrupt):
-                published = False
+            etl_sql.build(project.root, threads=1, observer=witness)
+        published = witness.was_told
         assert versions_seen(project) == {2 if published else 1}, failing
         seen.add(published)
         project.build()

@@ -1,0 +1,73 @@
+"""Where an incremental source goes on from. The cursor is read from the published table, so only a publish moves it."""
+
+import datetime
+
+from etl_sql.endpoints import Since
+from etl_sql.engines.duckdb import Engine
+from etl_sql.errors import FAILED, EtlError, SqlError, counted, did_you_mean
+from etl_sql.grid import is_numeric
+from etl_sql.nodes import Cursor, Relation, Source, fold
+from etl_sql.runner.state import candidate_of
+from etl_sql.sql.quoting import identifier, literal
+
+
+def since(engine: Engine, source: Source, cursor: Cursor) -> Since | None:
+    """None if everything has to be fetched."""
+    name, type_name = _column(engine, source, cursor, source.relation)
+    table, value = engine.name(source.relation), identifier(name)
+    is_number = is_numeric(type_name)
+    if type_name == "VARCHAR":
+        # Text sorts as its values do only if they are ISO dates, or all of one length.
+        is_date = f"{value} LIKE '____-__-__%'"
+        counts = f"count(CASE WHEN {is_date} THEN 1 END), count({value}), count(DISTINCT length({value}))"
+        dates, filled, lengths = engine.execute(f"SELECT {counts} FROM {table}")[0]
+        if dates == filled:
+            type_name, value = "TIMESTAMP", f"CAST({value} AS TIMESTAMP)"
+        elif lengths > 1 or cursor.lookback:
+            fix = "Give it a type under `column_types`, or a `date_format`. Then add --full-refresh once."
+            raise _failure(source, f"The cursor '{name}' is text that cannot be put in order.", fix)
+    latest, where = f"max({value})", ""
+    if not is_number and type_name != "VARCHAR":
+        # One row dated in the future would otherwise hide all that come before it.
+        where = f" WHERE {value} <= CAST({literal(datetime.datetime.now(datetime.UTC).isoformat(' '))} AS {type_name})"
+    if cursor.lookback:
+        step = cursor.lookback if is_number else f"INTERVAL {literal(cursor.lookback)}"
+        if is_number != cursor.lookback.replace(".", "", 1).isdigit():
+            fix = f"Write {'a number' if is_number else 'a length of time, such as 1 day'}."
+            raise _failure(source, f"The lookback '{cursor.lookback}' does not suit a cursor of type {type_name}.", fix)
+        latest = f"CAST({latest} - {step} AS {type_name})"
+    try:
+        ((text,),) = engine.rows(f"SELECT {latest} AS since FROM {table}{where}", None).values
+    except SqlError as error:
+        raise _failure(source, f"Cannot work out where to go on from: {error.cause.splitlines()[0]}", "") from None
+    return None if text is None else Since(name, text, type_name)
+
+
+def as_parameter(point: Since) -> str:
+    """As APIs spell it: ISO 8601."""
+    if not point.type.startswith("TIMESTAMP"):
+        return point.value
+    text = point.value.replace(" ", "T")
+    return text.removesuffix("+00") + "Z" if text.endswith("+00") else text + ":00" * (text[-3] in "+-")
+
+
+def note_on_nulls(engine: Engine, source: Source, cursor: Cursor) -> str | None:
+    candidate = candidate_of(source.relation)
+    name, _ = _column(engine, source, cursor, candidate)
+    count = engine.execute(f"SELECT count(*) FROM {engine.name(candidate)} WHERE {identifier(name)} IS NULL")[0][0]
+    fate = "they are fetched only if the API sends them" if cursor.param else "they are fetched on every run"
+    return f"{counted(count, 'row')} with no {name}; {fate}" if count else None
+
+
+def _column(engine: Engine, source: Source, cursor: Cursor, relation: Relation) -> tuple[str, str]:
+    columns = engine.columns(f"SELECT * FROM {engine.name(relation)}")
+    for name, type_name in columns.items():
+        if fold(name) == fold(cursor.column):
+            return name, type_name
+    raise _failure(
+        source, f"The cursor '{cursor.column}' is not one of its columns.", did_you_mean(cursor.column, columns)
+    )
+
+
+def _failure(source: Source, cause: str, fix: str) -> EtlError:
+    return EtlError(cause, source.place._replace(text=""), fix, FAILED)
