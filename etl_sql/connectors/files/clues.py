@@ -27,12 +27,23 @@ _UNIT = re.compile(
 )
 _TOTAL_WORD = (
     r"(?:(?:grand|sub|overall)[- ]?)?"
-    r"(?:totals?|sum|summe|gesamt(?:summe)?|insgesamt|totaal|totale|totalt|suma|somme|итого|всего|合計|合计|总计)"
+    r"(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|insgesamt|(?:eind)?totaal|totale|totalt|suma|summa|somme|razem|"
+    r"celkem|összesen|yhteensä|toplam|итого|всего|合計|総計|合计|总计|합계)"
 )
 _TOTAL = re.compile(rf"\W*{_TOTAL_WORD}(?: général| general| result)?\W*(?:\(.*\))?", re.IGNORECASE)
-_MENTIONS_TOTAL = re.compile(rf"\b{_TOTAL_WORD}\b", re.IGNORECASE)
+_MENTIONS_TOTAL = re.compile(rf"\b(?:{_TOTAL_WORD}|all|overall)\b", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?:average|avg|mean|median|count|min|max|minimum|maximum):?", re.IGNORECASE)
+# A footer however many cells it has, and under however many columns.
+_FOOTER = re.compile(
+    r"\(\d+ (?:rows?|records?)(?: affected)?\)$|(?:row|record) count:?$|trailer$|total: \d|"
+    r"(?:sources?|notes?|quelle):|(?:generated|exported|printed) (?:by|on|at)\b",
+    re.IGNORECASE,
+)
+_RULE = re.compile(r"[| ]*+:?-++:?(?:(?: ?[,;|+\t] ?| ):?-++:?)*[| ]*")
+_DETAIL_LABEL = re.compile(r"export|generated|created|printed|report|as of|.*:$", re.IGNORECASE)
 _REMARK = re.compile(
-    r"[#*©]|(?:source|note|generated|exported|printed|copyright|end of|quelle)s?\b|\(?\d+ (?:rows?|records?)\b",
+    r"[#*©]|[(\[]?\d[)\]] |"
+    r"(?:source|note|generated|exported|printed|copyright|end of|quelle)s?\b|\(?\d+ (?:rows?|records?)\b",
     re.IGNORECASE,
 )
 
@@ -44,6 +55,21 @@ def is_value(cell: str) -> bool:
 
 def is_comment(text: str) -> bool:
     return text.startswith(("# ", "##", "//", "-- ")) or text == "#"
+
+
+def is_lone_comment(text: str) -> bool:
+    """In a file of one column, where `# of units` is a name."""
+    return text.startswith("# ") and not text.startswith("# of ")
+
+
+def is_rule(text: str) -> bool:
+    """Whether it is the line that sqlcmd, psql or Markdown draws under a header."""
+    return "--" in text and _RULE.fullmatch(text) is not None
+
+
+def is_detail(cells: Cells) -> bool:
+    """Whether it is a line such as `Exported,2024-01-31`."""
+    return _DETAIL_LABEL.match(cells[0]) is not None and not are_names(cells)
 
 
 def used_width(cells: Cells) -> int:
@@ -60,6 +86,12 @@ def is_slight(text: str, cells: Cells, width: int) -> bool:
 
 def are_names(cells: Cells) -> bool:
     return not any(is_value(cell) and not _YEAR.fullmatch(cell) for cell in cells)
+
+
+def are_distinct_names(cells: Cells, below: Sequence[Cells]) -> bool:
+    """Whether it is a whole header by itself, and not a row of units or of data."""
+    is_whole = all(cells[1:]) and len(set(cells)) == len(cells)
+    return is_whole and not recurs(cells, below) and not all(_UNIT.fullmatch(cell) for cell in cells[1:] or [""])
 
 
 def typed_columns(rows: Sequence[Cells], width: int) -> dict[int, list[str]]:
@@ -102,7 +134,16 @@ def is_data(top: Cells, below: Sequence[Cells]) -> bool:
         for_data += bool(cell) and not is_name
     if for_data or for_names:
         return for_data > for_names
-    return any(cell and any(row[at : at + 1] == [cell] for row in below) for at, cell in enumerate(top))
+    return any(_belongs(cell, [row[at] for row in below if at < len(row)]) for at, cell in enumerate(top) if cell)
+
+
+def _belongs(cell: str, column: Cells) -> bool:
+    """Whether it is one of the column's texts, or a code like them, such as A001."""
+    return cell in column or (sum(map(str.isdigit, cell)) > 2 and set(map(shape_of, column)) == {shape_of(cell)})
+
+
+def shape_of(cell: str) -> str:
+    return re.sub(r"[^\W_]", "x", cell)
 
 
 def continues_header(top: Cells, cells: Cells, below: Sequence[Cells]) -> bool:
@@ -131,28 +172,47 @@ def continues_header(top: Cells, cells: Cells, below: Sequence[Cells]) -> bool:
     )
 
 
+def says_total(cell: str) -> bool:
+    return _TOTAL.fullmatch(cell) is not None
+
+
+def is_statistic(cells: Cells) -> bool:
+    """Whether it is an average or the like, which may follow a total."""
+    return _STATISTIC.fullmatch(next(filter(None, cells), "")) is not None
+
+
 def is_total(cells: Cells, above: Sequence[Cells], is_all: bool) -> bool:
     """`above` is every row above it, or else the first rows of the file."""
-    label = next(filter(None, cells), "")
-    if len(cells) < 2 or not above or any(label in row for row in above if not is_value(label)):
+    labels = [cell for cell in cells if cell and not is_value(cell)]
+    new_labels = [label for label in labels if not any(label in row for row in above)]
+    if len(cells) < 2 or not above or (labels and not new_labels):
         return False
-    if _TOTAL.fullmatch(label):
+    if (first := next(filter(None, cells), "")) in new_labels and says_total(first):
         return True
+    typed = typed_columns(above, len(cells))
+    sums = [
+        (cells[at], _rough_number(cells[at], mark), total)
+        for at, column in typed.items()
+        if at and len(column) > 1 and is_value(cells[at]) and not _is_date(cells[at])
+        for mark in ".,"
+        if (total := sum(_rough_number(cell, mark) for cell in column))
+    ]
     has_gap = any(not cell and all(row[at : at + 1] != [""] for row in above) for at, cell in enumerate(cells))
-    mistyped = not is_value(cells[0]) and 0 in typed_columns(above, 1)
-    if not (_MENTIONS_TOTAL.search(label) or ((has_gap or mistyped) and len(above) > 1)):
-        return False
-    for at, column in typed_columns(above, len(cells)).items():
-        for mark in ".," if is_value(cells[at]) and at and len(column) > 1 and not _is_date(cells[at]) else "":
-            total, found = sum(_rough_number(cell, mark) for cell in column), _rough_number(cells[at], mark)
-            is_bare = mistyped or all(not cell or is_value(cell) for cell in cells) or _MENTIONS_TOTAL.search(label)
-            if total and (abs(found - total) < 0.011 if is_all else is_bare and found > total > 0):
-                return bool(is_bare)
-    return False
+    is_odd = (has_gap and not labels) or (0 in typed and not is_value(cells[0]))
+    if not is_all:
+        is_odd = is_odd or any(map(_TOTAL.match, new_labels))
+        return is_odd and any(found > total > 0 for _, found, total in sums)
+    exact = {cell for cell, found, total in sums if abs(found - total) < 0.011}
+    if is_odd or any(map(_MENTIONS_TOTAL.search, new_labels)):
+        return bool(exact)
+    # Under any other label, it takes more digits than would add up by chance.
+    return len(above) > 2 and sum(len(re.sub(r"\D", "", cell).strip("0")) for cell in exact) > 2
 
 
 def is_remark(cells: Cells, above: Sequence[Cells], width: int, after_blank: bool) -> bool:
     """Whether it is a note under the table, such as its source."""
+    if _FOOTER.match(cells[0]) and not any(_FOOTER.match(row[0]) for row in above[: (len(above) + 1) // 2]):
+        return True
     if width < 2 or used_width(cells) > (1 if len(cells) >= width else width - 1) or is_value(cells[0]):
         return False
     return bool(

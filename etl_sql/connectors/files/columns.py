@@ -167,7 +167,8 @@ def choose_contenders(columns: Sequence[Column], options: FileOptions, delimiter
         if [reading.sense for reading in found] == [".", ","]:
             has_comma = any("," in text for text in column.texts)
             wanted = stated or (None if has_comma or doubts_points else ".")
-            found = [reading for reading in found if wanted in (None, reading.sense)]
+            likeliest_first = found[::-1] if doubts_points else found
+            found = [reading for reading in likeliest_first if wanted in (None, reading.sense)]
         elif found and found[0].sense == "," and "," in delimiters and not stated and not column.declared:
             # Among whole numbers in a comma-separated file, a rare "2,2" is as likely a list as a fraction.
             filled = [text for text in column.field.sample if text]

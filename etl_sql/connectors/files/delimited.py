@@ -6,7 +6,18 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from etl_sql.connectors.files.base import LONGEST_RECORD, PADDING, UNTIDY, Cells, DataFile, Field, Reader, path_list
+from etl_sql.connectors.files import clues
+from etl_sql.connectors.files.base import (
+    LONGEST_RECORD,
+    PADDING,
+    UNTIDY,
+    Cells,
+    DataFile,
+    Field,
+    Reader,
+    path_list,
+    quoted,
+)
 from etl_sql.connectors.files.footer import find_end
 from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.layout import Layout, Row, find_layout
@@ -95,6 +106,7 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, delimiter: str | None
     if not delimiter and layout.grammar.delimiter not in (usual, NO_DELIMITER) and len(layout.names) > 1:
         reader.note(f"the delimiter is {layout.grammar.delimiter!r}", file)
     end = find_end(reader, file, layout)
+    _note_doubtful_rows(reader, file, layout, is_cut=end is not None)
     is_plain = (
         layout.first_line == (2 if layout.header else 1)
         and end is None
@@ -111,11 +123,27 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, delimiter: str | None
     return _Part(file, layout, path, True)
 
 
+def _note_doubtful_rows(reader: Reader, file: DataFile, layout: Layout, is_cut: bool) -> None:
+    """Among the first rows, those that load as they are written but may not be what they seem."""
+    footer = (reader.options.skip_footer or 0) if is_cut and layout.is_all else 0
+    rows, delimiter = layout.sample[: max(len(layout.sample) - footer, 0)], layout.grammar.delimiter
+    for row in rows:
+        label = next(filter(None, row.cells), "")
+        if clues.says_total(label) and any(map(clues.is_value, row.cells)):
+            reader.note(f"line {row.record.line} says {quoted(label)}, and is loaded as a row like any other", file)
+            break
+    for record in (row.record for row in rows if row.record.last_line > row.record.line):
+        widths = {line.count(delimiter) + 1 for line in record.text.splitlines()}
+        if len(layout.names) > 1 and widths == {len(layout.names)}:
+            lines = f"lines {record.line} to {record.last_line}"
+            reader.note(f"quotes make one row of {lines}, though each is as wide as a row; is a quote astray?", file)
+            break
+
+
 def _is_sound(record: Record, layout: Layout) -> bool:
-    is_header = layout.header is not None and record.text.removeprefix("\ufeff") == layout.header.text
     return (
         not record.broken
-        and not is_header
+        and not layout.is_header(record)
         and layout.named <= len(record.fields) <= len(layout.names) + layout.extra_separator
     )
 

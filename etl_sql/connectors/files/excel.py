@@ -13,6 +13,8 @@ from etl_sql.errors import EtlError, Place, did_you_mean, missing_extra
 
 # A formula whose result was never stored, as libraries write them. It would be read as an empty cell.
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+# Shows a number as a code with its leading zeros, such as 00000 or 000-00-0000.
+_CODE_FORMAT = re.compile(r"0+(?:-0+)*")
 
 
 def sheet_as_csv(reader: Reader, file: DataFile) -> DataFile:
@@ -89,6 +91,11 @@ def _text(cell: Any, decimal: str) -> str:
         value = value.date() if value.time() == datetime.time() else value
     elif isinstance(value, float):
         value = repr(value).removesuffix(".0").replace(".", decimal)
-    elif type(value) is int and value >= 0 and not cell.number_format.strip("0"):
-        value = str(value).zfill(len(cell.number_format))  # a code that is shown with its zeros
+    elif isinstance(value, datetime.timedelta):
+        hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
+        value = f"{'-' * (value.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
+    elif type(value) is int and value >= 0 and _CODE_FORMAT.fullmatch(shown := cell.number_format.replace("\\", "")):
+        digits = str(value).zfill(shown.count("0"))
+        extra = len(digits) - shown.count("0")
+        value = digits[:extra] + shown.replace("0", "{}").format(*digits[extra:])
     return '"' + str(value).replace('"', '""') + '"'

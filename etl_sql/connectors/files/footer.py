@@ -1,11 +1,13 @@
 """Finds where the table in a delimited file ends."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 from etl_sql.connectors.files import clues
 from etl_sql.connectors.files.base import DataFile, Reader, quoted
 from etl_sql.connectors.files.layout import Layout
 from etl_sql.connectors.files.plain import chunks, line_breaks
+from etl_sql.connectors.files.records import Grammar, Record
 from etl_sql.errors import Place, counted
 
 _TAIL_BYTES, _BYTES_PER_LINE, _LONGEST_FOOTER = 2**16, 2**12, 40
@@ -30,24 +32,7 @@ def find_end(reader: Reader, file: DataFile, layout: Layout) -> int | None:
     while records and records[-1].is_blank:
         records.pop()
     kept = max(len(records) - (skip or 0), 0)
-    first = kept
-    for at in range(kept - 1, max(kept - _LONGEST_FOOTER, 0) - 1, -1):
-        record = records[at]
-        if record.is_blank:
-            continue
-        if record.text.count('"') % 2:  # perhaps part of a cell with a line break
-            break
-        rows = [row.cells for row in layout.sample]
-        if layout.is_all:
-            rows = rows[: max(len(rows) - sum(not later.is_blank for later in records[at:]), 0)]
-        is_set_aside = reader.options.on_bad_row == "reject" and len(record.fields) < layout.named
-        after_blank = at > 0 and records[at - 1].is_blank
-        if clues.is_total(record.cells, rows, layout.is_all):
-            first = at
-        elif rows and clues.is_remark(record.cells, rows, layout.named, after_blank):
-            first = first if is_set_aside else at
-        else:
-            break
+    first = _footer_start(reader, layout, records, kept)
     if first < kept:
         line = 1 + sum(map(line_breaks, chunks(reader, file, offsets[first])))
         raise reader.refusal(
@@ -61,3 +46,39 @@ def find_end(reader: Reader, file: DataFile, layout: Layout) -> int | None:
     example = next(record.text for record in records[kept:] if not record.is_blank)
     reader.note(f"skipped {counted(len(records) - kept, 'line')} at the end, starting {quoted(example, 40)}", file)
     return offsets[kept]
+
+
+def _footer_start(reader: Reader, layout: Layout, lines: Sequence[Record], end: int) -> int:
+    """The index of the first of the totals and remarks that come before `end`, or `end` if there are none."""
+    first = at = end
+    is_double_spaced = all(row.after_blank for row in layout.sample[:2])
+    while at > max(end - _LONGEST_FOOTER, 0):
+        at, record = _record_ending(layout.grammar, lines, at - 1)
+        if record is None:
+            break
+        if record.is_blank or clues.is_statistic(record.cells):
+            continue
+        rows = [row.cells for row in layout.sample]
+        if layout.is_all:
+            later = layout.grammar.records("\n".join(line.text for line in lines[at:]), is_all=True)
+            rows = rows[: max(len(rows) - sum(not each.is_blank for each in later), 0)]
+        after_blank = at > 0 and lines[at - 1].is_blank and not is_double_spaced
+        if clues.is_total(record.cells, rows, layout.is_all):
+            first = at
+        elif rows and clues.is_remark(record.cells, rows, layout.named, after_blank):
+            is_set_aside = reader.options.on_bad_row == "reject" and len(record.fields) < layout.named
+            first = first if is_set_aside else at
+        else:
+            break
+    return first
+
+
+def _record_ending(grammar: Grammar, lines: Sequence[Record], last: int) -> tuple[int, Record | None]:
+    """The record that ends on this line and the index of its first line. A quoted cell can span several."""
+    text = ""
+    for at in range(last, -1, -1):
+        text = f"{lines[at].text}\n{text}"
+        if text.count('"') % 2 == 0:
+            record, *more = grammar.records(text, is_all=True)
+            return at, None if more else record
+    return 0, None

@@ -16,7 +16,7 @@ from etl_sql.connectors.files.base import (
     require_few_enough_columns,
 )
 from etl_sql.connectors.files.plain import chunks, line_breaks, wrong_encoding
-from etl_sql.connectors.files.records import NO_DELIMITER, Grammar, Record, grammar_of
+from etl_sql.connectors.files.records import NO_DELIMITER, Grammar, Record, grammar_of, unquoted
 from etl_sql.errors import FAILED, EtlError, Place, counted
 
 _HEAD_BYTES, _HEAD_RECORDS, _FEWEST_LINES = 2**17, 300, 60
@@ -43,13 +43,20 @@ class Layout(NamedTuple):
     sample: list[Row]
     is_all: bool  # the sample is the whole file
 
+    def is_header(self, record: Record) -> bool:
+        """Whether it is the header again, quoted or not. A lone name could as well be a value."""
+        if not self.header or len(self.names) < 2 or len(record.fields) != len(self.header.fields):
+            return False
+        fields = (field.removeprefix("\ufeff") for field in record.fields)
+        return all(unquoted(ours) == unquoted(theirs) for ours, theirs in zip(fields, self.header.fields, strict=True))
+
 
 def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout:
     options = reader.options
     text, is_all = _head(reader, file)
     if "\0" in text[:4] or text[:200].count("\0") > 20:
         raise wrong_encoding(reader, Place(file.shown, 1))
-    first = 1
+    text, first = text.lstrip("\ufeff"), 1
     if sep := _SEP_LINE.match(text):
         delimiter, first = delimiter or sep[1], 2
     first = max(first, (options.skip_rows or 0) + 1)
@@ -72,9 +79,15 @@ def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout
     require_few_enough_columns(len(top.cells), _place(file, top))
     height = 1 if options.header is None else options.header
     header, body = rows[start : start + height], rows[start + height :]
-    for row in header:
-        if row.record.broken:
-            raise reader.refusal(BROKEN_QUOTE, _place(file, row), fix=QUOTE_ADVICE)
+    if broken := next((row for row in header if row.record.broken), None):
+        choices = [({"delimiter": " "}, "spaces separate the fields")] * ('" "' in broken.record.text)
+        raise reader.refusal(BROKEN_QUOTE, _place(file, broken), *choices, fix=QUOTE_ADVICE)
+    if len(header) > 1:
+        reader.note(f"the header has {len(header)} rows, the last {quoted(header[-1].record.text, 40)}", file)
+    first_line = header[-1].record.last_line + 1 if header else top.record.line
+    if header and body and clues.is_rule(body[0].record.text):
+        first_line = body.pop(0).record.last_line + 1
+        reader.note("skipped the line of dashes under the header", file)
     if options.header is None:
         _require_one_header_row(reader, file, top, body)
     given = _joined([row.cells for row in header]) if header else [""] * len(top.cells)
@@ -87,7 +100,6 @@ def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout
         reader.note(
             f"blank or repeated column names became {', '.join(renamed[:4])}{', ...' * (len(renamed) > 4)}", file
         )
-    first_line = header[-1].record.last_line + 1 if header else top.record.line
     is_all = is_all and len(rows) < _HEAD_RECORDS
     return Layout(grammar, names, named, top.record if header else None, first_line, extra, body, is_all)
 
@@ -112,7 +124,7 @@ def _head(reader: Reader, file: DataFile) -> tuple[str, bool]:
     return "".join(parts), True
 
 
-def _rows(grammar: Grammar, text: str, is_all: bool, line: int, most: int = _HEAD_RECORDS) -> list[Row]:
+def _rows(grammar: Grammar, text: str, is_all: bool, line: int) -> list[Row]:
     def filled() -> Iterator[Row]:
         after_blank = False
         for record in grammar.records(text, is_all, line):
@@ -120,11 +132,19 @@ def _rows(grammar: Grammar, text: str, is_all: bool, line: int, most: int = _HEA
                 yield Row(record, record.cells, after_blank)
             after_blank = record.is_blank
 
-    return list(islice(filled(), most))
+    return list(islice(filled(), _HEAD_RECORDS))
 
 
 def _place(file: DataFile, row: Row) -> Place:
     return Place(file.shown, row.record.line, None, row.record.text.split("\n")[0])
+
+
+def _below(rows: Sequence[Row], at: int) -> list[list[str]]:
+    return [row.cells for row in rows[at + 1 : at + _ROWS_FOR_CLUES]]
+
+
+def _heads_the_rest(rows: Sequence[Row], at: int) -> bool:
+    return clues.names_typed_columns(rows[at].cells, _below(rows, at))
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -132,75 +152,88 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return widths.most_common(1)[0][0]
 
 
+class _Fit(NamedTuple):
+    """How well a delimiter explains the rows. The greatest is the best."""
+
+    share: float  # of the rows, that are as wide as the header
+    is_trusted: bool
+    width: int
+    delimiter: str
+    start: int
+    rows: list[Row]
+
+
 def _find_delimiter(reader: Reader, file: DataFile, text: str, is_all: bool, line: int) -> str:
     """The one that gives most rows the width of the header."""
     fits = []
     for delimiter in _DELIMITERS:
-        if delimiter in text and (rows := _rows(grammar_of(delimiter), text, is_all, line, most=150)):
+        if delimiter in text and (rows := _rows(grammar_of(delimiter), text, is_all, line)):
             start = 0 if reader.options.skip_rows is not None else _table_start(rows, headless=True)
-            width = len(rows[start].cells)
+            top, width = rows[start], len(rows[start].cells)
             alike = sum(
                 not row.record.broken and len(row.cells) in (width, width + (not row.cells[-1])) for row in rows[start:]
             )
+            # A comma is often part of a name or a number, but seldom twice in a header with no space after it.
+            is_trusted = delimiter != "," or (width > 2 and ", " not in top.record.text and clues.are_names(top.cells))
             if width > 1:
-                # At a tie, a comma is the likeliest to be part of a name or a number.
-                fits.append((alike / len(rows), delimiter != ",", width, delimiter, start, rows))
+                fits.append(_Fit(alike / len(rows), is_trusted, width, delimiter, start, rows))
     if not fits:
         return ","
-    share, _, _, delimiter, start, rows = max(fits, key=lambda fit: fit[:3])
-    if start != 1 or len(rows[0].cells) > 1 or rows[1].after_blank or clues.is_comment(rows[0].record.text):
-        return delimiter
-    # One line without the delimiter, then lines with it: a title and a table, or a column whose values hold it.
-    top, below = rows[1].cells, [row.cells for row in rows[2:_ROWS_FOR_CLUES]]
-    if clues.names_typed_columns(top, below):
-        return delimiter
-    is_even = share * len(rows) >= len(rows) - 1.5
-    is_prose = delimiter == "," and ", " in rows[1].record.text
-    could_be_header = is_even and not is_prose and clues.are_names(top) and not clues.recurs(top, below)
-    if could_be_header and delimiter in ",\t":
-        return delimiter
-    if could_be_header and " " in rows[0].cells[0]:
+    best = max(fits, key=lambda fit: (fit.share, fit.is_trusted, fit.width, fit.delimiter != ","))
+    if not _is_one_column(reader, file, best):
+        return best.delimiter
+    reader.note(f"read as one column, whose values hold {best.delimiter!r}", file)
+    return NO_DELIMITER if best.delimiter == "," else ","
+
+
+def _is_one_column(reader: Reader, file: DataFile, fit: _Fit) -> bool:
+    """One line without the delimiter, then lines with it: a title and a table, or a column whose values hold it."""
+    rows, delimiter = fit.rows, fit.delimiter
+    if fit.start != 1 or len(rows[0].cells) > 1 or rows[1].after_blank or clues.is_comment(rows[0].record.text):
+        return False
+    if _heads_the_rest(rows, 1):
+        return False
+    if delimiter == "," and ", " in rows[1].record.text:  # prose
+        return True
+    if fit.share * len(rows) < len(rows) - 1.5:  # The widths vary.
+        return delimiter != "," or all(clues.is_value(row.record.text) for row in rows[1:])
+    if not clues.are_names(rows[1].cells) or clues.recurs(rows[1].cells, _below(rows, 1)):
+        return True
+    if delimiter in ",\t":
+        return False
+    if " " in rows[0].cells[0]:
         raise reader.refusal(
             f"This could be a title above a table, or the name of one column whose values hold {delimiter!r}.",
             _place(file, rows[0]),
             ({"skip_rows": rows[1].record.line - 1}, "it is a title"),
             ({"delimiter": "none"}, "there is one column"),
         )
-    if (
-        delimiter == ","
-        and not is_even
-        and not is_prose
-        and not all(clues.is_value(row.record.text) for row in rows[1:])
-    ):
-        return delimiter
-    reader.note(f"read as one column, whose values hold {delimiter!r}", file)
-    return NO_DELIMITER if delimiter == "," else ","
+    return True
 
 
-def _table_start(rows: Sequence[Row], headless: bool) -> int:
-    """The index of the table's first row. Titles, comments and export details can stand above it."""
+def _table_width(rows: Sequence[Row]) -> int:
+    """How many columns are in use. Later rows count for more, since they are past any titles."""
     body = [row for row in rows if len(row.cells) > 1] or rows
     usual = _usual_width(body[len(body) // 2 :])
     if sum(len(row.cells) == usual for row in body) < 2:
         usual = _usual_width(body)
-    width = max(clues.used_width(row.cells) for row in body if len(row.cells) == usual or usual == 1 or row is body[0])
-    if width < 2:
-        width = usual
-    if width < 2:
-        return next((at for at, row in enumerate(rows) if not row.record.text.startswith("# ")), 0)
+    used = max(clues.used_width(row.cells) for row in body if len(row.cells) == usual or usual == 1 or row is body[0])
+    return used if used > 1 else usual
 
-    def heads_the_rest(at: int) -> bool:
-        return clues.names_typed_columns(rows[at].cells, [row.cells for row in rows[at + 1 : at + _ROWS_FOR_CLUES]])
 
-    start = next((at for at, row in enumerate(rows) if not clues.is_slight(row.record.text, row.cells, width)), None)
-    if start is None:
+def _table_start(rows: Sequence[Row], headless: bool) -> int:
+    """The index of the table's first row. Titles, comments and export details can stand above it."""
+    width = _table_width(rows)
+    if width < 2:
+        top = next((at for at, row in enumerate(rows) if not clues.is_lone_comment(row.record.text)), 0)
+        return _header_under_details(rows, top, width) or top
+    full = (at for at, row in enumerate(rows) if not clues.is_slight(row.record.text, row.cells, width))
+    if (start := next(full, None)) is None:
         return next((at for at, row in enumerate(rows) if len(row.cells) >= width), 0)
-    # In a table of two columns, details are as wide as the rows. Only a blank line sets them apart.
-    block = next((at for at, row in enumerate(rows[:12]) if at > start and row.after_blank), 0)
-    if width == 2 and block and heads_the_rest(block):
-        below = [row.cells for row in rows[block + 1 : block + _ROWS_FOR_CLUES]]
-        if not any(clues.fits_typed_columns(row.cells, below) for row in rows[start + 1 : block]):
-            return block
+    if header := _header_under_details(rows, start, width):
+        return header
+    if _heads_the_rest(rows, start):
+        return start
     # A header may have blank names or too few, so a row above that could be one needs more evidence to be skipped.
     doubtful = [
         at
@@ -208,18 +241,40 @@ def _table_start(rows: Sequence[Row], headless: bool) -> int:
         if not row.record.text.startswith("# ") and (sum(map(bool, row.cells)) > 1 or len(row.cells) == width == 2)
     ]
     is_names = clues.are_names(rows[start].cells)
-    if not doubtful or heads_the_rest(start) or (rows[start].after_blank and is_names):
-        padded = [at for at in range(start) if len(rows[at].cells) >= width]
-        return padded[-1] if padded and not is_names and not headless and not heads_the_rest(start) else start
-    return next(at for at in doubtful if len(rows[at].cells) >= min(width, len(rows[doubtful[-1]].cells)))
+    if doubtful and not (rows[start].after_blank and is_names):
+        return next(at for at in doubtful if len(rows[at].cells) >= min(width, len(rows[doubtful[-1]].cells)))
+    padded = [at for at in range(start) if len(rows[at].cells) >= width]
+    if padded and next(full, None) is None and start < len(rows) - 1 and not all(rows[start].cells[:width]):
+        return padded[0]  # One column, with a note typed beside it.
+    return padded[-1] if padded and not is_names and not headless else start
+
+
+def _header_under_details(rows: Sequence[Row], start: int, width: int) -> int | None:
+    """Titles and details can be as wide as the table. Then it takes a row that is plainly the header to pass them."""
+    at = next((at for at, row in enumerate(rows[:12]) if at > start and row.after_blank), start + 1)
+    if at + 1 >= len(rows) or not _heads_the_rest(rows, at):
+        return None
+    cells, below, top = rows[at].cells, _below(rows, at), rows[start].cells
+    if any(clues.fits_typed_columns(row.cells, below) for row in rows[start + 1 : at]):
+        return None
+    if not clues.are_distinct_names(cells[: clues.used_width(below[0])], below):
+        return None
+    if not rows[at].after_blank:
+        return at if clues.is_detail(top) and not clues.fits_typed_columns(top, below) else None
+    could_be_header = width > 2 and len(top) == len(cells) and not any(map(clues.is_value, top))
+    is_double_spaced = rows[at + 1].after_blank
+    return None if could_be_header or (is_double_spaced and width != 2) else at
 
 
 def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequence[Row]) -> None:
-    below = [row.cells for row in body[:_ROWS_FOR_CLUES] if len(row.cells) >= clues.used_width(top.cells)]
+    rows = [row for row in body[:_ROWS_FOR_CLUES] if len(row.cells) >= clues.used_width(top.cells)]
+    below = [row.cells for row in rows]
     if clues.is_data(top.cells, below):
+        titles = [row for row in rows[:1] if _heads_the_rest(rows, 0)]
         raise reader.refusal(
             "The first row looks like data, not like the names of columns.",
             _place(file, top),
+            *[({"skip_rows": row.record.line - 1}, "it is a title, and the names are below it") for row in titles],
             ({"header": False}, "it is data; the columns are column1, column2, ..."),
             ({"header": True}, "it holds the names"),
         )
@@ -232,6 +287,7 @@ def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequ
             _place(file, body[0]),
             ({"header": height}, f"the header has {height} rows"),
             ({"header": True}, "it is data"),
+            ({"skip_rows": rows[height - 2].record.line - 1}, "what is above the last of them is a title"),
         )
 
 

@@ -51,7 +51,8 @@ def chunks(
             except UnicodeError as error:
                 stream.seek(0)
                 good = done + getattr(error, "start", 0)
-                line = 1 + sum(stream.read(min(size, good - at)).count(b"\n") for at in range(0, good, size))
+                before = (stream.read(min(size, good - at)) for at in range(0, good, size))
+                line = 1 + sum(part.count(b"\n") or part.count(b"\r") for part in before)
                 raise wrong_encoding(reader, Place(file.shown, line)) from None
             if not data:
                 return

@@ -155,6 +155,8 @@ _PARTS = {
     "%d": r"(?:0?[1-9]|[12]\d|3[01])",
     "%b": "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)",
     "%B": "(?i:january|february|march|april|may|june|july|august|september|october|november|december)",
+    "%a": "(?i:mon|tue|wed|thu|fri|sat|sun)",
+    "%A": "(?i:(?:mon|tues|wednes|thurs|fri|satur|sun)day)",
     "%H": r"(?:[01]?\d|2[0-3])",
     "%I": "(?:0?[1-9]|1[0-2])",
     "%M": r"[0-5]\d",
@@ -172,9 +174,16 @@ _DATE_FORMATS = [
     *((f"%d{s}%b{s}{year}", _DAY_FIRST) for year in ("%Y", "%y") for s in (" ", "-", "/", "")),
     *((spelling, _DAY_FIRST) for spelling in ("%d %b, %Y", "%d. %b %Y")),
     *((spelling, _MONTH_FIRST) for spelling in ("%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%b. %d, %Y")),
-    ("%Y-%b-%d", _YEAR_FIRST),
+    *((f"{weekday}, %d %b %Y", _DAY_FIRST) for weekday in ("%A", "%a")),
+    *((f"{weekday}, %b %d, %Y", _MONTH_FIRST) for weekday in ("%A", "%a")),
+    *((spelling, _YEAR_FIRST) for spelling in ("%Y-%b-%d", "%Y. %m. %d.", "%Y.%m.%d.")),
 ]
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p")
+_CLOCKS = [
+    *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f"),
+    *(f"{clock}{gap}%p" for gap in (" ", "", "\u202f") for clock in ("%I:%M", "%I:%M:%S")),
+]
+# Rules out most columns before each format is tried.
+_LIKE_A_DATE = r"(?:\d+(?:[-/.]|\. )\d+(?:[-/.]|\. )|(?:\w+, )?[\d. /-]{0,5}[A-Za-z]{3,9}[-/. ]*)\d\d?.{0,32}"
 _TIMES_OF_DAY = ["", *(f"{gap}{clock}" for gap in (" ", ", ", "T") for clock in _CLOCKS)]
 _ISO_DATE = r"\d{4}-\d\d-\d\d"
 _ISO_CLOCK = r"[T ](?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{{1,{}}}0*)?)?".format
@@ -200,7 +209,7 @@ def dates(texts: Collection[str]) -> Iterator[Reading]:
     if iso := list(iso_dates(texts)):
         yield from iso
         return
-    if not _all_match(r"(?:\d+(?:[-/.]|\. )\d+(?:[-/.]|\. )|[\d. /-]{0,5}[A-Za-z]{3,9}[-/. ]*)\d\d?.{0,32}", texts):
+    if not _all_match(_LIKE_A_DATE, texts):
         return
     for day, sense in _DATE_FORMATS:
         if not _all_match(f"(?:{pattern_of(day)}|{pattern_of(day.replace('%b', '%B'))})(?:[ ,T].*)?", texts):
@@ -239,7 +248,7 @@ def pattern_of(spelling: str) -> str:
     parts: Mapping[str, str] = _PARTS | (
         {"%m": "(?:0[1-9]|1[0-2])", "%d": r"(?:0[1-9]|[12]\d|3[01])"} if is_padded else {}
     )
-    escaped = re.sub(r"[][.(){}+*?|$^\\]", r"\\\g<0>", spelling)
+    escaped = re.sub(r"[][.(){}+*?|$^\\]", r"\\\g<0>", spelling).replace(" ", " +")
     return re.sub("%-?(.)", lambda match: parts.get(f"%{match[1]}", ".+?"), escaped)
 
 

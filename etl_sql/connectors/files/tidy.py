@@ -14,10 +14,11 @@ from etl_sql.connectors.files.base import LONGEST_RECORD, PADDING, DataFile, Rea
 from etl_sql.connectors.files.layout import BROKEN_QUOTE, QUOTE_ADVICE, Layout, too_long
 from etl_sql.connectors.files.plain import chunks, line_breaks
 from etl_sql.connectors.files.records import Record, grammar_of
-from etl_sql.errors import Place, counted
+from etl_sql.errors import EtlError, Place, counted
 
 # A CR that ends the text so far could be half of a CRLF.
 _END = r"(?:\r\n|\n|\r(?=[^\n]))"
+_FIXES = {"unclosed_quote": QUOTE_ADVICE, "too_many_fields": "Put quotes around any value that holds the delimiter."}
 
 
 def tidy(reader: Reader, file: DataFile, layout: Layout, end: int | None) -> Path:
@@ -35,22 +36,23 @@ def tidy(reader: Reader, file: DataFile, layout: Layout, end: int | None) -> Pat
 
 @cache
 def _patterns(
-    delimiter: str, width: int, extra_separator: bool, header: str | None
+    delimiter: str, width: int, extra_separator: bool, names: tuple[str, ...]
 ) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """For a run of sound rows, and for one of them."""
     grammar = grammar_of(delimiter)
     field, separator = grammar.plain_field, grammar.separator
     row = f"({field}(?:{separator}{field}){{{width - 1}}}){f'{separator} ?' * extra_separator}"
-    not_data = f"[{separator}{PADDING}\x1a]*+" + (f"|\ufeff?{re.escape(header)}" if header and width > 1 else "")
-    return re.compile(f"(?:(?!(?:{not_data})[\\r\\n]){row}{_END}){{1,1000}}"), re.compile(rf"{row}(?:\r\n|\n|\r)")
+    header = separator.join(f'"?{re.escape(name)}"?' for name in names)
+    not_data = f"[{separator}{PADDING}\x1a]*+[\\r\\n]" + f"|\ufeff?{header}[\\r\\n]" * (len(names) > 1)
+    return re.compile(f"(?:(?!{not_data}){row}{_END}){{1,1000}}"), re.compile(rf"{row}(?:\r\n|\n|\r)")
 
 
 class _Tidier:
     def __init__(self, reader: Reader, file: DataFile, layout: Layout, out: TextIO, stack: ExitStack) -> None:
         self._reader, self._file, self._layout, self._out, self._stack = reader, file, layout, out, stack
         self._width, self._line = len(layout.names), 1
-        self._header = layout.header.text if layout.header else None
-        self._run, self._row = _patterns(layout.grammar.delimiter, self._width, layout.extra_separator, self._header)
+        names = tuple(field.strip('"') for field in layout.header.fields) if layout.header else ()
+        self._run, self._row = _patterns(layout.grammar.delimiter, self._width, layout.extra_separator, names)
         self._rejects: TextIO | None = None
         self.oddities: dict[tuple[str, str, str], tuple[int, int]] = {}  # how many of each kind, and the first line
 
@@ -81,7 +83,7 @@ class _Tidier:
             raise too_long(Place(self._file.shown, record.line))
         if record.is_blank:
             return self._count(record, "skipped", "blank line")
-        if width > 1 and record.text.removeprefix("\ufeff") == self._header:
+        if self._layout.is_header(record):
             return self._count(record, "skipped", "repeat", " of the header")
         if record.broken:
             return self._set_aside(record, "unclosed_quote", BROKEN_QUOTE)
@@ -93,7 +95,7 @@ class _Tidier:
             fields = fields[:width]
         is_short = len(fields) < self._layout.named
         if len(fields) > width or (is_short and on_bad_row != "pad"):
-            model = "header" if self._header else "first row"
+            model = "header" if self._layout.header else "first row"
             cause = f"This row has {counted(len(fields), 'field')}, and the {model} has {width}."
             return self._set_aside(record, "too_few_fields" if is_short else "too_many_fields", cause)
         if is_short:
@@ -105,18 +107,23 @@ class _Tidier:
         number, line = self.oddities.get((verb, noun, more), (0, record.line))
         self.oddities[verb, noun, more] = (number + 1, line)
 
+    def _refusal(self, record: Record, rule: str, cause: str) -> EtlError:
+        reader, layout = self._reader, self._layout
+        choices: list[tuple[dict[str, object], str]] = []
+        if layout.header and len(layout.sample) > 1 and all(len(row.cells) > self._width for row in layout.sample):
+            # As R's write.table saves row names. To reject the bad rows would leave none.
+            meaning = "the header lacks a name; call the columns column1, column2, ..."
+            choices.append(({"skip_rows": layout.first_line - 1, "header": False}, meaning))
+        choices.append(({"on_bad_row": "reject"}, f"keep such lines in {reader.settings_at[1]}__rejects"))
+        if rule == "too_few_fields":
+            choices.append(({"on_bad_row": "pad"}, "fill short rows with NULL"))
+        place = Place(self._file.shown, record.line, None, record.text.splitlines()[0])
+        return reader.refusal(cause, place, *choices, fix=_FIXES.get(rule, ""))
+
     def _set_aside(self, record: Record, rule: str, cause: str) -> None:
         reader = self._reader
         if reader.options.on_bad_row != "reject":
-            choices = [({"on_bad_row": "reject"}, f"keep such lines in {reader.settings_at[1]}__rejects")]
-            if rule == "too_few_fields":
-                choices.append(({"on_bad_row": "pad"}, "fill short rows with NULL"))
-            fix = {
-                "unclosed_quote": QUOTE_ADVICE,
-                "too_many_fields": "Put quotes around any value that holds the delimiter.",
-            }
-            place = Place(self._file.shown, record.line, None, record.text.splitlines()[0])
-            raise reader.refusal(cause, place, *choices, fix=fix.get(rule, ""))
+            raise self._refusal(record, rule, cause)
         if not self._rejects:
             reader.bad_rows.append(reader.scratch())
             self._rejects = self._stack.enter_context(reader.bad_rows[-1].open("w", encoding="utf-8"))

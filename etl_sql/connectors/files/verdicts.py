@@ -1,8 +1,10 @@
 """What the user is told about the columns: why a load must stop, or what was inferred."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from etl_sql.connectors.files.base import Cells, Reader, as_yaml, quoted
+from etl_sql.connectors.files.clues import shape_of
 from etl_sql.connectors.files.columns import EMPTY, Column
 from etl_sql.connectors.files.readings import Reading
 from etl_sql.errors import counted
@@ -22,11 +24,7 @@ def require_fit(reader: Reader, cells: Cells, columns: Sequence[Column]) -> None
                 filter(None, [column.declared, column.date_format and f"the format {column.date_format}"])
             )
             cause = f"{quoted(value)} in column '{column.name}' does not fit {wanted} exactly."
-            choices = (
-                []
-                if any(map(str.isdigit, value))
-                else [({"null_values": [*reader.options.null_values, value]}, "it means NULL")]
-            )
+            choices = [({"null_values": marks}, "it means NULL")] if (marks := _as_null(reader, value)) else []
             fix = "Correct the value, or change the column's type or format."
             raise reader.refusal(cause, cells.locate(column.name, value), *choices, fix=fix)
 
@@ -90,31 +88,39 @@ def describe(reader: Reader, cells: Cells, columns: Sequence[Column]) -> None:
         reader.note(f"read {counted(sum(nulled.values()), 'missing-value mark')} as NULL: {each}")
 
 
+def _as_null(reader: Reader, value: str) -> list[str]:
+    """The `null_values` that take in this value, if it could be such a mark: a word, an Excel error or a zero date."""
+    is_mark = value.startswith(("#", "0000-00-00")) or not any(map(str.isdigit, value))
+    return [*reader.options.null_values, value] if is_mark else []
+
+
 def _explain_text(reader: Reader, cells: Cells, column: Column) -> None:
     value, is_mostly_typed = (column.rare_comma, True) if column.rare_comma else _odd_value(column)
-    if value is not None and is_mostly_typed:
-        place = cells.locate(column.name, value)
-        where = f"line {place.line} of {place.file}" if place.line else place.file
-        hint = (
-            ""
-            if any(map(str.isdigit, value))
-            else f"; if that means NULL, set {as_yaml('null_values', [*reader.options.null_values, value])}"
-        )
-        if column.rare_comma:
-            hint = f"; if that is a fraction, set {as_yaml('decimal', ',')}"
-        reader.note(f"{column.name} is text, because of {quoted(value)} on {where}{hint}")
+    if value is None or not is_mostly_typed:
+        return
+    place = cells.locate(column.name, value)
+    where = f"line {place.line} of {place.file}" if place.line else place.file
+    hint = ""
+    if column.rare_comma:
+        hint = f"; if that is a fraction, set {as_yaml('decimal', ',')}"
+    elif marks := _as_null(reader, value):
+        hint = f"; if that means NULL, set {as_yaml('null_values', marks)}"
+    reader.note(f"{column.name} is text, because of {quoted(value)} on {where}{hint}")
 
 
 def _odd_value(column: Column) -> tuple[str | None, bool]:
     """A value that spoils the reading which most of the others have, and whether most do have one."""
     texts = list(column.texts)
-    step = max(len(texts) // _TRIED_EXAMPLES, 1)
-    fitting = [text for text in texts[::step] if any(reading.matches(text) for reading in column.candidates([text]))]
-    is_mostly_typed = 2 * len(fitting) >= len(texts[::step]) and bool(fitting)
+    # Most rows can be typed though most distinct values are not, as among zeros and ones.
+    rows = [text for text in column.field.sample if text in column.texts]
+    fitting, is_mostly_typed = _fitting(column, texts)
+    if not is_mostly_typed and len(rows) > len(texts):
+        is_mostly_typed = _fitting(column, rows)[1]
     if not is_mostly_typed and not column.must_fit:
         return None, False
-    # The first value that no reading can take together with those before it.
-    kept = fitting[len(fitting) // 2 :][:1]
+    # The first value that no reading can take together with a usual one and those before it.
+    shapes = Counter(map(shape_of, fitting))
+    kept = sorted(fitting, key=lambda text: -shapes[shape_of(text)])[:1]
     for text in texts:
         found = [reading for reading in column.candidates([*kept, text]) if reading.matches(text)]
         if not found:
@@ -122,6 +128,14 @@ def _odd_value(column: Column) -> tuple[str | None, bool]:
         if found != column.candidates(kept or [text]) or not kept:
             kept.append(text)
     return next(reversed(column.witnesses.values()), None), is_mostly_typed
+
+
+def _fitting(column: Column, texts: Sequence[str]) -> tuple[list[str], bool]:
+    """Of some of the texts, those that have a reading, and whether that is most of them."""
+    tried = texts[:: max(len(texts) // _TRIED_EXAMPLES, 1)]
+    typed = {text for text in set(tried) if any(reading.matches(text) for reading in column.candidates([text]))}
+    fitting = [text for text in tried if text in typed]
+    return fitting, bool(fitting) and 2 * len(fitting) >= len(tried)
 
 
 def _some(items: Sequence[str], most: int = 6) -> str:

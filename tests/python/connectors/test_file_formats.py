@@ -163,3 +163,13 @@ def test_add(project, tmp_path):
     (file := tmp_path / "days.csv").write_text("a,day\nx,01/02/2024\n")
     outcome = project.cli("add", str(file), "--json")
     assert outcome.exit_code == 1 and "date_format" in json.loads(outcome.stdout)["steps"][0]["message"]
+
+
+def test_xlsx_codes_and_durations_are_as_the_sheet_shows_them(load, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["zip", "took"], [21341234, datetime.timedelta(hours=30)], [100011234, datetime.timedelta(minutes=5)]]:
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = r"00000\-0000"
+    book.save(tmp_path / "saved.xlsx")
+    table = load((tmp_path / "saved.xlsx").read_bytes(), name="data.xlsx")
+    assert table.rows == [("02134-1234", "30:00:00"), ("10001-1234", "00:05:00")]

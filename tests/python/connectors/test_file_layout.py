@@ -34,6 +34,14 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "all quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     "spaces before quotes": CLEAN.replace("Bob", '   "Bob" '),
+    "bom twice": "\ufeff\ufeff" + CLEAN,
+    "title with as many commas as the header": "Sales, by name, 2024\n\n" + CLEAN,
+    "details wider than the table": "Report,Sales,From,2024-01-01,To,2024-01-31\n\n" + CLEAN,
+    "details as wide as the table": "Account,123,EUR\n,,\n" + CLEAN,
+    "many details over semicolons": "key: value\n" * 200 + CLEAN.replace(",", ";"),
+    "sqlcmd's dashes": HEADER + "\n--,----,--\n" + BODY,
+    "psql's dashes": (HEADER + "\n---+------+---\n" + BODY).replace(",", " | "),
+    "header again, quoted": CLEAN.replace("2,", '"id","name","amount"\n2,', 1),
     "header again": CLEAN.replace("2,", HEADER + "\n2,", 1),
 }
 
@@ -78,6 +86,19 @@ def test_the_step_says_what_it_skipped(load):
         ("country,2015,2016\nPeru,7,8\n", ["country", "2015", "2016"], [("Peru", "7", "8")]),
         ("a,b,c\n1,2,3\n4,,\n", ["a", "b", "c"], [("1", "2", "3"), ("4", None, None)]),
         ("name,n\nAnn,1\nBob,2\nCy,3\n", ["name", "n"], [("Ann", "1"), ("Bob", "2"), ("Cy", "3")]),
+        (
+            "name,,\nAnn,,\nBob,,ask\nCy,,\n",
+            ["name", "column2", "column3"],
+            [("Ann", None, None), ("Bob", None, "ask"), ("Cy", None, None)],
+        ),
+        ("# of units\nfew\nmany\n", ["# of units"], [("few",), ("many",)]),
+        ("Our ids\n\nid\n1\n2\n", ["id"], [("1",), ("2",)]),
+        ("Exported,2024-01-31\nname,n\nAnn,1\n", ["name", "n"], [("Ann", "1")]),
+        ("name,2024-01\nAnn,due\nBob,3\n", ["name", "2024-01"], [("Ann", "due"), ("Bob", "3")]),
+        ("id,name,a;b\n1,Ann,x;y\n", ["id", "name", "a;b"], [("1", "Ann", "x;y")]),
+        ("a,b\n++,--\n-,+\n", ["a", "b"], [("++", "--"), ("-", "+")]),
+        ("name,n\r\r\nAnn,1\r\r\nBob,2\r\r\nCy,\r\r\n", ["name", "n"], [("Ann", "1"), ("Bob", "2"), ("Cy", None)]),
+        ("a,n\nw,100\nx,200\ny,300\nz,600\n", ["a", "n"], [("w", "100"), ("x", "200"), ("y", "300"), ("z", "600")]),
         ("film,n\nUp,1\nTotal Recall,2\n", ["film", "n"], [("Up", "1"), ("Total Recall", "2")]),
     ],
 )
@@ -94,6 +115,14 @@ def test_other_shapes(load, text, names, rows):
         (CLEAN + ",Grand total:,99\n\nSource: the till\n\n", 5, "totals row"),
         (CLEAN + "Generated on Monday,,\n", 5, "footer"),
         (CLEAN + "(3 rows affected)", 5, "footer"),
+        (CLEAN + "4,Total,25.75\n", 5, "totals row"),
+        (CLEAN + ",Gesamtergebnis,1\n", 5, "totals row"),
+        (CLEAN + "9,England,25.75\n", 5, "totals row"),
+        (CLEAN + "Total,,25.75\nAverage,,8.58\n", 5, "totals row"),
+        (CLEAN + "\nSource: the till, Rome, 2024\n", 6, "footer"),
+        (CLEAN + '\n"Notes:\nsome are estimates",,\n', 6, "footer"),
+        (CLEAN + "TRAILER,3,\n", 5, "footer"),
+        ("2024,Rome,1\n" + CLEAN, 1, "looks like data"),
         (HEADER + "\n,,EUR\n" + BODY, 2, "units"),
         (HEADER + "\nnumber,text,kg\n" + BODY, 2, "units"),
         (CLEAN + "4,Di\n", 5, "2 fields, and the header has 3"),
@@ -103,6 +132,8 @@ def test_other_shapes(load, text, names, rows):
         (CLEAN + '4,"Di,5\n', 5, "not closed"),
         (CLEAN.replace("3,Cy", '4,"Di,5\n3,"Cy"'), 4, "not closed"),
         (CLEAN.encode("cp1252"), 2, "not UTF-8"),
+        (CLEAN.replace("\n", "\r").encode("cp1252"), 2, "not UTF-8"),
+        ('"id" "name" "amount"\n' + BODY.replace(",", " "), 1, "closing quote"),
     ],
 )
 def test_it_stops_and_the_printed_settings_give_the_clean_rows(load, content, line, words):
@@ -112,7 +143,14 @@ def test_it_stops_and_the_printed_settings_give_the_clean_rows(load, content, li
 
 
 @pytest.mark.parametrize(
-    "text", [BODY, "Ann,Rome\nBob,Rome\n", "ann@example.org\nbob@example.org\n", "Ann,2015\nBob,300\n"]
+    "text",
+    [
+        BODY,
+        "Ann,Rome\nBob,Rome\n",
+        "ann@example.org\nbob@example.org\n",
+        "Ann,2015\nBob,300\n",
+        "A001,Rome\nA002,Oslo\n",
+    ],
 )
 def test_a_first_row_that_is_data(load, text):
     message = load.refusal(text)
@@ -136,6 +174,24 @@ def test_a_title_or_one_column(load):
 def test_a_header_with_too_few_names_is_not_taken_for_a_title(load):
     assert "3 fields, and the header has 2" in load.refusal('"a","b"\n"1",5,6\n"2",7,8\n')
     assert "3 fields, and the header has 2" in load.refusal("a,b\nx,y,z\nq,r,s\n")
+
+
+def test_the_advice_for_unnamed_row_names_keeps_the_rows(load):
+    text = '"a","b"\n"1",5,6\n"2",7,8\n'
+    assert load(text, **load.advice(load.refusal(text))).rows == [("1", "5", "6"), ("2", "7", "8")]
+
+
+def test_a_row_count_under_one_column(load):
+    text = "name\nAnn\nBob\n(2 rows)\n"
+    assert load(text, **load.advice(load.refusal(text))).rows == [("Ann",), ("Bob",)]
+
+
+def test_rows_that_may_not_be_what_they_seem_are_pointed_out(load):
+    assert "line 2 says 'Total'" in load("town,n\nTotal,3\nA,1\nB,2\n").notes
+    assert "says" not in load("town,n\nA,1\nB,2\nTotal,3\n", skip_footer=1).notes
+    assert "one row of lines 2 to 3" in load('id,title,n\n1,"Big,3\n2,pipe 5",4\n3,x,5\n').notes
+    notes = load("a,n\n,kg\nx,1\n", "a,n\ny,2\nz,3\n", header=2).notes
+    assert "1data.csv: the header has 2 rows, the last 'y,2'" in notes
 
 
 def test_bad_rows_are_set_aside_or_padded(load):

@@ -60,6 +60,11 @@ COLUMNS = [
     ("5 Jan 2024|6 JUNE 2024", "DATE", "2024-01-05|2024-06-06"),
     ("May 5, 2024|September 6, 2024", "DATE", "2024-05-05|2024-09-06"),
     ("05-Jan-24|06-Feb-99", "DATE", "2024-01-05|1999-02-06"),
+    ("Monday, January 15, 2024|Friday, May 3, 2024", "DATE", "2024-01-15|2024-05-03"),
+    ("Mon, 15 Jan 2024 08:00|Fri, 3 May 2024", "TIMESTAMP", "2024-01-15 08:00:00|2024-05-03 00:00:00"),
+    ("2024. 1. 31.|2024. 02. 01.", "DATE", "2024-01-31|2024-02-01"),
+    ("Jan 15 2024 10:30PM|Jan  5 2024  9:30AM", "TIMESTAMP", "2024-01-15 22:30:00|2024-01-05 09:30:00"),
+    ("1/15/2024  1:30:00 PM|1/16/2024 1:30\u202fAM", "TIMESTAMP", "2024-01-15 13:30:00|2024-01-16 01:30:00"),
 ]
 
 
@@ -110,6 +115,14 @@ class TestEitherSize:
         notes = load("name,units\na,1\nClosed,2\nc,Closed\nd,4\n").notes
         assert notes.startswith("units is text, because of 'Closed' on line 4") and 'null_values: ["Closed"]' in notes
 
+    def test_the_odd_cell_is_one_of_the_few(self, load):
+        assert "'15/01/24' on line 3" in load("a,b\nx,15/01/2024\ny,15/01/24\nz,16/01/2024\n").notes
+        assert "'no' on line 42" in load("a,b\n" + "x,0\nx,1\n" * 20 + "x,no\nx,yes\nx,maybe\n").notes
+
+    @pytest.mark.parametrize(("good", "mark"), [("1", "#DIV/0!"), ("2024-01-31", "0000-00-00")])
+    def test_a_mark_with_digits_is_offered_as_null(self, load, good, mark):
+        assert f'null_values: ["{mark}"]' in load(f"a,b\nx,{good}\ny,{mark}\nz,{good}\n").notes
+
     def test_trim_false_keeps_spaces(self, load):
         assert load("a,b\n x ,\n y,z\n", trim=False).rows == [(" x ", None), (" y", "z")]
 
@@ -127,8 +140,9 @@ class TestEitherSize:
         ("a,b\nx,24-01-15\n", "day-first or year-first", "2015-01-24"),
         ("a,b\nx,9/24/55\n", "1900s", "9/24/55"),
         ('a,b\nx,"1,234"\ny,7\n', "thousands", "1234"),
-        ("a;b\nx;1.234\ny;7\n", "thousands", "1.234"),
-        ("a\tb\n1,5\t1.234\n", "thousands", "1.234"),
+        ("a;b\nx;1.234\ny;7\n", "thousands", "1234"),
+        ("a;b\nx;5,125\ny;7\n", "thousands", "5.125"),
+        ("a\tb\n1,5\t1.234\n", "thousands", "1234"),
     ],
 )
 def test_what_could_be_read_two_ways_is_refused_with_the_setting_that_settles_it(load, text, words, settled):
