@@ -9,7 +9,9 @@ __all__ = [
     "Step",
     "add",
     "build",
+    "check",
     "clean",
+    "docs",
     "export",
     "init",
     "list",
@@ -20,7 +22,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etl_sql.api import EtlError, Result, Step, add, build, clean, export, init, run, seed, show, test
+    from etl_sql.api import EtlError, Result, Step, add, build, check, clean, docs, export, init, run, seed, show, test
     from etl_sql.api import list_steps as list
 
 

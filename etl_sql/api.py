@@ -5,7 +5,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -18,7 +18,7 @@ from etl_sql.project.settings import find_root
 from etl_sql.runner import browse, cleaning
 from etl_sql.runner.build import Build, Request
 from etl_sql.runner.results import Added, Observer, Result, Step
-from etl_sql.runner.selection import choose
+from etl_sql.runner.selection import Selection, choose
 from etl_sql.runner.state import State
 from etl_sql.secrets import Secrets
 
@@ -28,7 +28,9 @@ __all__ = [
     "Step",
     "add",
     "build",
+    "check",
     "clean",
+    "docs",
     "export",
     "init",
     "list_steps",
@@ -88,11 +90,55 @@ def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """The steps in run order, each `unchanged` or `stale`."""
     began = time.perf_counter()
     with _loaded(project_dir, options) as project:
-        selection = choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
+        selection = _selection(project, options)
         with _connected(project, options, read_only=True) as engine:
             result = browse.forecast(project, engine, selection)
     result.seconds = _since(began)
     return result
+
+
+def check(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
+    """Finds the mistakes that need no data. A step that could not be checked is `skipped`, and says why."""
+    from etl_sql.runner import checking
+    from etl_sql.runner.binding import Binder
+    from etl_sql.runner.unit_tests import UnitTester
+
+    began = time.perf_counter()
+    with _loaded(project_dir, options) as project, ExitStack() as stack:
+        selection, settings, engine = _selection(project, options), project.settings, None
+        with suppress(EtlError):  # Without the database, less is known of sources and other people's tables.
+            engine = stack.enter_context(duckdb.connect(settings.target, settings.root, True, 0, lambda _: None))
+        tester = stack.enter_context(UnitTester(project, engine))
+        tester.binder = Binder(
+            project, stack.enter_context(duckdb.scratch(settings.target, settings.root)), tester.seen
+        )
+        steps = checking.check(project, tester.binder, tester, selection)
+    return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
+
+
+def docs(project_dir: Folder = ".", **options: Unpack[Options]) -> Path:
+    """Writes target/docs.html, and returns its path."""
+    from etl_sql.report.page import write_page
+    from etl_sql.runner.unit_tests import UnitTester
+
+    with (
+        _loaded(project_dir, options) as project,
+        _connected(project, options, read_only=True) as engine,
+        UnitTester(project, engine) as tester,
+    ):
+        columns = {
+            key: found
+            for key in project.linker.tables
+            if (found := tester.binder.columns(key) or tester.seen.of(tester.binder.workspace.table(key)))
+        }
+        return write_page(project, engine, columns)
+
+
+def graph_as_mermaid(project_dir: Folder = ".", **options: Unpack[Options]) -> str:
+    from etl_sql.report.mermaid import mermaid
+
+    with _loaded(project_dir, options) as project:
+        return mermaid(project, _selection(project, options).asked)
 
 
 def show(
@@ -212,6 +258,10 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
     except EtlError as error:
         place = error.place and error.place._replace(text=secrets.redact(error.place.text))
         raise EtlError(secrets.redact(error.cause), place, secrets.redact(error.fix), error.exit_code) from None
+
+
+def _selection(project: Project, options: Options) -> Selection:
+    return choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
 
 
 def _observer(options: Options) -> Observer:

@@ -136,14 +136,43 @@ _add_running_command("test", "Run the tests on the published tables.")
 _add_running_command("export", "Write the exports from the published tables.")
 
 
-@main.command("list", cls=_SelectingCommand)
+@main.command(cls=_SelectingCommand)
 @_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
-def list_steps(as_json: bool, verbose: bool, **options: Any) -> None:
+def check(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Find mistakes in SQL and settings, without building anything."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        result = api.check(**options)
+        console.checked(result)
+    sys.exit(0 if result.ok else 1)
+
+
+@main.command("list", cls=_SelectingCommand)
+@click.option(
+    "--format", "format_name", type=click.Choice(["table", "mermaid"]), default="table", help="How to print them."
+)
+@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """List the steps in run order, and whether each is up to date."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
 
-        console.list_steps(api.list_steps(observer=console, **options))
+        if format_name == "mermaid" and not as_json:
+            console.tell(api.graph_as_mermaid(**options).rstrip("\n"))
+        else:
+            console.list_steps(api.list_steps(observer=console, **options))
+
+
+@main.command()
+@_with(_PROJECT_OPTIONS)
+def docs(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Write target/docs.html: the graph, each table, and column lineage."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        console.tell(f"Wrote {api.docs(observer=console, **options)}")
+        console.document(api.Result())
 
 
 @main.command()

@@ -125,6 +125,36 @@ class Console(Observer):
             self.notice(f"Added {added.file}, but it will not load yet.\n{step.message}")
         self.document(added)
 
+    def checked(self, result: Result) -> None:
+        failed, unchecked = (
+            [step for step in result.steps if step.status == status] for status in ("failed", "skipped")
+        )
+        for step in failed:
+            self.tell(f"{step.message}\n")
+        # What is held up by an error is not worth a line of its own.
+        reasons = [
+            f"  {step.kind} {step.name}: {step.reason}"
+            for step in unchecked
+            if "has an error" not in (step.reason or "")
+        ]
+        if reasons:
+            most = None if self._verbose else 10
+            self.tell(
+                "\n".join(
+                    [
+                        "Could not check:",
+                        *reasons[:most],
+                        *["  ... (-v lists all)"] * (len(reasons[:most]) < len(reasons)),
+                        "",
+                    ]
+                )
+            )
+        verdict = f"Errors in {counted(len(failed), 'step')}" if failed else "No errors"
+        total = len(result.steps)
+        summary = f"{verdict}. Checked {total - len(unchecked):,} of {total:,} in {result.seconds:.2f} s."
+        self._say(_styled(summary, "red" if failed else "green", self._out), self._out)
+        self.document(result)
+
     def confirm_drop(self, doomed: list[str], is_agreed: bool) -> bool:
         self.tell("\n".join(["This drops:", *(f"  {line}" for line in doomed)]))
         try:

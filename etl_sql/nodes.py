@@ -1,5 +1,6 @@
 """What a project is made of. Plain data, with no behaviour that touches a file or a database."""
 
+import re
 import string
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -65,10 +66,13 @@ class Query(NamedTuple):
     volatile: str = ""  # why the same inputs may give other rows
     opaque: bool = False  # may read tables that its text does not show
     uses_rowid: bool = False
+    pivots: bool = False  # takes columns from the data
 
     def place(self, sql: str, offset: int | None) -> Place:
         if isinstance(self.origin, Place):
-            return self.origin
+            word = re.match(r"\w+", sql[offset:]) if offset is not None else None
+            found = word and re.search(rf"\b{word[0]}\b", self.origin.text)
+            return self.origin._replace(column=found.start() + 1) if found else self.origin
         return Place(self.origin.name) if offset is None else self.origin.trace(sql, offset)
 
 
@@ -102,6 +106,11 @@ class Cursor(NamedTuple):
     column: str
     lookback: str | None
     param: str | None  # the query parameter that tells an API where to start
+
+
+class Fixture(NamedTuple):
+    rows: list[dict[str, Any]] | str  # or else a SELECT
+    place: Place
 
 
 class Limit(NamedTuple):
@@ -239,7 +248,19 @@ class Test(Node):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class UnitTest(Node):
+    """A model's rows for given inputs. It reads no table, so it has no inputs of its own."""
+
+    kind = "test"
+    subject: str
+    given: Mapping[Relation, Fixture]
+    expect: Fixture
+    overrides: Mapping[str, Mapping[str, Any]]  # of vars, env_vars and macros
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class Export(Node):
     kind = "export"
     destination: Callable[[], Destination]
     position: int  # in project.yml
+    columns: tuple[tuple[str, str], ...] = ()  # each setting that names a column, and that name

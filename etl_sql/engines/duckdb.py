@@ -25,25 +25,35 @@ def connect(
     target: Target, root: Path, read_only: bool, wait: float, on_wait: Callable[[str], None]
 ) -> Iterator["Engine"]:
     with duckdb_file.opened(target.database, read_only, wait, on_wait) as connection:
-        engine = Engine(connection, connection.execute("SELECT current_database()").fetchall()[0][0], target.schema)
-        # In UTC, a project gives the same answers on every machine.
-        for name, value in {"TimeZone": "UTC", "file_search_path": root, **target.settings}.items():
-            try:
-                engine.execute(f"SET GLOBAL {identifier(name)} = {literal(value)}")
-            except SqlError as error:
-                known = [row[0] for row in engine.execute("SELECT name FROM duckdb_settings()")]
-                fix = "" if name in known else did_you_mean(name, known)
-                raise EtlError(f"The setting '{name}': {error.cause.splitlines()[0]}", target.place, fix) from None
-        yield engine
+        yield _configured(connection, target, root)
 
 
 @contextmanager
-def scratch() -> Iterator["Engine"]:
+def scratch(target: Target | None = None, root: Path | None = None) -> Iterator["Engine"]:
     """An empty database that is gone afterwards. What does not fit in memory goes to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, duckdb_file.scratch() as connection:
-        engine = Engine(connection, "memory", "main")
-        engine.execute(f"SET GLOBAL TimeZone = 'UTC'; SET temp_directory = {literal(folder)}")
-        yield engine
+        connection.execute(f"SET temp_directory = {literal(folder)}")
+        yield _configured(connection, target, root)
+
+
+def _configured(connection: duckdb.DuckDBPyConnection, target: Target | None, root: Path | None) -> "Engine":
+    database = connection.execute("SELECT current_database()").fetchall()[0][0]
+    engine = Engine(connection, database, target.schema if target else "main")
+    # In UTC, a project gives the same answers on every machine.
+    for name, value in {
+        "TimeZone": "UTC",
+        "file_search_path": root or "",
+        **(target.settings if target else {}),
+    }.items():
+        try:
+            engine.execute(f"SET GLOBAL {identifier(name)} = {literal(value)}")
+        except SqlError as error:
+            known = [row[0] for row in engine.execute("SELECT name FROM duckdb_settings()")]
+            fix = "" if name in known else did_you_mean(name, known)
+            raise EtlError(
+                f"The setting '{name}': {error.cause.splitlines()[0]}", target and target.place, fix
+            ) from None
+    return engine
 
 
 def syntax_error(sql: str) -> SqlError | None:
@@ -123,6 +133,15 @@ class Engine:
             "SELECT database_name, schema_name, function_name, if(function_type = 'macro', 'MACRO', 'MACRO TABLE'), "
             "comment FROM duckdb_functions() WHERE NOT internal"
         )
+
+    def all_columns(self) -> dict[Relation, dict[str, str]]:
+        found: dict[Relation, dict[str, str]] = {}
+        select = "SELECT schema_name, table_name, column_name, data_type FROM duckdb_columns()"
+        for schema, table, name, type_name in self.execute(
+            f"{select} WHERE database_name = {literal(self._database)} ORDER BY column_index"
+        ):
+            found.setdefault(Relation(schema, table).folded(), {})[name] = type_name
+        return found
 
     def _catalog(self, select: str) -> dict[Relation, Stored]:
         rows = self.execute(f"FROM ({select}) WHERE database_name = {literal(self._database)}")

@@ -65,7 +65,7 @@ class TestMaker:
             checked = given.replacing(arguments).allow((*_ARGUMENTS[kind], "column_name"), own_keys)
             query = self._built_in(kind, checked, table, column, where, place)
         else:
-            arguments = {key: _as_mark(value) or value for key, value in arguments.items()}
+            arguments = {key: as_mark(value) or value for key, value in arguments.items()}
             arguments |= {
                 "model": f"(select * from {table} where ({where}\n))" if where else table,
                 "model_name": subject,
@@ -114,7 +114,7 @@ class TestMaker:
             to, field = arguments.get("to", str, required=True), arguments.get("field", str, required=True)
             if not to or not field:
                 return None
-            parent = _as_mark(to) or (
+            parent = as_mark(to) or (
                 to if MARK.fullmatch(to) or ("." in to and fold(to) not in self._linker.tables) else mark(to)
             )
             is_plain &= MARK.fullmatch(parent) is not None
@@ -159,7 +159,7 @@ def _kind_and_settings(items: Section, index: int) -> tuple[str | None, Section]
     return None, section
 
 
-def _as_mark(value: object) -> str | None:
+def as_mark(value: object) -> str | None:
     """ref('a') and source('a', 'b') are written without braces in YAML."""
     call = _REF_OR_SOURCE.fullmatch(value) if isinstance(value, str) else None
     names = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", call[1])] if call else []

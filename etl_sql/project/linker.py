@@ -31,7 +31,7 @@ class Linker:
         disabled: Iterable[str] = (),
     ) -> None:
         """`tables` are the project's own, by key. `sources` are tables that others make, as dbt declares them."""
-        self._settings, self.tables, self._sources, self.disabled = settings, tables, sources, set(disabled)
+        self._settings, self.tables, self.sources, self.disabled = settings, tables, sources, set(disabled)
         self._database = fold(settings.target.database.name.partition(".")[0])
         self.macros = {name: Macro(name, Query(sql, Place(name), digest(sql))) for name, sql in SHIPPED.items()}
         self._take_table_names = set(TABLE_TAKERS)
@@ -83,7 +83,7 @@ class Linker:
     def resolve(self, inside_mark: str, origin: Origin) -> Relation:
         """The table that a ref() or a source() stands for."""
         *source, name = unmark(inside_mark)
-        if source and (declared := self._sources.get((fold(source[0]), fold(name)))):
+        if source and (declared := self.sources.get((fold(source[0]), fold(name)))):
             return declared
         if fold(name) in self.tables:
             return self.tables[fold(name)]
@@ -92,7 +92,7 @@ class Linker:
             raise EtlError(
                 f"'{name}' is switched off with `enabled: false`.", place, "Switch it on, or do not read it."
             )
-        known = [table for _, table in self._sources] if source else [table.name for table in self.tables.values()]
+        known = [table for _, table in self.sources] if source else [table.name for table in self.tables.values()]
         what = "table of a source" if source else "model or seed"
         raise EtlError(f"There is no {what} named '{name}'.", place, did_you_mean(name, known))
 
@@ -170,6 +170,7 @@ class Linker:
             files=_distinct(files, *(query.files for query in inner)),
             functions=_distinct(functions, *(query.functions for query in inner)),
             volatile=next((str(reason) for reason in reasons if reason), ""),
+            pivots=found.get("pivots", False),
             uses_rowid=found.get("uses_rowid", False),
             opaque=bool(hidden or outside or any(query.opaque for query in inner)),
         )

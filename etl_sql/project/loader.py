@@ -17,6 +17,7 @@ from etl_sql.project.settings import Settings, find_root, read_settings
 from etl_sql.project.tables import Tables
 from etl_sql.project.templates import Rendered, Templates, is_template, mark
 from etl_sql.project.transfers import read_exports
+from etl_sql.project.unit_tests import read_unit_tests
 from etl_sql.project.yaml_file import Section
 from etl_sql.secrets import Secrets
 from etl_sql.text import TextFile
@@ -32,10 +33,23 @@ class Project(NamedTuple):
     templates: Templates
     described: Mapping[str, Section]  # each table's entry in a YAML file
 
+    def overridden(self, overrides: Mapping[str, Mapping[str, Any]]) -> "Project":
+        """The project with other `vars`, `env_vars` or results of Jinja `macros`."""
+        names = {
+            **self.settings.names,
+            **overrides,
+            "vars": {**self.settings.names["vars"], **overrides.get("vars", {})},
+        }
+        return _load(self.settings._replace(names=names), Problems())
+
 
 def load_project(folder: Path, target: str | None, variables: Mapping[str, Any] | str, secrets: Secrets) -> Project:
     problems = Problems()
-    settings = read_settings(find_root(folder), target, variables, secrets, problems)
+    return _load(read_settings(find_root(folder), target, variables, secrets, problems), problems)
+
+
+def _load(settings: Settings, problems: Problems) -> Project:
+    secrets = settings.secrets
     paths = {name: files_under(settings.root, name) for name in FOLDERS}
     macro_files = read_files(settings.root, with_suffix(paths["macros"], ".sql"), problems)
     test_paths = [path for path in with_suffix(paths["tests"], ".sql") if not path.startswith("tests/fixtures/")]
@@ -56,6 +70,7 @@ def load_project(folder: Path, target: str | None, variables: Mapping[str, Any] 
         *_tests([file for file in test_files if file not in test_blocks], properties, templates, linker, problems),
         *read_exports(settings, templates, linker),
     ]
+    nodes += list(read_unit_tests(properties.unit_tests, nodes, linker, settings.root))
     graph, sound = Graph([]), {node.key for node in nodes}
     for node in nodes:  # A cycle is still found, and reported with the errors of the inputs that are left out here.
         node.inputs = tuple(key for key in node.inputs if key in sound)

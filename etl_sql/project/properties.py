@@ -26,10 +26,12 @@ class Properties:
         self.entries: dict[str, Section] = {}  # of models, seeds and sources, by key
         self.source_tables: dict[tuple[str, str], Relation] = {}
         self.source_entries: list[tuple[str, Section]] = []
+        self.unit_tests: list[Section] = []
         for path in paths:
             with problems.gathering():
                 top = yaml_file.parse(TextFile.read(root, path), problems)
-                top.allow(("models", "seeds", "sources"), _IGNORED_AT_TOP)
+                top.allow(("models", "seeds", "sources", "unit_tests"), _IGNORED_AT_TOP)
+                self.unit_tests += top.sections("unit_tests")
                 for entry in top.sections("models") + top.sections("seeds"):
                     self._add(entry)
                 for source in top.sections("sources"):

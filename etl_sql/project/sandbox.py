@@ -111,7 +111,7 @@ class Sandbox:
         )
         del self._jinja.filters["random"]  # A rendering is cached, so it would be random once.
         self._jinja.on_clock = lambda: self._current.update({"secret": True})
-        self._vars, self._secrets = names["vars"], secrets
+        self._vars, self._secrets, self._environment = names["vars"], secrets, names.get("env_vars", {})
         self._compiled: dict[str, tuple[TextFile, jinja2.Template]] = {}
         self._current = Rendered(value=None, config={}, refs=[], secret=False)
         # Every template shares this one dict, so macros see each other and the model that calls them.
@@ -149,6 +149,7 @@ class Sandbox:
                 self._load(library)
         except EtlError as error:
             self._broken_library = error
+        self._names |= {name: lambda *_, value=value, **__: value for name, value in names.get("macros", {}).items()}
 
     def render(self, file: TextFile, this: str | None, place: Place | None, is_incremental: bool) -> Rendered:
         self._names["is_incremental"] = lambda: is_incremental
@@ -263,6 +264,8 @@ class Sandbox:
         return self._value_of(value) if is_template(value) else copy.deepcopy(value)
 
     def _env_var(self, name: str, default: Any = _REQUIRED) -> Any:
+        if name in self._environment:
+            return str(self._environment[name])
         self._current["secret"] = True
         if name not in os.environ and default is _REQUIRED:
             fix = f"Set it, or give a default: env_var('{name}', '...')."

@@ -46,7 +46,7 @@ class Templates:
     ) -> None:
         """`names` holds project_name, vars and target. `libraries` are the files that define Jinja macros."""
         self._cache, self._names, self._secrets, self._libraries = cache, names, secrets, libraries
-        self._context = digest(repr(names), libraries)
+        self.context = digest(repr(names), libraries)
 
     @cached_property
     def _sandbox(self) -> "Sandbox":
@@ -100,7 +100,7 @@ class Templates:
         return _holds_template(dict(section.data))
 
     def _cached(self, key: tuple[object, ...], render: Callable[[], Rendered]) -> Rendered:
-        return self._cache.remember((self._context, *key), render, keep=lambda rendered: not rendered["secret"])
+        return self._cache.remember((self.context, *key), render, keep=lambda rendered: not rendered["secret"])
 
 
 def _holds_template(value: Any) -> bool:

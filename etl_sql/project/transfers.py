@@ -21,7 +21,7 @@ from etl_sql.errors import Problems, did_you_mean
 from etl_sql.nodes import Cursor, Export, fold
 from etl_sql.project.linker import Linker
 from etl_sql.project.settings import Settings
-from etl_sql.project.templates import Templates
+from etl_sql.project.templates import Templates, is_template
 from etl_sql.project.yaml_file import Section
 
 T = TypeVar("T")
@@ -178,6 +178,12 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
                 tags=section.texts("tags"),
                 destination=read,
                 position=len(taken),
+                columns=tuple(
+                    (role, name)
+                    for role in ("key", "value", "primary_key")
+                    for name in section.texts(role)
+                    if not is_template(name)
+                ),
             )
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError, Place, did_you_mean
-from etl_sql.nodes import Query, Rows, Table, Test, fold
+from etl_sql.nodes import Query, Rows, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.cleaning import orphans
 from etl_sql.runner.plan import Planner
@@ -29,6 +29,11 @@ def forecast(project: Project, engine: Engine, selection: Selection) -> Result:
             step.status, step.reason = "stale" if reason else "unchanged", reason
             vars(step).update(record.counts if record else {})
             steps.append(step)
+    steps.sort(
+        key=lambda step: (
+            (step.kind == "export") - isinstance(project.graph.nodes.get(f"{step.kind}:{fold(step.name)}"), UnitTest)
+        )
+    )
     return Result(steps=steps, leftovers=[str(entry.relation) for entry in orphans(project, state)])
 
 
@@ -51,6 +56,8 @@ def _query_for(project: Project, state: State, text: str) -> Query:
     node = project.graph.nodes.get(key) or project.graph.nodes.get(f"test:{key}")
     if isinstance(node, Test):
         return node.query
+    if isinstance(node, UnitTest):
+        raise EtlError(f"'{node.name}' is a unit test, which has no table.", fix=f"Run it: etl-sql test -s {node.name}")
     if node:
         return Query(f"SELECT * FROM {identifier(node.name)}", place, "", tables=(node.key,))
     schema = fold(project.settings.target.schema)

@@ -2,13 +2,13 @@
 
 import datetime
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
 
 from etl_sql.engines.duckdb import Engine
 from etl_sql.errors import EtlError, Problems, SqlError
-from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, fold
+from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.cleaning import orphans
 from etl_sql.runner.exports import require_safe_destinations
@@ -51,7 +51,9 @@ class Build:
         started, nodes = datetime.datetime.now(datetime.UTC), self._graph.in_order(self._selection.keys)
         # Exports go in the order in which they are listed, since one table may refer to another.
         exports = sorted((node for node in nodes if isinstance(node, Export)), key=lambda node: node.position)
-        work = [node for node in nodes if not isinstance(node, Export)]
+        work = sorted(
+            (node for node in nodes if not isinstance(node, Export)), key=lambda node: not isinstance(node, UnitTest)
+        )
         self._prepare(work, exports)
         self._observer.planned([node.name for node in nodes if not isinstance(node, Rejects)])
         result = Result(leftovers=[str(entry.relation) for entry in orphans(self._project, self._state)])
@@ -91,10 +93,16 @@ class Build:
         is_forced = request.full_refresh or request.command == "export"
         planner = Planner(self._project, self._state, self._selection.asked if is_forced else (), request.full_refresh)
         tested = {key for node in nodes if isinstance(node, Test) for key in self._graph.read_by(node)}
+        tester, units = None, [node.key for node in nodes if isinstance(node, UnitTest)]
+        if units:
+            from etl_sql.runner.unit_tests import UnitTester
+
+            tester = UnitTester(self._project, self._engine)
         steps = Steps(
             workspace,
             planner,
             self._observer,
+            tester,
             implied=self._selection.implied,
             behind=set() if request.read_only else outdated(self._project, self._state, tested - keys),
             read_only=request.read_only,
@@ -102,8 +110,13 @@ class Build:
         )
         if not result.ok:
             steps.hold_back("nothing was published")
-        inputs = {node.key: sorted(self._graph.read_by(node) & keys) for node in nodes}
-        run_in_order(inputs, steps.begin, steps.finish, threads, workspace.interrupt)
+        # Unit tests come first, so that a wrong model is not built.
+        inputs = {
+            node.key: sorted(self._graph.read_by(node) & keys) or units * (not isinstance(node, UnitTest))
+            for node in nodes
+        }
+        with tester or nullcontext():
+            run_in_order(inputs, steps.begin, steps.finish, threads, workspace.interrupt)
         result.steps += [steps.done[node.key] for node in nodes if node.key in steps.done]
         result.ok = result.ok and all(step.status != "failed" for step in result.steps)
         return steps

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from etl_sql.connectors.files.base import DataFile
 
 
+class NoFiles(EtlError):
+    pass
+
+
 class Extracted(NamedTuple):
     """What a remote source gave."""
 
@@ -102,7 +106,7 @@ def _local_files(workspace: Workspace, node: Seed | Source) -> list["DataFile"]:
     assert isinstance(endpoint, FileSource)
     paths = matching_files(absolute(workspace.project, endpoint.pattern))
     if not paths:
-        raise EtlError(f"No file matches {endpoint.pattern}.", node.place, "Paths are relative to project.yml.", FAILED)
+        raise NoFiles(f"No file matches {endpoint.pattern}.", node.place, "Paths are relative to project.yml.", FAILED)
     return [DataFile(Path(path), path.removeprefix(root)) for path in paths]
 
 

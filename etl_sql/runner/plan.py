@@ -11,7 +11,7 @@ from etl_sql import __version__
 from etl_sql.endpoints import FileDestination, FileSource, HttpSource
 from etl_sql.errors import EtlError
 from etl_sql.hashing import digest
-from etl_sql.nodes import Export, Model, Node, Query, Rejects, Seed, Source, Table, Test
+from etl_sql.nodes import Export, Model, Node, Query, Rejects, Seed, Source, Table, Test, UnitTest
 from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import State
@@ -69,6 +69,8 @@ class Planner:
                 self._versions.get(other.key) or self._state.version(other.relation) or ""
             )
         volatile = next(filter(None, map(self.volatility, queries)), "")
+        if isinstance(node, UnitTest):
+            volatile = next(filter(None, map(self.volatility, self._graph.nodes[node.subject].queries)), "")
         if is_remote(node):
             recipe[_FETCHED] = fetched or (record.recipe.get(_FETCHED, "") if record else "")
             volatile = volatile if fetched else "it has to be fetched to tell"
@@ -129,6 +131,19 @@ class Planner:
                 recipe["the rules"] = digest(
                     node.max_rejected, [(r.name, r.query.digest, r.on_fail) for r in node.rules]
                 )
+        if isinstance(node, UnitTest):
+            settings += [
+                [(table, rows) for table, (rows, _) in node.given.items()],
+                node.expect.rows,
+                repr(node.overrides),
+            ]
+            # The tables above the model give it its types. With overrides, any part of their templates can matter.
+            above = self._graph.in_order(self._graph.upstream([node.subject]))
+            recipe["its model"] = digest(
+                [self.own_recipe(other) for other in above],
+                node.overrides
+                and (self._project.templates.context, [query.origin for other in above for query in other.queries]),
+            )
         if isinstance(node, Export):
             recipe |= self.destination_recipe(node)
         macros = self._project.linker.macros
@@ -164,7 +179,7 @@ class Planner:
 
     def _why_no_record(self, node: Node) -> str:
         if not isinstance(node, Table):
-            return "it has not passed on these tables" if isinstance(node, Test) else "not written yet"
+            return "it has not passed on these tables" if node.kind == "test" else "not written yet"
         return "there is no record of its table" if self._state.entry(node.relation) else "not built yet"
 
     def _relative(self, pattern: str) -> str:

@@ -29,7 +29,7 @@ def apply_rules(workspace: Workspace, session: Session, node: Table, step: Step)
         raise EtlError(cause, node.place, f"Leave it out, as in: select * exclude ({_FAILED_RULES})", FAILED)
     broken = {rule.name: f"_etl_sql_broke_{index}" for index, rule in enumerate(node.rules)}
     flags = [
-        f"({_condition(workspace, session, rule, source)}) IS NOT TRUE AS {broken[rule.name]}" for rule in node.rules
+        f"({condition_of(workspace, session, rule, source)}) IS NOT TRUE AS {broken[rule.name]}" for rule in node.rules
     ]
     flagged = f"(SELECT {', '.join(['*', *flags])}{source}) AS flagged"
     is_rejected = " OR ".join(broken[rule.name] for rule in node.rules if rule.on_fail != "warn") or "false"
@@ -93,7 +93,7 @@ def require_few_enough_rejects(engine: Engine, node: Table, step: Step, new_reje
     )
 
 
-def _condition(workspace: Workspace, session: Session, rule: Rule, source: str) -> str:
+def condition_of(workspace: Workspace, session: Session, rule: Rule, source: str) -> str:
     with workspace.running(session, rule.query, source) as sql:
         types = list(session.engine.columns(sql + source).values())
     if types != ["BOOLEAN"]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from etl_sql.graph import Graph
-from etl_sql.nodes import Export, Model, Node, Rejects, Seed, Source, Table, Test
+from etl_sql.nodes import Export, Model, Node, Rejects, Seed, Source, Table, Test, UnitTest
 
 
 class Selection(NamedTuple):
@@ -63,6 +63,10 @@ def choose(
             implied.add(rejects.key)
         if owner in matched:
             matched.add(rejects.key)
+    if "test" in kinds:
+        units = (node for node in graph.nodes.values() if isinstance(node, UnitTest))
+        asked |= {node.key for node in units if node.subject in matched and node.key not in excluded}
+        asked -= {key for key in asked if isinstance(node := graph.nodes[key], UnitTest) and node.subject in excluded}
     if "export" in kinds:
         exports = (node for node in graph.nodes.values() if isinstance(node, Export))
         asked |= {node.key for node in exports if node.inputs[0] in matched and not _is_excluded(node, excluded)}

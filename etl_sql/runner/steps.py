@@ -5,9 +5,10 @@ import time
 from collections.abc import Collection
 from contextlib import ExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
 from etl_sql.errors import EtlError
-from etl_sql.nodes import Export, Model, Node, Rejects, Source, Table, Test, fold
+from etl_sql.nodes import Export, Model, Node, Rejects, Source, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.audit import audit
 from etl_sql.runner.cursors import since
@@ -21,6 +22,9 @@ from etl_sql.runner.rules import RulesBroken
 from etl_sql.runner.schedule import Job
 from etl_sql.runner.state import CANDIDATE_PREFIX, CHANGES, Label, Record, candidate_of
 from etl_sql.runner.workspace import Workspace
+
+if TYPE_CHECKING:
+    from etl_sql.runner.unit_tests import UnitTester
 
 _REMEMBERED = ("rows", "rejected", "warned", "rejected_by", "warned_by", "new_rows")
 
@@ -37,6 +41,7 @@ class Steps:
         workspace: Workspace,
         planner: Planner,
         observer: Observer,
+        unit_tester: "UnitTester | None",
         *,
         implied: Collection[str],
         behind: set[str],
@@ -47,6 +52,7 @@ class Steps:
         self.workspace, self._planner, self._observer = workspace, planner, observer
         self._implied, self._behind, self._read_only, self._show_command = implied, behind, read_only, show_command
         self._graph, self._state = workspace.project.graph, workspace.state
+        self._unit_tester = unit_tester
         self.done: dict[str, Step] = {}
         self.to_look_at: set[str] = set()  # tables that failed, and whose candidates show why
         self._decisions: dict[str, Decision] = {}
@@ -60,7 +66,7 @@ class Steps:
         node, pending = self._graph.nodes[key], self.workspace.pending
         step, read = new_step(self.workspace.project, node), self._graph.read_by(node)
         if obstacle := self._held_back or next(
-            (self._blocked[other] for other in sorted(read) if other in self._blocked), None
+            (self._blocked[other] for other in (key, *sorted(read)) if other in self._blocked), None
         ):
             self._blocked[key] = obstacle
             step.status, step.reason = "skipped", obstacle
@@ -90,6 +96,8 @@ class Steps:
             self._blocked[key] = f"{node.name} failed"
         elif isinstance(node, Table) and step.status != "skipped" and step.reason:
             self.workspace.pending.add(key)
+        elif isinstance(node, UnitTest) and step.status == "failed" and not self._read_only:
+            self._blocked[node.subject] = f"the unit test {node.name} failed"
         if isinstance(node, Test) and step.status in ("failed", "warned") and step.rows:
             self._tell_how_to_see(step, node.key if fold(node.name) in self._graph.nodes else node.name)
         elif isinstance(node, Table) and key in self.to_look_at:
@@ -129,6 +137,8 @@ class Steps:
         try:
             if isinstance(node, Test):
                 audit(self.workspace, self.workspace.session(wary=is_opaque), node, step)
+            elif isinstance(node, UnitTest) and self._unit_tester:
+                self._unit_tester.run(node, step)
             elif isinstance(node, Export):
                 self._export(node, step)
             elif isinstance(node, Table):

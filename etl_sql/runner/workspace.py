@@ -61,7 +61,7 @@ class Workspace:
         `suffix` completes a query that is only a select list.
         """
         graph = self.project.graph
-        for node in graph.in_order(graph.through_views(query.tables) - session.tables):
+        for node in graph.in_order(graph.through_views(set(query.tables) - session.tables) - session.tables):
             self._teach_table(session, self.table(node.key))
         with self._with_macros(session, query) as sql:
             if session.is_wary:
@@ -158,6 +158,9 @@ class Workspace:
         except SqlError as error:
             start = error.statement.rfind(sql)
             offset = error.offset - start if error.offset is not None and start >= 0 else -1
+            if offset < 0 and start >= 0 and (named := re.search(r'"(\w+)"', error.cause)):
+                # Without a position from the engine, the name that it complains of is the next best thing.
+                offset = found.start() if (found := re.search(rf"(?i)\b{named[1]}\b", sql)) else -1
             cause, fix = self._reword(error, session, query)
             raise EtlError(cause, query.place(sql, offset if 0 <= offset < len(sql) else None), fix, FAILED) from None
 

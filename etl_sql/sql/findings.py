@@ -24,6 +24,7 @@ class Findings(TypedDict, total=False):
     hidden: bool  # a table's name is worked out at run time
     unparsed: bool
     uses_rowid: bool
+    pivots: bool
 
 
 class MacroFindings(TypedDict):

@@ -65,7 +65,7 @@ def examine(text: str) -> Findings:
     except (SqlglotError, RecursionError):
         tree = None
     if tree is None or tree.find(exp.Command):
-        found["unparsed"] = True
+        found["unparsed"], found["pivots"] = True, "pivot" in words
         found["names"] = list(_dotted_words(tokens))
     else:
         _Walk(text, found).visit(tree)
@@ -147,6 +147,10 @@ class _Walk:
         elif isinstance(node, exp.Table):
             if node.db or fold(node.name) not in ctes:
                 self._add("table", node.parts, bool(node.alias))
+        elif isinstance(node, exp.Pivot) and not node.unpivot:
+            chosen = node.fields or node.expressions
+            if not all(isinstance(item, exp.In) and item.expressions for item in chosen):
+                self.found["pivots"] = True
         elif isinstance(node, exp.Column) and node.db:
             self._add("column prefix", node.parts[:-1])
         elif isinstance(node, exp.Anonymous):
