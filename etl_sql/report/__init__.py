@@ -1,0 +1,1 @@
+"""Pictures of a project: the page that `docs` writes, and Mermaid."""

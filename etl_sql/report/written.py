@@ -1,0 +1,90 @@
+"""What the user wrote about a node, as it stands in the files. No template is filled in, so no secret is either."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath, PureWindowsPath
+from typing import Any
+
+from etl_sql.endpoints import FileDestination, FileSource, HttpSource
+from etl_sql.errors import EtlError, Place, Problems
+from etl_sql.nodes import Export, Node, Rule, Source, fold
+from etl_sql.project.discovery import files_under, read_files, with_suffix
+from etl_sql.project.loader import Project
+from etl_sql.project.properties import columns_of
+from etl_sql.project.yaml_file import Section, as_text
+from etl_sql.text import TextFile
+
+_DOCS_BLOCK = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}(.*?)\{%-?\s*enddocs\s*-?%\}", re.DOTALL)
+_DOC_CALL = re.compile(r"""\{\{-?\s*doc\(\s*(?:["']\w+["']\s*,\s*)?["'](\w+)["']\s*\)\s*-?\}\}""")
+
+
+class Written:
+    def __init__(self, project: Project) -> None:
+        self._project, root = project, project.settings.root
+        paths = [path for folder in ("models", "seeds", "macros") for path in files_under(root, folder)]
+        files = read_files(root, with_suffix(paths, ".md"), Problems())  # One that cannot be read has no blocks.
+        self._blocks = {name: text.strip() for file in files for name, text in _DOCS_BLOCK.findall(file.text)}
+        self._rules = {
+            (section.file.name, getattr(rule, "lines", {}).get("check"), as_text(rule["name"])): rule
+            for section in (project.settings.file, *project.described.values())
+            for rule in _rules_in(section.data)
+        }
+
+    def description(self, settings: Mapping[str, Any]) -> str:
+        """A call of a block that does not exist stays as it is, where the reader can see it."""
+        text = "" if settings.get("description") is None else as_text(settings["description"])
+        return _DOC_CALL.sub(lambda call: self._blocks.get(call[1], call[0]), text).strip()
+
+    def node_description(self, node: Node) -> str:
+        entries = (self._project.described.get(node.key), self._transfer(node))
+        return next(filter(None, (self.description(entry.data) for entry in entries if entry is not None)), "")
+
+    def column_descriptions(self, node: Node) -> dict[str, str]:
+        entry = self._project.described.get(node.key)
+        columns = columns_of(entry) if entry is not None else ()
+        return {fold(name.strip('"')): self.description(column.data) for name, column in columns}
+
+    def rule(self, rule: Rule) -> dict[str, str]:
+        """A rule that a model sets with config() has no entry. It is in the model's SQL."""
+        place = rule.query.origin
+        entry = self._rules.get((place.file, place.line, rule.name), {}) if isinstance(place, Place) else {}
+        return {"check": as_text(entry.get("check", "")).strip(), "description": self.description(entry)}
+
+    def far_end(self, node: Node) -> tuple[str, str]:
+        """What a source reads or an export writes: its kind, and its path if it is a file under the project."""
+        entry = self._transfer(node)
+        with suppress(EtlError):  # Its settings may need an environment variable that is not set here.
+            if entry is not None and isinstance(node, Source | Export):
+                end = node.endpoint() if isinstance(node, Source) else node.destination()
+                if not isinstance(end, FileSource | FileDestination):
+                    return "HTTP" if isinstance(end, HttpSource) else "database", ""
+                path = str(entry.data.get("from") or entry.data.get("to"))
+                is_outside = PureWindowsPath(path).anchor or PurePosixPath(path).parts[0] in ("~", "..")
+                return "file", "" if is_outside else path
+        return "", ""
+
+    def _transfer(self, node: Node) -> Section | None:
+        if isinstance(node, Source):
+            return self._project.settings.file.section("sources").section(node.name)
+        return export_entry(self._project, node) if isinstance(node, Export) else None
+
+
+def export_entry(project: Project, export: Export) -> Section:
+    entries = project.settings.file.sections("exports")
+    enabled = [entry for entry in entries if fold(as_text(entry.data["model"])) not in project.linker.disabled]
+    return enabled[export.position - 1]
+
+
+def sql_of(node: Node) -> str:
+    """The text of its own file. A test that is made from YAML has none."""
+    origin = getattr(getattr(node, "query", None), "origin", None)
+    return origin.text.strip("\n") if isinstance(origin, TextFile) else ""
+
+
+def _rules_in(value: object) -> Iterator[Mapping[str, Any]]:
+    if isinstance(value, dict) and "name" in value and "check" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _rules_in(item)
