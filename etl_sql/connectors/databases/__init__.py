@@ -1,0 +1,1 @@
+"""Rows out of and into PostgreSQL, MySQL and SQLite. The ways in are `extract.extract` and `load.load`."""

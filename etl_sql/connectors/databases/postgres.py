@@ -1,0 +1,219 @@
+"""PostgreSQL, by COPY in both directions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import Literal
+
+from etl_sql.connectors.databases import postgres_types as types
+from etl_sql.connectors.databases.address import CONNECT_SECONDS, Address, failure
+from etl_sql.connectors.databases.base import LOCK_SECONDS, OWN_MARK, STAGE, Existing, Layout, Table, references_from
+from etl_sql.connectors.databases.batch import Batch
+from etl_sql.connectors.databases.columns import Column
+from etl_sql.connectors.databases.fields import Extract, typed_extract, write_csv
+from etl_sql.connectors.databases.queries import cursor_position, one_statement, require_distinct, table_parts
+from etl_sql.connectors.databases.values import Value, kind_of
+from etl_sql.connectors.files.base import Execute
+from etl_sql.endpoints import DatabaseSource, Since
+from etl_sql.nodes import fold
+from etl_sql.sql.quoting import identifier
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+_LONGEST_NAME = 63
+_TEXT_FORMS = (
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';"
+    "SET LOCAL bytea_output = 'hex'; SET LOCAL extra_float_digits = 3"
+)
+# Without these, the same rows can come in another order each time.
+_STEADY_ORDER = "SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0"
+# Looks through domains and arrays to the type of a single value.
+_BASE_TYPES = """
+WITH RECURSIVE step(at, oid, modifier, is_array, depth) AS (
+    SELECT at, oid, modifier, false, 0 FROM unnest(%s::oid[], %s::int[]) WITH ORDINALITY AS given(oid, modifier, at)
+    UNION ALL
+    SELECT at, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod),
+        is_array OR typtype <> 'd', depth + 1
+    FROM step JOIN pg_type USING (oid) WHERE typtype = 'd' OR (typcategory = 'A' AND typstorage <> 'p')
+)
+SELECT DISTINCT ON (at) format_type(oid, modifier), is_array FROM step ORDER BY at, depth DESC"""
+_REFERENCES = """
+SELECT nspname, relname, conname, child.attname, parent.attname
+FROM pg_constraint CROSS JOIN unnest(conkey, confkey) AS pair(child, parent)
+JOIN pg_class ON pg_class.oid = conrelid JOIN pg_namespace ON pg_namespace.oid = relnamespace
+JOIN pg_attribute child ON (child.attrelid, child.attnum) = (conrelid, pair.child)
+JOIN pg_attribute parent ON (parent.attrelid, parent.attnum) = (confrelid, pair.parent)
+WHERE confrelid = %s ORDER BY 1, 2, 3"""
+
+
+def connect(address: Address, writing: bool) -> closing[Connection]:
+    settings: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS, "application_name": "etl-sql"}
+    settings |= conninfo_to_dict(f"postgresql://{address.location}") | address.options | {"client_encoding": "UTF8"}
+    settings |= {name: value for name, value in (("user", address.user), ("password", address.password)) if value}
+    conninfo = psycopg.conninfo.make_conninfo(**settings)
+    return closing(psycopg.connect(conninfo, autocommit=True, prepare_threshold=None))
+
+
+def explain(error: Exception) -> str | None:
+    if not isinstance(error, psycopg.Error):
+        return None
+    details = error.diag
+    column = (details.context or "").partition(", column ")[2]
+    parts = [details.message_primary or str(error), details.message_detail, column and f"column {column}"]
+    return "; ".join(filter(None, parts))
+
+
+def read(connection: Connection, source: DatabaseSource, folder: Path, since: Since | None) -> Extract:
+    if source.query is not None:
+        return copy_out(connection, source.query, folder, since)
+    return copy_out(connection, f"SELECT * FROM {identifier(*_resolve(connection, source.table or ''))}", folder, since)
+
+
+def table(connection: Connection, name: str) -> Table:
+    return _Table(connection, _resolve(connection, name))
+
+
+def copy_out(connection: Connection, query: str, folder: Path, since: Since | None = None) -> Extract:
+    """Leaves the connection as it found it, inside a transaction or not."""
+    rows = f"(\n{one_statement(query, 'postgres')}\n) AS source"
+    with connection.transaction(force_rollback=True):
+        connection.execute(f"SET TRANSACTION READ ONLY; {_TEXT_FORMS}; {_STEADY_ORDER}")
+        # Asking for binary results uses the protocol that admits only one statement.
+        result = connection.execute(f"SELECT * FROM {rows} LIMIT 0".encode(), binary=True).pgresult
+        assert result
+        places = range(result.nfields)
+        names = [(result.fname(at) or b"").decode() for at in places]
+        require_distinct(names)
+        columns = _columns(connection, [(names[at], result.ftype(at), result.fmod(at)) for at in places])
+        select = f"SELECT {', '.join(map(types.sent, columns))} FROM {rows}"
+        if since:
+            select += f" WHERE {_newer(connection, columns[cursor_position(since, names)], since)}"
+        options = r"FORMAT csv, NULL E'\\N', FORCE_QUOTE *, ENCODING 'UTF8'"
+        with connection.cursor().copy(f"COPY ({select}) TO STDOUT ({options})".encode()) as copy:
+            file = write_csv(copy, folder, len(columns))
+    fields = {column.name: types.field(f"c{at}", column, file.mentions_nan) for at, column in enumerate(columns)}
+    return typed_extract(file.path, file.scan, fields)
+
+
+def copy_in(connection: Connection, execute: Execute, select: str, name: Sequence[str], folder: Path) -> int:
+    """Creates a table, named by its schema and its own name, from a DuckDB query. Returns the number of rows."""
+    batch, new = Batch(execute, select, folder), _Table(connection, name)
+    with new.transaction():
+        layout = new.design(batch, [])
+        new.create(list(layout.values()), [])
+        new.bulk_load(new.name, batch, layout)
+    return batch.count
+
+
+def _resolve(connection: Connection, name: str) -> list[str]:
+    """The table as it is spelt, or else in lower case as SQL would take it. A new one keeps its spelling."""
+    _require_short(table_parts(name))
+    find = "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = "
+    spellings = [identifier(*table_parts(spelling)) for spelling in (name, fold(name))]
+    found = connection.execute(f"{find} coalesce(to_regclass(%s), to_regclass(%s))", spellings).fetchone()
+    return list(found or table_parts(name))
+
+
+def _require_short(names: Sequence[str]) -> None:
+    for name in names:
+        if len(name.encode()) > _LONGEST_NAME:
+            raise failure(f"PostgreSQL would cut the name '{name}' at {_LONGEST_NAME} bytes.", "Choose a shorter one.")
+
+
+def _columns(connection: Connection, described: Sequence[tuple[Any, ...]]) -> list[Column]:
+    """From each column's name, type number and type modifier."""
+    bases = connection.execute(_BASE_TYPES, [[row[1] for row in described], [row[2] for row in described]])
+    return [
+        types.column(row[0], base + "[]" * is_array) for row, (base, is_array) in zip(described, bases, strict=True)
+    ]
+
+
+def _newer(connection: Connection, column: Column, since: Since) -> str:
+    name, value = identifier(column.name), Literal(since.value).as_string(connection)
+    if kind_of(since.type) != "text":
+        type_name = types.for_value(Value("", since.type))[0].partition("(")[0]
+        test = f"{name}{f'::{type_name}' * (column.kind == 'text')} >= {value}::{type_name}"
+    elif column.kind == "text" and column.declared != "uuid":  # DuckDB orders text by its bytes.
+        test = f'{name}::text COLLATE "C" >= {value}'
+    else:
+        test = f"{name} >= {value}"
+    return f"{test} OR {name} IS NULL"
+
+
+class _Table(Table):
+    null_safe_equals = "IS NOT DISTINCT FROM"
+    insert_words = "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE"
+
+    def __init__(self, connection: Connection, parts: Sequence[str]) -> None:
+        self._connection, self._parts, self.name = connection, parts, identifier(*parts)
+
+    def run(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
+        cursor = self._connection.execute(statement.encode(), values or None)
+        return cursor.fetchall() if cursor.description else []
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._connection.transaction():
+            self.run(f"{_TEXT_FORMS}; SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+            self.run("SELECT pg_advisory_xact_lock(hashtext(%s))", f"etl-sql {fold(self._parts[-1])}")
+            yield
+
+    def inspect(self) -> Existing | None:
+        about = "SELECT oid, relkind, obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
+        if not (found := self.run(about, self.name)):
+            return None
+        oid, kind, comment = found[0]
+        if kind not in "rp":
+            raise failure(f"{self.name} is there, but is not a table.", "Export to a table, or to a new name.")
+        wanted = "attname, atttypid, atttypmod, attnotnull FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped"
+        rows = self.run(f"SELECT {wanted} AND attrelid = %s ORDER BY attnum", oid)
+        columns = [
+            c._replace(is_required=row[3]) for c, row in zip(_columns(self._connection, rows), rows, strict=True)
+        ]
+        references = references_from((identifier(*row[:2]), *row[2:]) for row in self.run(_REFERENCES, oid))
+        return Existing(columns, references, comment == OWN_MARK)
+
+    def types_for(self, value: Value, key_width: int) -> list[str]:
+        return types.for_value(value)
+
+    def column(self, name: str, declared: str) -> Column:
+        return types.column(name, declared)
+
+    def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:
+        _require_short([*self._parts, *(column.name for column in columns)])
+        for schema in map(identifier, self._parts[:-1]):
+            if self.run("SELECT to_regnamespace(%s)", schema) == [(None,)]:
+                self.run(f"CREATE SCHEMA {schema}")
+        self.run(f"CREATE TABLE {self.name} ({self.definition(columns, key)})")
+        self.run(f"COMMENT ON TABLE {self.name} IS '{OWN_MARK}'")
+
+    def reshape(self, added: Sequence[Column], retyped: Sequence[Column]) -> None:
+        _require_short([column.name for column in added])
+        self.clear()
+        for column in added:
+            self.run(f"ALTER TABLE {self.name} ADD {identifier(column.name)} {column.declared}")
+        for column in retyped:
+            # A view or a constraint can hold a column to its type. The new values may fit it even so.
+            with suppress(psycopg.NotSupportedError, psycopg.ProgrammingError), self._connection.transaction():
+                self.run(f"ALTER TABLE {self.name} ALTER {identifier(column.name)} TYPE {column.declared} USING NULL")
+
+    def bulk_load(self, table: str, batch: Batch, layout: Layout) -> None:
+        path = batch.write_csv([types.written(batch.values[name], column) for name, column in layout.items()])
+        statement = (
+            f"COPY {table} ({self.names(layout.values())}) FROM STDIN (FORMAT csv, NULL 'NULL', ENCODING 'UTF8')"
+        )
+        with path.open("rb") as file, self._connection.cursor().copy(statement.encode()) as copy:
+            while block := file.read(2**17):
+                copy.write(block)
+
+    def stage(self, batch: Batch, layout: Layout, key: Sequence[Column]) -> None:
+        self.run(f"CREATE TEMPORARY TABLE {STAGE} AS SELECT {self.names(layout.values())} FROM {self.name} LIMIT 0")
+        self.bulk_load(STAGE, batch, layout)
+        self.run(f"ANALYZE {STAGE}")  # Hash joins need no index, but do need to know the size.
+
+    def comparable(self, alias: str, columns: Sequence[Column]) -> list[str]:
+        # As text, because json and some other types have no equality.
+        return [f'ROW({self.names(columns, alias)})::text COLLATE "C"']

@@ -1,0 +1,47 @@
+"""The text of what a source reads."""
+
+from collections.abc import Sequence
+
+from etl_sql.connectors.databases.address import failure
+from etl_sql.endpoints import Since
+from etl_sql.errors import did_you_mean
+from etl_sql.nodes import fold
+
+
+def table_parts(table: str) -> list[str]:
+    """The schema, if there is one, and the table."""
+    return table.split(".", 1)
+
+
+def one_statement(query: str, dialect: str) -> str:
+    """The query without its closing semicolon, so that it can stand in brackets."""
+    if ";" not in query:
+        return query
+    import sqlglot
+
+    try:
+        tokens = sqlglot.tokenize(query, dialect)
+    except sqlglot.TokenError:
+        return query  # The server has better words for what is wrong.
+    ends = [at for at, token in enumerate(tokens) if token.token_type == sqlglot.TokenType.SEMICOLON]
+    if ends and len(ends) < len(tokens) - ends[0]:
+        raise failure("The query holds more than one statement.", "Make it a single SELECT.")
+    return query[: tokens[ends[0]].start] if ends else query
+
+
+def require_distinct(names: Sequence[str]) -> None:
+    if not names:
+        raise failure("The source gives no columns.", "Name a table that has some, or make the query a SELECT.")
+    seen = set()
+    for name in names:
+        if fold(name) in seen:
+            raise failure(f"The source has two columns named '{name}'.", "Use a query that renames one with AS.")
+        seen.add(fold(name))
+
+
+def cursor_position(since: Since, names: Sequence[str]) -> int:
+    for at, name in enumerate(names):
+        if fold(name) == fold(since.column):
+            return at
+    fix = did_you_mean(since.column, names, f"Its columns are {', '.join(names)}.")
+    raise failure(f"The source has no column '{since.column}' to tell new rows by.", fix)
