@@ -11,6 +11,7 @@ __all__ = [
     "build",
     "check",
     "clean",
+    "diff",
     "docs",
     "export",
     "init",
@@ -22,7 +23,23 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etl_sql.api import EtlError, Result, Step, add, build, check, clean, docs, export, init, run, seed, show, test
+    from etl_sql.api import (
+        EtlError,
+        Result,
+        Step,
+        add,
+        build,
+        check,
+        clean,
+        diff,
+        docs,
+        export,
+        init,
+        run,
+        seed,
+        show,
+        test,
+    )
     from etl_sql.api import list_steps as list
 
 

@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from etl_sql import scaffold
-from etl_sql.engines import duckdb
+from etl_sql import engines, scaffold
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb import scratch
 from etl_sql.errors import EtlError, did_you_mean
 from etl_sql.nodes import Rows
 from etl_sql.project.loader import Project, load_bare_project, load_project
@@ -30,6 +31,7 @@ __all__ = [
     "build",
     "check",
     "clean",
+    "diff",
     "docs",
     "export",
     "init",
@@ -107,12 +109,31 @@ def check(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     with _loaded(project_dir, options) as project, ExitStack() as stack:
         selection, settings, engine = _selection(project, options), project.settings, None
         with suppress(EtlError):  # Without the database, less is known of sources and other people's tables.
-            engine = stack.enter_context(duckdb.connect(settings.target, settings.root, True, 0, lambda _: None))
+            engine = stack.enter_context(engines.connect(settings.target, True, 0, lambda _: None))
         tester = stack.enter_context(UnitTester(project, engine))
-        tester.binder = Binder(
-            project, stack.enter_context(duckdb.scratch(settings.target, settings.root)), tester.seen
-        )
+        tester.binder = Binder(project, stack.enter_context(scratch(settings.target)), tester.seen)
         steps = checking.check(project, tester.binder, tester, selection)
+    return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
+
+
+def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
+    """Compares the tables of two targets. A step has `failed` where they differ."""
+    import tempfile
+
+    from etl_sql.runner import diffing
+
+    began, sides = time.perf_counter(), []
+    with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+        # One at a time, since both may be in the same file.
+        for number, target in enumerate((one, other)):
+            with (
+                _loaded(project_dir, {**options, "target": target}) as project,
+                _connected(project, options, True) as engine,
+            ):
+                keys = _selection(project, options).keys
+                sides.append(diffing.copy_side(project, engine, keys, Path(folder, str(number))))
+        with scratch() as local:
+            steps = list(diffing.compare(local, *sides))
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
 
 
@@ -189,7 +210,8 @@ def clean(
             found = cleaning.find_leftovers(project, engine, everything=all)
         result = Result(leftovers=list(map(str, found)))
         is_agreed = yes if isinstance(yes, bool) else not found or yes(result.leftovers)
-        if is_agreed and project.settings.target.database.exists():
+        file = project.settings.target.file
+        if is_agreed and (file is None or file.exists()):
             with _connected(project, options, read_only=False) as engine:
                 dropped = cleaning.drop_leftovers(project, engine, found, everything=all)
             result.steps = [
@@ -232,7 +254,7 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
         if request.read_only and (disproved := work.passes_disproved(result)):
             # Or the next build would skip them. Tests must not wait for readers, so this is given up if any is there.
             with suppress(EtlError), _connected(project, {"wait": 0}, read_only=False) as engine:
-                State(engine, project.settings).forget(engine, disproved)
+                engine.apply(State(engine, project.settings).writing({}, disproved))
     result.seconds = _since(began)
     return result
 
@@ -269,10 +291,10 @@ def _observer(options: Options) -> Observer:
 
 
 @contextmanager
-def _connected(project: Project, options: Options, read_only: bool) -> Iterator[duckdb.Engine]:
+def _connected(project: Project, options: Options, read_only: bool) -> Iterator[Engine]:
     settings, wait = project.settings, options.get("wait", 30)
     try:
-        with duckdb.connect(settings.target, settings.root, read_only, wait, _observer(options).notice) as engine:
+        with engines.connect(settings.target, read_only, wait, _observer(options).notice) as engine:
             yield engine
     finally:
         settings.cache.save()

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Any], Any]
 
+_TARGET_OPTION = click.option("--target", metavar="NAME", help="One of the targets in project.yml.")
 _PROJECT_OPTIONS = [
     click.option("--project-dir", default=".", metavar="DIR", help="The project, or any folder inside it."),
-    click.option("--target", metavar="NAME", help="One of the targets in project.yml."),
+    _TARGET_OPTION,
     click.option("--vars", metavar="YAML", help="Variables, such as '{min_age: 30}'."),
     click.option(
         "--wait",
@@ -162,6 +163,20 @@ def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -
             console.tell(api.graph_as_mermaid(**options).rstrip("\n"))
         else:
             console.list_steps(api.list_steps(observer=console, **options))
+
+
+@main.command(cls=_SelectingCommand)
+@click.argument("one", metavar="TARGET_A")
+@click.argument("other", metavar="TARGET_B")
+@_with(_SELECTING_OPTIONS, [option for option in _PROJECT_OPTIONS if option is not _TARGET_OPTION])
+def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Compare two targets' columns and rows, table by table."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        result = api.diff(one, other, observer=console, **options)
+        console.compared(result)
+    sys.exit(0 if result.ok else 1)
 
 
 @main.command()

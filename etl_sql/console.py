@@ -54,8 +54,11 @@ class Console(Observer):
             if step.name in self._running:
                 self._running.remove(step.name)
             self._say(self._step_line(step), self._out)
-            if step.message:
-                self._say("".join(f"    {line}\n" for line in _safe(step.message).splitlines()).rstrip("\n"), self._out)
+            self._say_message(step)
+
+    def _say_message(self, step: Step) -> None:
+        if step.message:
+            self.tell("\n".join(f"    {line}" for line in step.message.split("\n")))
 
     def published(self) -> None:
         self._so_far.published = True
@@ -153,6 +156,22 @@ class Console(Observer):
         total = len(result.steps)
         summary = f"{verdict}. Checked {total - len(unchecked):,} of {total:,} in {result.seconds:.2f} s."
         self._say(_styled(summary, "red" if failed else "green", self._out), self._out)
+        self.document(result)
+
+    def compared(self, result: Result) -> None:
+        from etl_sql.runner.diffing import TOLERANCE
+
+        words = {"passed": "same", "failed": "differs", "skipped": "missing"}
+        for step in result.steps:
+            rows = f"  {counted(step.rows, 'row')}" if step.rows is not None else ""
+            self._say(
+                f"{_styled(f'{words[step.status]:<8}', _COLOURS[step.status], self._out)} {printable(step.name)}{rows}",
+                self._out,
+            )
+            self._say_message(step)
+        differing = sum(step.status == "failed" for step in result.steps)
+        verdict = f"Differences in {counted(differing, 'table')}" if differing else "No difference"
+        self.tell(f"\n{verdict}. Floats count as equal within a relative {TOLERANCE:g}.")
         self.document(result)
 
     def confirm_drop(self, doomed: list[str], is_agreed: bool) -> bool:

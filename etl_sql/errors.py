@@ -45,6 +45,8 @@ class EtlError(Exception):
 class SqlError(EtlError):
     """An engine refused a statement."""
 
+    code: str | None = None  # the SQLSTATE, where there is one
+
     def __init__(
         self,
         cause: str,

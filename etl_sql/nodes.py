@@ -12,7 +12,7 @@ from etl_sql.errors import Place
 from etl_sql.text import TextFile
 
 REJECTS_SUFFIX = "__rejects"
-CHECK_PREFIX = "select "
+STANDARD = "standard"  # the dialect of the SQL that etl-sql writes itself, which every engine takes
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -35,10 +35,16 @@ class Relation(NamedTuple):
 
 class Target(NamedTuple):
     name: str
-    database: Path
+    engine: str  # duckdb, postgres or spark, which is also sqlglot's name for its dialect
+    database: str  # a DuckDB file's absolute path, a URL, or spark-local
     schema: str
     settings: Mapping[str, Any]
+    root: Path  # the project's folder
     place: Place
+
+    @property
+    def file(self) -> Path | None:
+        return Path(self.database) if self.engine == "duckdb" else None
 
 
 class Mention(NamedTuple):
@@ -66,6 +72,8 @@ class Query(NamedTuple):
     volatile: str = ""  # why the same inputs may give other rows
     opaque: bool = False  # may read tables that its text does not show
     uses_rowid: bool = False
+    dialect: str = STANDARD
+    others: tuple[tuple[str, ...], ...] = ()  # the folded names of the tables that are not the project's
     pivots: bool = False  # takes columns from the data
 
     def place(self, sql: str, offset: int | None) -> Place:
@@ -98,8 +106,9 @@ class FileOptions(NamedTuple):
 
 class Rule(NamedTuple):
     name: str
-    query: Query  # CHECK_PREFIX, then the condition
+    query: Query  # selects the condition from its table
     on_fail: str  # reject, warn or fail
+    flag: str  # its column in the table's `flagged`
 
 
 class Cursor(NamedTuple):
@@ -161,6 +170,7 @@ class Table(Node):
     materialized: str = "table"
     rules: tuple[Rule, ...] = ()
     max_rejected: Limit | None = None
+    flagged: Query | None = None  # its rows, each with a column for each rule that is true if the row breaks it
     has_rejects: bool = False
     unique_key: tuple[str, ...] = ()
     full_refresh: bool = True  # whether --full-refresh may discard its rows
@@ -210,6 +220,7 @@ class Source(Table):
     kind = "source"
     endpoint: Callable[[], Endpoint]
     options: FileOptions
+    in_place: bool = False  # a cluster reads its files itself
     cursor: Cursor | None = None
 
 

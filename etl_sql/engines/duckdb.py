@@ -1,50 +1,64 @@
 """The DuckDB engine."""
 
+import glob
 import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 
+from etl_sql.endpoints import FileDestination
 from etl_sql.engines import duckdb_file
-from etl_sql.engines.base import Stored
+from etl_sql.engines.base import (
+    BrokenView,
+    Change,
+    Columns,
+    Drop,
+    Edit,
+    Engine,
+    KeepWorking,
+    Merge,
+    Replace,
+    SetMacro,
+    SetView,
+    Stored,
+)
 from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.nodes import Relation, Rows, Target, fold
 from etl_sql.sql.quoting import identifier, literal
 
+UNKNOWN_TYPE = "BIT"
+_PASSING_MEMORY = "1GB"
 _TRAP = "_etl_sql_trap_"
 _NESTED = re.compile(r"^(STRUCT|MAP|UNION|VARIANT)|\]$")
 
 
 @contextmanager
-def connect(
-    target: Target, root: Path, read_only: bool, wait: float, on_wait: Callable[[str], None]
-) -> Iterator["Engine"]:
-    with duckdb_file.opened(target.database, read_only, wait, on_wait) as connection:
-        yield _configured(connection, target, root)
+def connect(target: Target, read_only: bool, wait: float, on_wait: Callable[[str], None]) -> Iterator["DuckDB"]:
+    with duckdb_file.opened(Path(target.database), read_only, wait, on_wait) as connection:
+        yield _configured(connection, target)
 
 
 @contextmanager
-def scratch(target: Target | None = None, root: Path | None = None) -> Iterator["Engine"]:
+def scratch(target: Target | None = None) -> Iterator["DuckDB"]:
     """An empty database that is gone afterwards. What does not fit in memory goes to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, duckdb_file.scratch() as connection:
         connection.execute(f"SET temp_directory = {literal(folder)}")
-        yield _configured(connection, target, root)
+        if not (target and target.file):  # It only passes rows on, and has no `settings` to say how much it may take.
+            connection.execute(f"SET memory_limit = {literal(_PASSING_MEMORY)}")
+        yield _configured(connection, target if not target or target.file else target._replace(settings={}))
 
 
-def _configured(connection: duckdb.DuckDBPyConnection, target: Target | None, root: Path | None) -> "Engine":
+def _configured(connection: duckdb.DuckDBPyConnection, target: Target | None) -> "DuckDB":
     database = connection.execute("SELECT current_database()").fetchall()[0][0]
-    engine = Engine(connection, database, target.schema if target else "main")
+    engine = DuckDB(connection, database, target.schema if target else "main")
     # In UTC, a project gives the same answers on every machine.
-    for name, value in {
-        "TimeZone": "UTC",
-        "file_search_path": root or "",
-        **(target.settings if target else {}),
-    }.items():
+    settings = {"TimeZone": "UTC", **({"file_search_path": target.root, **target.settings} if target else {})}
+    for name, value in settings.items():
         try:
             engine.execute(f"SET GLOBAL {identifier(name)} = {literal(value)}")
         except SqlError as error:
@@ -54,6 +68,14 @@ def _configured(connection: duckdb.DuckDBPyConnection, target: Target | None, ro
                 f"The setting '{name}': {error.cause.splitlines()[0]}", target and target.place, fix
             ) from None
     return engine
+
+
+def empty_table(columns: Columns) -> str:
+    """Another engine's own types, which are in lower case, become one that nothing can be done with."""
+    values = [
+        f"NULL::{UNKNOWN_TYPE if kind.islower() else kind} AS {identifier(name)}" for name, kind in columns.items()
+    ]
+    return f"SELECT {', '.join(values)} LIMIT 0"
 
 
 def syntax_error(sql: str) -> SqlError | None:
@@ -69,26 +91,25 @@ def syntax_error(sql: str) -> SqlError | None:
     return None
 
 
-class Engine:
-    """One connection. Temporary views and macros belong to it alone, and so does its transaction."""
+class DuckDB(Engine):
+    dialect = "duckdb"
+    has_macros = True
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, schema: str) -> None:
         self._connection, self._database, self._schema = connection, database, schema
-        self._forks: list[Engine] = []
+        self._forks: list[DuckDB] = []
         self.execute("SET errors_as_json = true; SET enable_progress_bar = false")
         # DuckDB cannot make views while it uses a schema that is named like the database.
         if fold(schema) not in ("main", fold(database)):
             with suppress(SqlError):  # Until the schema is made, there is nothing to find in it.
                 self.execute(f"USE {identifier(database, schema)}")
 
-    def fork(self) -> "Engine":
-        """Another connection, for another thread or a clean slate. It closes with this one."""
-        engine = Engine(self._connection.cursor(), self._database, self._schema)
+    def fork(self) -> Self:
+        engine = type(self)(self._connection.cursor(), self._database, self._schema)
         self._forks.append(engine)
         return engine
 
     def interrupt(self) -> None:
-        """Stops whatever the forks are running."""
         for engine in list(self._forks):
             engine._connection.interrupt()
 
@@ -118,9 +139,6 @@ class Engine:
                 cause, fix="Rename the schema or the database file, or make the view a table.", exit_code=FAILED
             )
         return identifier(*relation)
-
-    def shadow_name(self, name: str) -> str:
-        return f"temp.main.{identifier(name)}"
 
     def relations(self) -> dict[Relation, Stored]:
         return self._catalog(
@@ -166,7 +184,7 @@ class Engine:
             raise
         finally:
             for name in views:
-                self.execute(f"DROP VIEW {self.shadow_name(name)}")
+                self.execute(f"DROP VIEW temp.main.{identifier(name)}")
         while waiting:
             operator = waiting.pop()
             waiting += operator["children"]
@@ -194,9 +212,9 @@ class Engine:
             self._connection.execute(statement)
         return Rows(list(columns), types, values())
 
-    def shadow(self, name: str, select: str) -> None:
-        """Makes `name` mean this query, on this connection only."""
+    def shadow(self, name: str, select: str) -> str:
         self.execute(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS\n{select}")
+        return f"temp.main.{identifier(name)}"
 
     def shadow_function(self, name: str, definition: str) -> None:
         self.execute(f"CREATE OR REPLACE TEMP MACRO {identifier(name)}{definition}")
@@ -208,60 +226,90 @@ class Engine:
         counted = self.execute(f"CREATE OR REPLACE TABLE {self.name(relation)} AS\n{select}")
         return int(counted[0][0]) if counted else self.count(relation)  # A PIVOT gives no count.
 
-    def count(self, relation: Relation) -> int:
-        return int(self.execute(f"SELECT count(*) FROM {self.name(relation)}")[0][0])
+    def comment(self, entry: Stored) -> None:
+        self.execute(f"COMMENT ON {entry.type} {self.name(entry.relation)} IS {literal(entry.comment)}")
 
-    def create_if_missing(self, relation: Relation, columns: Mapping[str, str]) -> bool:
-        """Returns whether the table is empty."""
-        listed = ", ".join(f"{identifier(name)} {type_name}" for name, type_name in columns.items())
-        self.execute(f"CREATE TABLE IF NOT EXISTS {self.name(relation)} ({listed})")
-        return not self.count(relation)
+    @contextmanager
+    def loading(self, relations: Sequence[Relation]) -> Iterator[tuple[Engine, list[str]]]:
+        yield self, [self.name(relation) for relation in relations]
 
-    def insert(self, relation: Relation, columns: Mapping[str, str], rows: Sequence[Sequence[object]]) -> None:
-        # One JSON string is parsed many times faster than a long VALUES list.
-        values = ", ".join(f"row[{at}]::{type_name}" for at, type_name in enumerate(columns.values(), start=1))
-        listed = f"""SELECT unnest(from_json({literal(json.dumps(rows))}, '[["VARCHAR"]]')) AS row"""
-        self.execute(f"INSERT INTO {self.name(relation)} SELECT {values} FROM ({listed})")
+    @contextmanager
+    def locally(self, select: str) -> Iterator[tuple[Engine, str]]:
+        yield self, select
 
-    def common_type(self, one: str, other: str) -> str | None:
-        try:
-            return self.columns(f"SELECT NULL::{one} AS x UNION ALL SELECT NULL::{other}")["x"]
-        except SqlError:
-            return None
+    def upload(self, relation: Relation, local: Engine, select: str) -> None:
+        with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+            self.create_table(relation, local.download(select, Path(folder)))
 
-    def merge(self, table: Stored, changes: Relation, is_replaced: str | None) -> None:
-        """Deletes each row `old` that is replaced, and adds the changes. The table takes their columns."""
-        name, new = self.name(table.relation), self.name(changes)
+    def download(self, select: str, folder: Path) -> str:
+        from etl_sql.connectors.file_exports import write_file
+
+        path = folder / "rows.parquet"
+        write_file(self, select, FileDestination(path, ""))
+        return f"FROM read_parquet({literal(glob.escape(str(path)))}, hive_partitioning = false)"
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        with self.transaction():
+            for change in changes:
+                if old := change.entry if isinstance(change, Drop) else getattr(change, "old", None):
+                    self._drop(old)
+                match change:
+                    case Replace(table, new):
+                        self.execute(f"ALTER TABLE {self.name(new)} RENAME TO {identifier(table.name)}")
+                    case SetView(view, select, comment):
+                        self.execute(f"CREATE VIEW {self.name(view)} AS\n{select}")
+                        self.comment(Stored(view, "VIEW", comment))
+                    case SetMacro():
+                        self._set_macro(change)
+                    case Merge():
+                        self._merge(change)
+                    case KeepWorking(view):
+                        self._require_working(view)
+                    case Edit():
+                        self._edit(change)
+
+    def _drop(self, entry: Stored) -> None:
+        self.execute(f"DROP {entry.type} IF EXISTS {self.name(entry.relation)}")
+
+    def _set_macro(self, change: SetMacro) -> None:
+        # The macros that it calls are beside it, where DuckDB does not look by itself.
+        before = self.execute("SELECT current_schema()")[0][0]
+        self.execute(f"USE {identifier(self._database, change.macro.relation.schema)}")
+        self.execute(f"CREATE MACRO {self.name(change.macro.relation)}{change.definition}")
+        self.execute(f"USE {identifier(self._database, before)}")
+        self.comment(change.macro)
+
+    def _merge(self, merge: Merge) -> None:
+        name, new = self.name(merge.table), self.name(merge.changes)
         columns = self.columns(f"FROM {name}")
         # DuckDB does not let a transaction alter a table whose rows it has changed.
-        self.comment(table)
+        self.comment(Stored(merge.table, "TABLE", merge.comment))
         for column, type_name in self.columns(f"FROM {new}").items():
             if columns.get(column) != type_name:
                 change = f"ALTER {identifier(column)} TYPE" if column in columns else f"ADD COLUMN {identifier(column)}"
                 self.execute(f"ALTER TABLE {name} {change} {type_name}")
-        if is_replaced:
-            self.execute(f"DELETE FROM {name} AS old WHERE {is_replaced}")
-        self.execute(f"INSERT INTO {name} FROM {new}")
-        self.drop(Stored(changes, "TABLE", None))
+        if merge.is_replaced:
+            self.execute(f"DELETE FROM {name} AS old WHERE {merge.is_replaced}")
+        self.execute(f"INSERT INTO {name} FROM {new}; DROP TABLE {new}")
 
-    def create_view(self, relation: Relation, select: str) -> None:
-        self.execute(f"CREATE VIEW {self.name(relation)} AS\n{select}")
+    def _require_working(self, view: Relation) -> None:
+        try:
+            self.columns(f"FROM {self.name(view)}")
+        except SqlError as error:
+            raise BrokenView(view, error.cause) from None
 
-    def create_function(self, relation: Relation, definition: str) -> None:
-        # The macros that it calls are beside it, where DuckDB does not look by itself.
-        before = self.execute("SELECT current_schema()")[0][0]
-        self.execute(f"USE {identifier(self._database, relation.schema)}")
-        self.execute(f"CREATE MACRO {self.name(relation)}{definition}")
-        self.execute(f"USE {identifier(self._database, before)}")
-
-    def comment(self, entry: Stored) -> None:
-        self.execute(f"COMMENT ON {entry.type} {self.name(entry.relation)} IS {literal(entry.comment)}")
-
-    def rename(self, table: Relation, name: str) -> None:
-        self.execute(f"ALTER TABLE {self.name(table)} RENAME TO {identifier(name)}")
-
-    def drop(self, entry: Stored) -> None:
-        self.execute(f"DROP {entry.type} IF EXISTS {self.name(entry.relation)}")
+    def _edit(self, edit: Edit) -> None:
+        name = self.name(edit.table)
+        listed = ", ".join(f"{identifier(column)} {type_name}" for column, type_name in edit.columns.items())
+        self.create_schema(edit.table.schema)
+        self.execute(f"CREATE TABLE IF NOT EXISTS {name} ({listed})")
+        if edit.delete_where:
+            self.execute(f"DELETE FROM {name} WHERE {edit.delete_where}")
+        if edit.rows:
+            # One JSON string is parsed many times faster than a long VALUES list.
+            values = ", ".join(f"row[{at}]::{type_name}" for at, type_name in enumerate(edit.columns.values(), start=1))
+            rows = f"""SELECT unnest(from_json({literal(json.dumps(edit.rows))}, '[["VARCHAR"]]')) AS row"""
+            self.execute(f"INSERT INTO {name} SELECT {values} FROM ({rows})")
 
 
 @contextmanager

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from etl_sql.engines import DIALECTS
 from etl_sql.errors import Place
-from etl_sql.hashing import digest
-from etl_sql.nodes import Query, Test, fold
+from etl_sql.nodes import STANDARD, Query, Test, fold
 from etl_sql.project.discovery import name_of
 from etl_sql.project.linker import Linker
 from etl_sql.project.properties import TEST_KEYS, columns_of
 from etl_sql.project.templates import MARK, Rendered, Templates, mark, unmark
 from etl_sql.project.yaml_file import Section, as_text
 from etl_sql.sql import checks
-from etl_sql.sql.quoting import identifier, literal
+from etl_sql.sql.quoting import identifier, in_dialect, literal
 from etl_sql.text import TextFile
 
 _CONFIG_KEYS = ("enabled", "error_if", "severity", "tags", "warn_if", "where")
@@ -30,9 +30,9 @@ class TestMaker:
         self._taken: set[str] = set()
 
     def from_file(self, file: TextFile, config: Section, rendered: Rendered) -> Iterator[Test]:
-        config.allow([key for key in _CONFIG_KEYS if key != "where"], _IGNORED_KEYS)
+        config.allow([key for key in _CONFIG_KEYS if key != "where"] + ["dialect"], _IGNORED_KEYS)
         if config.get("enabled", bool) is not False:
-            query = self._linker.query(rendered, file)
+            query = self._linker.query(rendered, file, config.choice("dialect", DIALECTS))
             name = name_of(file.name)
             self._taken.add(fold(name))
             yield Test(name=name, place=Place(file.name), query=query, inputs=query.tables, **_grading([config]))
@@ -94,11 +94,19 @@ class TestMaker:
         # `column_name` may be an expression, as in dbt.
         expression = arguments.get("column_name", str, required=column is None)
         is_plain = not where and not (expression and not expression.isidentifier())
-        alias = identifier(unmark(table[1:-1])[-1])
+        reads_ours = len(unmark(table)) == 1 and not re.search(r"\.|source\(|\ue002", str(arguments.data.get("to")))
+        is_plain = is_plain and reads_ours and arguments.get("quote", bool) is not False
+        # With any of the user's own SQL in it, all of it is in the project's dialect.
+        dialect = STANDARD if is_plain else self._linker.dialect
+
+        def quoted(name: str) -> str:
+            return in_dialect(identifier(_unquoted(name)), dialect)
+
+        alias = quoted(unmark(table[1:-1])[-1])
         if expression and not expression.isidentifier():
             value = f"({expression})"
         else:
-            value = f"{alias}.{identifier(_unquoted(expression or column or ''))}"
+            value = f"{alias}.{quoted(expression or column or '')}"
         source = f"(select * from {table} as {alias} where ({where}\n)) as {alias}" if where else f"{table} as {alias}"
         if kind == "accepted_values":
             # A NULL in a NOT IN list would let every value through.
@@ -107,9 +115,8 @@ class TestMaker:
                 if isinstance(arguments.data.get("values"), list):
                     arguments.complain("values", "'values' is empty.", "List the values that the column may hold.")
                 return None
-            quoted = arguments.get("quote", bool) is not False
-            is_plain &= quoted
-            sql = checks.accepted_values(source, value, [literal(item) if quoted else item for item in values])
+            are_texts = arguments.get("quote", bool) is not False
+            sql = checks.accepted_values(source, value, [literal(item) if are_texts else item for item in values])
         elif kind == "relationships":
             to, field = arguments.get("to", str, required=True), arguments.get("field", str, required=True)
             if not to or not field:
@@ -117,8 +124,7 @@ class TestMaker:
             parent = as_mark(to) or (
                 to if MARK.fullmatch(to) or ("." in to and fold(to) not in self._linker.tables) else mark(to)
             )
-            is_plain &= MARK.fullmatch(parent) is not None
-            sql = checks.relationships(source, value, parent, identifier(_unquoted(field)))
+            sql = checks.relationships(source, value, parent, quoted(field))
         else:
             sql = (checks.unique if kind == "unique" else checks.not_null)(source, value)
         return self._link(sql, is_plain, place)
@@ -127,12 +133,9 @@ class TestMaker:
         refs = MARK.findall(sql)
         if any(fold(ref) in self._linker.disabled for ref in refs):
             return None
-        if not is_plain or any(len(unmark(ref)) > 1 for ref in refs):
+        if not is_plain:
             return self._linker.query(Rendered(value=sql, config={}, refs=refs, secret=False), place)
-        # All of it is our own SQL, so there is nothing for a parser to find out.
-        keys = tuple(dict.fromkeys(fold(self._linker.resolve(ref, place).name) for ref in refs))
-        sql = MARK.sub(lambda match: identifier(match[1]), sql)
-        return Query(sql, place, digest(sql), tables=keys)
+        return self._linker.own_query(sql, place)
 
     def _free_name(self, wanted: str) -> str:
         name, number = wanted, 1

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+from etl_sql.engines import DIALECTS
 from etl_sql.errors import Problems, did_you_mean
 from etl_sql.project.discovery import name_of
 from etl_sql.project.templates import Rendered
@@ -82,7 +83,6 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
         if not layer.data:
             continue
         layer.allow(keys, IGNORED_KEYS)
-        layer.choice("dialect", ["duckdb"])
         if layer.section("contract").get("enforced", bool):
             layer.complain(
                 "contract", "Contracts are not enforced here.", "Remove it, and state what must hold as tests."
@@ -92,6 +92,7 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
             "full_refresh": layer.get("full_refresh", bool),
             "incremental_strategy": layer.choice("incremental_strategy", ("append", "merge", "delete+insert")),
             "unique_key": layer.texts("unique_key") or None,
+            "dialect": layer.choice("dialect", DIALECTS),
             "enabled": layer.get("enabled", bool),
             "schema": layer.get("schema", str),
             "materialized": layer.choice("materialized", MATERIALIZATIONS),

@@ -14,10 +14,11 @@ from etl_sql.project.settings import Settings
 from etl_sql.project.templates import MARK, Rendered, unmark
 from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
 from etl_sql.sql.functions import SHIPPED, TABLE_TAKERS
-from etl_sql.sql.quoting import identifier
+from etl_sql.sql.quoting import identifier, in_dialect
 from etl_sql.text import TextFile
 
 T = TypeVar("T")
+_DUCKDB = "duckdb"
 Origin = TextFile | Place
 _DATA_FILE = re.compile(r".*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz|\.zst)?", re.IGNORECASE)
 
@@ -32,16 +33,22 @@ class Linker:
     ) -> None:
         """`tables` are the project's own, by key. `sources` are tables that others make, as dbt declares them."""
         self._settings, self.tables, self.sources, self.disabled = settings, tables, sources, set(disabled)
-        self._database = fold(settings.target.database.name.partition(".")[0])
-        self.macros = {name: Macro(name, Query(sql, Place(name), digest(sql))) for name, sql in SHIPPED.items()}
+        self._database = fold(settings.target.file.name.partition(".")[0]) if settings.target.file else ""
+        self.macros = {
+            name: Macro(name, Query(sql, Place(name), digest(sql), dialect=_DUCKDB)) for name, sql in SHIPPED.items()
+        }
+        self.dialect = settings.dialect
         self._take_table_names = set(TABLE_TAKERS)
 
     def define_macros(self, files: Sequence[tuple[TextFile, Rendered]], problems: Problems) -> None:
+        dialect = self._settings.dialect
         defined: dict[str, tuple[TextFile, str, MacroFindings]] = {}
         for file, rendered in files:
             with problems.gathering():
-                text = self._fill_marks(rendered, file)
-                for macro in self._examined(_examine_macros, text, file, rendered["secret"]) if text.strip() else ():
+                text = self._fill_marks(rendered, file, dialect)
+                for macro in (
+                    self._examined(_examine_macros, text, dialect, file, rendered["secret"]) if text.strip() else ()
+                ):
                     if (key := fold(macro["name"])) in defined:
                         cause = f"The macro '{macro['name']}' is also defined in {defined[key][0].name}."
                         problems.add(cause, file.trace(text, macro["start"]), "Rename one of them.")
@@ -61,24 +68,44 @@ class Linker:
             file, text, macro = defined[key]
             found = macro["found"]
             self.macros.pop(key, None)
-            query = self._link(text, file, found, guess_words=True, own_name=key)
+            query = self._link(text, dialect, file, found, guess_words=True, own_name=key)
             self.macros[key] = Macro(macro["name"], query, macro["is_table"])
             if found.get("hidden") or (self._take_table_names - TABLE_TAKERS).intersection(found["calls"]):
                 self._take_table_names.add(key)
 
-    def query(self, rendered: Rendered, origin: Origin) -> Query:
-        text = self._fill_marks(rendered, origin)
-        found = self._examined(_examine, text, origin, rendered["secret"])
+    def query(self, rendered: Rendered, origin: Origin, dialect: str | None = None) -> Query:
+        dialect, engine = dialect or self._settings.dialect, self._settings.target.engine
+        if dialect not in (_DUCKDB, engine):
+            cause = f"This is written for {dialect}, and the target is {engine}. Only DuckDB's SQL is translated."
+            raise EtlError(
+                cause, Query("", origin, "").place("", None), "Choose by target.type, or switch it off with `enabled`."
+            )
+        text = self._fill_marks(rendered, origin, dialect)
+        found = self._examined(_examine, text, dialect, origin, rendered["secret"])
         named = [self.resolve(inside, origin) for inside in rendered["refs"]]
-        refs = [key for relation in named if (key := self._key_of(relation))]
-        query = self._link(text, origin, found, refs)
+        refs = [key for relation in named if (key := self.key_of(relation))]
+        query = self._link(text, dialect, origin, found, refs)
         if found.get("unparsed") and not refs:
             for _, start, _, parts, *_ in found["names"]:
-                if key := self._key_of(parts):
-                    cause = "DuckDB accepts this SQL, but sqlglot cannot parse it to find the tables that it reads."
+                if key := self.key_of(parts):
+                    cause = "This may be valid SQL, but sqlglot cannot parse it to find the tables that it reads."
                     fix = f"It will run once each input is named with ref(): {{{{ ref('{self.tables[key].name}') }}}}."
                     raise EtlError(cause, query.place(text, start), fix)
         return query
+
+    def own_query(self, sql: str, place: Place) -> Query:
+        """For standard SQL of our own, with a mark and then an alias for each table. No parser is needed."""
+        text, mentions = "", []
+        for at, piece in enumerate(MARK.split(sql)):
+            if at % 2:
+                relation = self.resolve(piece, place)
+                piece = identifier(relation.name)
+                mentions.append(Mention(len(text), len(text) + len(piece), "bare", relation, aliased=True))
+            text += piece
+        tables = _distinct(
+            fold(str(mention.subject.name)) for mention in mentions if isinstance(mention.subject, Relation)
+        )
+        return Query(text, place, digest(text), tables, tuple(mentions))
 
     def resolve(self, inside_mark: str, origin: Origin) -> Relation:
         """The table that a ref() or a source() stands for."""
@@ -96,41 +123,46 @@ class Linker:
         what = "table of a source" if source else "model or seed"
         raise EtlError(f"There is no {what} named '{name}'.", place, did_you_mean(name, known))
 
-    def _fill_marks(self, rendered: Rendered, origin: Origin) -> str:
+    def _fill_marks(self, rendered: Rendered, origin: Origin, dialect: str) -> str:
         def fill(match: re.Match[str]) -> str:
             names = unmark(match[1])
             if len(names) == 3:  # ref(...).schema
                 return self.resolve(names[1], origin).schema
-            return identifier(*self.resolve(match[1], origin))
+            return in_dialect(identifier(*self.resolve(match[1], origin)), dialect)
 
         return MARK.sub(fill, rendered["value"])
 
-    def _examined(self, examine: Callable[[str], T], text: str, origin: Origin, secret: bool) -> T:
+    def _examined(self, examine: Callable[[str, str], T], text: str, dialect: str, origin: Origin, secret: bool) -> T:
         try:
-            return self._settings.cache.remember((examine.__name__, text), lambda: examine(text), lambda _: not secret)
+            return self._settings.cache.remember(
+                (examine.__name__, text, dialect), lambda: examine(text, dialect), lambda _: not secret
+            )
         except SqlMistake as mistake:
             raise EtlError(mistake.cause, Query(text, origin, "").place(text, mistake.offset), mistake.fix) from None
 
-    def _key_of(self, parts: Sequence[str]) -> str | None:
+    def key_of(self, parts: Sequence[str]) -> str | None:
         *qualifiers, key = map(fold, parts)
         if key not in self.tables:
             return None
         schema = fold(self.tables[key].schema)
         spellings = [[], [schema], [self._database, schema]] + [[self._database]] * (schema == "main")
+        if not self._database and schema == fold(self._settings.target.schema):
+            spellings.append(["main"])  # as a project that began on DuckDB may have it
         return key if qualifiers in spellings else None
 
     def _link(
         self,
         text: str,
+        dialect: str,
         origin: Origin,
         found: Findings,
         refs: Sequence[str] = (),
         guess_words: bool = False,
         own_name: str = "",
     ) -> Query:
-        tables, mentions, outside = list(refs), [], []
+        tables, mentions, outside, others = list(refs), [], [], []
         for name in map(Name._make, found["names"]):
-            key = None if name.role == "file" else self._key_of(name.parts)
+            key = None if name.role == "file" else self.key_of(name.parts)
             if key and (name.role != "word" or len(name.parts) > 1 or guess_words):
                 if name.role != "column prefix":
                     tables.append(key)
@@ -141,14 +173,22 @@ class Linker:
                 mention = self._outside_mention(name)
                 mentions += [mention] if mention else []
                 if not mention or mention.form != "file":
+                    others.append(tuple(map(fold, name.parts)))
                     outside.append("a remote file" if "://" in name.parts[-1] else ".".join(name.parts))
         passed = [
-            self._key_of(value.replace('"', "").split("."))
+            self.key_of(value.replace('"', "").split("."))
             for call, value in found.get("arguments", ())
             if call in self._take_table_names
         ]
         tables += filter(None, passed)
         called = [self.macros[key] for key in found["calls"] if key in self.macros]
+        # An engine's own SQL has its own initcap.
+        called = [
+            macro for macro in called if macro.query.dialect == dialect or not isinstance(macro.query.origin, Place)
+        ]
+        for macro in (macro for macro in called if macro.query.dialect != dialect):
+            cause = f"This is written for {dialect}, and the macro '{macro.name}' for {macro.query.dialect}."
+            raise EtlError(cause, Query(text, origin, "").place(text, None), "Write out what the macro does.")
         inner = [macro.query for macro in called]
         outside += [f"{call}()" for call in found.get("table_functions", ()) if call not in self.macros]
         hidden = found.get("hidden") or found.get("unparsed")
@@ -170,6 +210,8 @@ class Linker:
             files=_distinct(files, *(query.files for query in inner)),
             functions=_distinct(functions, *(query.functions for query in inner)),
             volatile=next((str(reason) for reason in reasons if reason), ""),
+            dialect=dialect,
+            others=tuple(dict.fromkeys([*others, *(name for query in inner for name in query.others)])),
             pivots=found.get("pivots", False),
             uses_rowid=found.get("uses_rowid", False),
             opaque=bool(hidden or outside or any(query.opaque for query in inner)),
@@ -187,11 +229,11 @@ class Linker:
         return None
 
 
-def _examine(text: str) -> Findings:
+def _examine(text: str, dialect: str) -> Findings:
     from etl_sql.sql.references import examine
 
-    found = examine(text)
-    if found.get("unparsed"):
+    found = examine(text, dialect)
+    if found.get("unparsed") and dialect == _DUCKDB:
         from etl_sql.engines.duckdb import syntax_error
 
         if error := syntax_error(text[: found["end"]]):
@@ -204,10 +246,10 @@ def _examine(text: str) -> Findings:
     return found
 
 
-def _examine_macros(text: str) -> list[MacroFindings]:
+def _examine_macros(text: str, dialect: str) -> list[MacroFindings]:
     from etl_sql.sql.macros import examine_macros
 
-    return examine_macros(text)
+    return examine_macros(text, dialect)
 
 
 def _place_of_name(file: TextFile, name: str) -> Place:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from etl_sql.errors import Place
-from etl_sql.nodes import CHECK_PREFIX, Limit, Rule
+from etl_sql.nodes import Limit, Query, Rule
 from etl_sql.project.linker import Linker
-from etl_sql.project.templates import Templates
+from etl_sql.project.templates import Rendered, Templates
 from etl_sql.project.yaml_file import Section
+from etl_sql.sql.quoting import identifier, in_dialect
 from etl_sql.text import TextFile
 
 RULE_KEYS = ("rules", "max_rejected")
@@ -53,8 +54,20 @@ def read_limit(layers: Sequence[Section]) -> Limit | None:
     return Limit(float(match[1] or match[2]), is_percent=match[1] is None)
 
 
-def link_rule(draft: RuleDraft, templates: Templates, linker: Linker) -> Rule:
-    rendered = templates.sql(TextFile(draft.place.file, draft.check), place=draft.place)
-    # The brackets keep `a > 0 from b` from passing for a condition.
-    sql = f"{CHECK_PREFIX}({rendered['value'].strip().removesuffix(';')}\n)"
-    return Rule(draft.name, linker.query({**rendered, "value": sql}, draft.place), draft.on_fail)
+def link_rules(
+    table: str, drafts: Sequence[RuleDraft], dialect: str, templates: Templates, linker: Linker
+) -> tuple[tuple[Rule, ...], Query | None]:
+    """Each rule alone, which tells whose a mistake is, and all of them together, which is what runs."""
+    rules, flags, source = [], ["*"], f" from {in_dialect(identifier(table), dialect)}"
+    together = Rendered(value="", config={}, refs=[], secret=False)
+    for index, draft in enumerate(drafts):
+        rendered = templates.sql(TextFile(draft.place.file, draft.check), place=draft.place)
+        # The brackets keep `a > 0 from b` from passing for a condition.
+        check, flag = f"({rendered['value'].strip().removesuffix(';')}\n)", f"_etl_sql_broke_{index}"
+        query = linker.query({**rendered, "value": f"select {check} as passes{source}"}, draft.place, dialect)
+        rules.append(Rule(draft.name, query, draft.on_fail, flag))
+        flags.append(f"{check} is not true as {flag}")
+        together["refs"] += rendered["refs"]
+        together["secret"] |= rendered["secret"]
+    together["value"] = f"select {', '.join(flags)}{source}"
+    return tuple(rules), linker.query(together, drafts[0].place, dialect) if drafts else None

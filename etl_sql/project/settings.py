@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from etl_sql.engines import DIALECTS, kind_of
 from etl_sql.errors import EtlError, Problems, did_you_mean
 from etl_sql.nodes import Target
 from etl_sql.project import yaml_file
@@ -25,6 +26,7 @@ class Settings(NamedTuple):
     file: Section
     cache: Cache
     secrets: Secrets
+    dialect: str
 
 
 def find_root(start: Path) -> Path:
@@ -49,7 +51,7 @@ def read_settings(
         file.complain(
             "name", 'The name is used for the database file, so it cannot hold / \\ : * ? " < > | or start with a dot.'
         )
-    file.choice("dialect", ["duckdb"])
+    dialect = file.choice("dialect", DIALECTS) or DIALECTS[0]
     if isinstance(variables, str):
         variables = yaml_file.parse(TextFile("--vars", variables), problems).data
         for key in variables:
@@ -67,8 +69,14 @@ def read_settings(
         problems.add(error.cause, error.place, error.fix)
         problems.raise_any()
         raise
-    names["target"] = {"name": chosen.name, "schema": chosen.schema, "type": "duckdb", "database": chosen.database.stem}
-    return Settings(root, name, chosen, names, file, cache, secrets)
+    names["target"] = {
+        "name": chosen.name,
+        "schema": chosen.schema,
+        "type": chosen.engine,
+        "database": chosen.file.stem if chosen.file else "",
+    }
+    secrets.add_url(chosen.database)
+    return Settings(root, name, chosen, names, file, cache, secrets, dialect)
 
 
 def _read_target(
@@ -91,9 +99,15 @@ def _read_target(
         )
     section = templates({"target": {"name": name}}).section(targets.section(name), private=True)
     database = section.get("database", str) or f"target/{file.get('name', str) or 'project'}.duckdb"
-    if "://" in database or database.startswith((":memory:", "md:", "spark-local")):
-        raise EtlError("'database' must be the path of a DuckDB file.", section.place("database"))
-    path = (root / Path(database).expanduser()).resolve()
+    engine, schema = kind_of(database)
+    if engine == DIALECTS[0]:
+        if "://" in database or database.startswith((":memory:", "md:")):
+            fix = "Use the path of a DuckDB file, postgresql://..., sc://..., spark://... or spark-local."
+            raise EtlError(
+                "This is not a kind of database that models can be built in.", section.place("database"), fix
+            )
+        database = str((root / Path(database).expanduser()).resolve())
+    place = section.place("settings" if "settings" in section else "database")
     return Target(
-        name, path, section.get("schema", str) or "main", section.section("settings").data, section.place("settings")
+        name, engine, database, section.get("schema", str) or schema, section.section("settings").data, root, place
     )

@@ -12,7 +12,7 @@ from etl_sql.project.discovery import name_of, read_files, require_distinct_name
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
 from etl_sql.project.linker import Linker
 from etl_sql.project.properties import Properties
-from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rule, read_limit, read_rules
+from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Rendered, Templates
 from etl_sql.project.transfers import ENDPOINT_KEYS, read_endpoint, read_incremental
@@ -54,16 +54,19 @@ class Tables:
     def linked(self, linker: Linker) -> Iterator[Table]:
         for kind, fields, rule_drafts, sql in self._drafts:
             with self._problems.gathering():
-                more: dict[str, Any] = {"query": linker.query(sql[1], sql[0])} if sql else {}
-                rules = tuple(link_rule(draft, self._templates, linker) for draft in rule_drafts)
+                dialect = fields.pop("dialect", linker.dialect)
+                fields["rules"], fields["flagged"] = link_rules(
+                    fields["name"], rule_drafts, dialect, self._templates, linker
+                )
+                if sql:
+                    fields["query"] = linker.query(sql[1], sql[0], dialect)
                 if sql and fields.get("materialized") == "incremental":
-                    more["incremental_query"] = linker.query(
-                        self._templates.sql(sql[0], fields["name"], is_incremental=True), sql[0]
-                    )
-                node = kind(rules=rules, **fields, **more)
-                # Only its incremental form may read the model's own table. Anywhere else, that is a cycle.
-                own = more.get("incremental_query")
-                read = (key for query in node.queries for key in query.tables if query is not own or key != node.key)
+                    again = self._templates.sql(sql[0], fields["name"], is_incremental=True)
+                    fields["incremental_query"] = linker.query(again, sql[0], dialect)
+                node = kind(**fields)
+                # Its rules and its incremental form read the table itself. Anywhere else, that is a cycle.
+                main = fields.get("query")
+                read = (key for query in node.queries for key in query.tables if query is main or key != node.key)
                 node.inputs = tuple(dict.fromkeys(read))
                 yield node
         yield from self._rejects
@@ -87,12 +90,15 @@ class Tables:
     def _find_sources(self, sources: Section) -> None:
         for name in sources:
             with self._problems.gathering():
-                section = sources.section(name).allow((*_INPUT_KEYS, *ENDPOINT_KEYS, "incremental"), ("description",))
+                section = sources.section(name).allow(
+                    (*_INPUT_KEYS, *ENDPOINT_KEYS, "incremental", "in_place"), ("description",)
+                )
                 rest = {key: value for key, value in section.data.items() if key in _INPUT_KEYS}
                 layers = self._layers(name, section.replacing(rest))
                 own: dict[str, Any] = {
                     "endpoint": read_endpoint(section, self._settings, self._templates),
                     "options": read_file_options(layers),
+                    "in_place": bool(section.get("in_place", bool)),
                 }
                 own |= (
                     read_incremental(self._templates.section(section.section("incremental")))

@@ -51,7 +51,11 @@ def _deferred(section: Section, templates: Templates, read: Callable[[Section], 
 
 def read_endpoint(section: Section, settings: Settings, templates: Templates) -> Callable[[], Endpoint]:
     own = section.replacing(
-        {key: value for key, value in section.data.items() if key in (*ENDPOINT_KEYS, "records", "incremental")}
+        {
+            key: value
+            for key, value in section.data.items()
+            if key in (*ENDPOINT_KEYS, "records", "incremental", "in_place")
+        }
     )
     return _deferred(own, templates, lambda filled: _endpoint(filled, settings))
 
@@ -72,6 +76,8 @@ def read_incremental(section: Section) -> dict[str, Any]:
 def _endpoint(section: Section, settings: Settings) -> Endpoint:
     location = section.get("from", str, required=True) or ""
     settings.secrets.add_url(location)
+    if section.get("in_place", bool):
+        return FileSource(location)
     if _DATABASE_URL.match(location):
         _refuse(section, _HTTP_KEYS, "a database")
         table, query = section.get("table", str), section.get("query", str)

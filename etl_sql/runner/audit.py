@@ -2,7 +2,7 @@
 
 import operator
 
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
 from etl_sql.errors import EtlError, counted
 from etl_sql.grid import grid
 from etl_sql.nodes import Test

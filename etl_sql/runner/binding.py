@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb import DuckDB, empty_table
 from etl_sql.errors import FAILED, EtlError, did_you_mean
-from etl_sql.nodes import Model, Node, Query, Rejects, Relation, Seed, Source, Table, fold
+from etl_sql.nodes import STANDARD, Model, Node, Query, Rejects, Relation, Seed, Source, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner import history
 from etl_sql.runner.extract import NoFiles, load_input
 from etl_sql.runner.plan import Planner, is_remote
 from etl_sql.runner.results import Step
-from etl_sql.runner.rules import apply_rules, condition_of
+from etl_sql.runner.rules import apply_rules, require_condition
 from etl_sql.runner.state import State, candidate_of
 from etl_sql.runner.workspace import Workspace
 from etl_sql.sql.quoting import identifier
@@ -34,7 +35,11 @@ class LastSeen:
         self._planner = Planner(project, self.state) if self.state else None
 
     def of(self, node: Table) -> Columns | None:
-        return self.columns.get(node.relation.folded()) if self.state and self.state.version(node.relation) else None
+        return (
+            self.columns.get(self.state.stored_as(node.relation))
+            if self.state and self.state.version(node.relation)
+            else None
+        )
 
     def is_current(self, node: Table) -> bool:
         return self._planner is not None and self._planner.is_as_defined(node)
@@ -54,12 +59,6 @@ class LastSeen:
             if state
             else {}
         )
-
-
-def empty_table(columns: Columns) -> str:
-    return (
-        f"SELECT {', '.join(f'CAST(NULL AS {kind}) AS {identifier(name)}' for name, kind in columns.items())} LIMIT 0"
-    )
 
 
 def stand_in_for_others(engine: Engine, project: Project, tables: Mapping[Relation, Columns]) -> None:
@@ -132,11 +131,13 @@ class Binder:
             self._bind_settings(node)
 
     def bind_query(self, query: Query) -> None:
+        require_duckdb(query)
         with self.workspace.running(self.session, query) as sql:
             self.session.engine.columns(sql)
 
     def _bind_model(self, model: Model) -> None:
         engine = self.session.engine
+        require_duckdb(model.query)
         with self.workspace.running(self.session, model.query) as sql:
             if model.query.pivots:
                 if not (columns := self._seen.of(model)):
@@ -177,7 +178,9 @@ class Binder:
         for rule in node.rules:
             with self.checking(node):
                 self.require_inputs(node)
-                condition_of(self.workspace, self.session, rule, source)
+                require_duckdb(rule.query)
+                require_condition(self.workspace, self.session, node, rule)
+        self.session.tables.pop(node.key, None)
         if node.key not in self.errors and node.key not in self.unknown:
             with self.checking(node):
                 apply_rules(self.workspace, self.session, node, Step(node.kind, node.name, ""))
@@ -213,6 +216,11 @@ class Binder:
         ):
             return "it reads something that is not there yet"
         return None
+
+
+def require_duckdb(query: Query) -> None:
+    if query.dialect not in (DuckDB.dialect, STANDARD):
+        raise Unknown(f"it is written for {query.dialect}, and only DuckDB runs in memory")
 
 
 def require_column(node: Node, name: str, columns: Columns, role: str) -> None:

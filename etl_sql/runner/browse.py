@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
 from etl_sql.errors import EtlError, Place, did_you_mean
 from etl_sql.nodes import Query, Rows, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
+from etl_sql.project.templates import mark
 from etl_sql.runner.cleaning import orphans
 from etl_sql.runner.plan import Planner
 from etl_sql.runner.results import Result
@@ -14,7 +15,6 @@ from etl_sql.runner.selection import Selection
 from etl_sql.runner.state import CHANGES, Label, State, candidate_of
 from etl_sql.runner.steps import new_step
 from etl_sql.runner.workspace import Workspace
-from etl_sql.sql.quoting import identifier
 from etl_sql.text import TextFile
 
 
@@ -47,11 +47,11 @@ def look(project: Project, engine: Engine, name_or_sql: str, limit: int | None, 
         labels = {key: Label.of(state.entry(candidate_of(workspace.table(key).relation))) for key in workspace.pending}
         workspace.merging = {key for key, label in labels.items() if label and label.materialized == CHANGES}
     session = workspace.session()
-    with workspace.running(session, _query_for(project, state, name_or_sql)) as sql:
+    with workspace, workspace.running(session, _query_for(project, engine, state, name_or_sql)) as sql:
         yield session.engine.rows(sql, limit)
 
 
-def _query_for(project: Project, state: State, text: str) -> Query:
+def _query_for(project: Project, engine: Engine, state: State, text: str) -> Query:
     key, place = fold(text.strip()), Place("the query")
     node = project.graph.nodes.get(key) or project.graph.nodes.get(f"test:{key}")
     if isinstance(node, Test):
@@ -59,11 +59,11 @@ def _query_for(project: Project, state: State, text: str) -> Query:
     if isinstance(node, UnitTest):
         raise EtlError(f"'{node.name}' is a unit test, which has no table.", fix=f"Run it: etl-sql test -s {node.name}")
     if node:
-        return Query(f"SELECT * FROM {identifier(node.name)}", place, "", tables=(node.key,))
+        return project.linker.own_query(f"SELECT * FROM {mark(node.name)} AS shown", place)
     schema = fold(project.settings.target.schema)
     for relation, entry in state.relations.items():
         if str(relation) == key or relation == (schema, key):
-            text = f"SELECT * FROM {identifier(*entry.relation)}"
+            return Query(f"SELECT * FROM {engine.name(entry.relation)}", place, "")
     if not any(character in text.strip() for character in " \t\n(*"):
         known = [node.name for node in project.graph.nodes.values()]
         raise EtlError(

@@ -6,8 +6,8 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
 
-from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import EtlError, Problems, SqlError
+from etl_sql.engines.base import Drop, Engine
+from etl_sql.errors import BUSY, EtlError, Problems
 from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.cleaning import orphans
@@ -19,7 +19,7 @@ from etl_sql.runner.publish import publish, require_ownership, uninterrupted
 from etl_sql.runner.results import Observer, Result
 from etl_sql.runner.schedule import run_in_order
 from etl_sql.runner.selection import choose
-from etl_sql.runner.state import CANDIDATE_PREFIX, UNPUBLISHED, State
+from etl_sql.runner.state import CANDIDATE_PREFIX, UNPUBLISHED, State, candidate_of
 from etl_sql.runner.steps import Steps
 from etl_sql.runner.workspace import Workspace
 
@@ -77,6 +77,10 @@ class Build:
             with problems.gathering():
                 source.endpoint()
         require_safe_destinations(self._project, exports, problems)
+        if not self._engine.has_macros:
+            from etl_sql.runner.dialects import require_translatable
+
+            require_translatable(self._project, work, problems)
         require_ownership(self._project, self._state, work, self._request.adopt, problems)
         for table in (node for node in work if isinstance(node, Table)):
             is_refreshed = self._request.full_refresh and table.key in self._selection.asked
@@ -115,7 +119,7 @@ class Build:
             node.key: sorted(self._graph.read_by(node) & keys) or units * (not isinstance(node, UnitTest))
             for node in nodes
         }
-        with tester or nullcontext():
+        with workspace, tester or nullcontext():
             run_in_order(inputs, steps.begin, steps.finish, threads, workspace.interrupt)
         result.steps += [steps.done[node.key] for node in nodes if node.key in steps.done]
         result.ok = result.ok and all(step.status != "failed" for step in result.steps)
@@ -127,26 +131,25 @@ class Build:
             return
         try:
             with uninterrupted():
-                publish(self._project, self._engine, self._state, records, steps.workspace.merging)
+                publish(steps.workspace, self._engine, records)
                 if steps.workspace.pending:
                     result.published = True
                     self._observer.published()
         except EtlError as error:
+            if error.exit_code == BUSY:
+                raise
             message = f"Could not publish: {error}".replace(CANDIDATE_PREFIX, "")
             result.ok, result.error = False, self._project.settings.secrets.redact(message)
 
     def _keep_candidates(self, steps: Steps, _: Result) -> None:
         """What this command built stays, for `show --unpublished` and the next command. Older tries would mislead."""
         pending = steps.workspace.pending
-        with suppress(SqlError), self._engine.transaction():
-            now = State(self._engine, self._project.settings)
-            for entry in now.candidates():
-                key = fold(entry.relation.name.removeprefix(CANDIDATE_PREFIX))
-                is_wanted = (key in pending and not self._graph.is_view(key)) or key in steps.to_look_at
-                if key in self._selection.keys and not is_wanted:
-                    self._engine.drop(entry)
-            records = steps.records()
-            now.write(self._engine, {UNPUBLISHED + key: records[key] for key in pending})
+        wanted = {key for key in pending if not self._graph.is_view(key)} | steps.to_look_at
+        tables = [node for node in self._graph.in_order(self._selection.keys - wanted) if isinstance(node, Table)]
+        with suppress(EtlError):
+            now, records = State(self._engine, self._project.settings), steps.records()
+            drops = [Drop(entry) for node in tables if (entry := now.entry(candidate_of(node.relation)))]
+            self._engine.apply([*drops, *now.writing({UNPUBLISHED + key: records[key] for key in pending})])
 
     def _export(self, exports: Sequence[Export], result: Result) -> None:
         if result.published:
@@ -154,5 +157,5 @@ class Build:
         steps = self._run(exports, 1, result)
         if records := steps.records():
             # Without its record an export is only written again, which does no harm.
-            with suppress(SqlError), self._engine.transaction():
-                self._state.write(self._engine, records)
+            with suppress(EtlError):
+                self._engine.apply(self._state.writing(records))

@@ -23,6 +23,10 @@ def check(project: Project, binder: Binder, tester: UnitTester, selection: Selec
     require_safe_destinations(
         project, [node for node in nodes if isinstance(node, Export) and _is_usable(node)], problems
     )
+    if not project.settings.target.file:
+        from etl_sql.runner.dialects import require_translatable
+
+        require_translatable(project, nodes, problems)
     problems.raise_any()
     for node in nodes:
         step, errors = new_step(project, node), binder.errors.get(node.key)

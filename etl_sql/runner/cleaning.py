@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from etl_sql.engines.base import Stored
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Drop, Engine, Stored
 from etl_sql.nodes import Model, Relation, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.state import CANDIDATE_PREFIX, State
@@ -22,7 +21,7 @@ class Leftover(NamedTuple):
 
 def orphans(project: Project, state: State) -> list[Stored]:
     """The tables and views of models that were deleted, renamed, moved or switched off."""
-    current = {relation.folded() for relation in project.linker.tables.values()}
+    current = {state.stored_as(relation) for relation in project.linker.tables.values()}
     return [
         entry
         for relation, entry in sorted(state.relations.items())
@@ -68,11 +67,10 @@ def drop_leftovers(project: Project, engine: Engine, agreed: Collection[Leftover
     state = State(engine, project.settings)
     leftovers = [leftover for leftover in find_leftovers(project, engine, everything) if leftover in agreed]
     entries = [leftover.entry for leftover in leftovers] + state.candidates() * everything
-    with engine.transaction():
-        for entry in sorted(entries, key=lambda entry: entry.type != "VIEW"):
-            engine.drop(entry)
-        if everything:
-            state.erase(engine)
-        else:
-            state.forget(engine, state.keys() - project.graph.nodes.keys())
+    forgetting = (
+        state.erasing()
+        if everything
+        else state.writing({}, state.keys() - project.graph.nodes.keys()) * bool(state.keys())
+    )
+    engine.apply([*map(Drop, sorted(entries, key=lambda entry: entry.type != "VIEW")), *forgetting])
     return leftovers

@@ -3,7 +3,7 @@
 import datetime
 
 from etl_sql.endpoints import Since
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
 from etl_sql.errors import FAILED, EtlError, SqlError, counted, did_you_mean
 from etl_sql.grid import is_numeric
 from etl_sql.nodes import Cursor, Relation, Source, fold
@@ -22,20 +22,21 @@ def since(engine: Engine, source: Source, cursor: Cursor) -> Since | None:
         counts = f"count(CASE WHEN {is_date} THEN 1 END), count({value}), count(DISTINCT length({value}))"
         dates, filled, lengths = engine.execute(f"SELECT {counts} FROM {table}")[0]
         if dates == filled:
-            type_name, value = "TIMESTAMP", f"CAST({value} AS TIMESTAMP)"
+            type_name, value = "TIMESTAMP", engine.cast(value, "TIMESTAMP")
         elif lengths > 1 or cursor.lookback:
             fix = "Give it a type under `column_types`, or a `date_format`. Then add --full-refresh once."
             raise _failure(source, f"The cursor '{name}' is text that cannot be put in order.", fix)
     latest, where = f"max({value})", ""
     if not is_number and type_name != "VARCHAR":
         # One row dated in the future would otherwise hide all that come before it.
-        where = f" WHERE {value} <= CAST({literal(datetime.datetime.now(datetime.UTC).isoformat(' '))} AS {type_name})"
+        now = literal(datetime.datetime.now(datetime.UTC).replace(tzinfo=None))
+        where = f" WHERE {value} <= {engine.cast(now, 'TIMESTAMP')}"
     if cursor.lookback:
         step = cursor.lookback if is_number else f"INTERVAL {literal(cursor.lookback)}"
         if is_number != cursor.lookback.replace(".", "", 1).isdigit():
             fix = f"Write {'a number' if is_number else 'a length of time, such as 1 day'}."
             raise _failure(source, f"The lookback '{cursor.lookback}' does not suit a cursor of type {type_name}.", fix)
-        latest = f"CAST({latest} - {step} AS {type_name})"
+        latest = engine.cast(f"{latest} - {step}", type_name)
     try:
         ((text,),) = engine.rows(f"SELECT {latest} AS since FROM {table}{where}", None).values
     except SqlError as error:

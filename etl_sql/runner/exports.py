@@ -45,6 +45,8 @@ def require_safe_destinations(project: Project, exports: Iterable[Export], probl
 
 def _inputs(project: Project) -> Iterator[str | DatabaseSource]:
     """Patterns of files, and tables."""
+    for table in project.linker.tables.values() if not project.settings.target.file else ():
+        yield from (DatabaseSource(project.settings.target.database, name) for name in (table.name, str(table)))
     for node in project.graph.nodes.values():
         yield from (pattern for query in node.queries for pattern in query.files)
         with suppress(EtlError):  # One whose settings cannot be filled in is not being read.
@@ -70,7 +72,7 @@ def _is_overwritten(read: str | DatabaseSource, slot: tuple[str, str], is_whole_
 def _databases(project: Project) -> set[Path]:
     root, targets = project.settings.root, project.settings.file.section("targets")
     named = [targets.section(name).data.get("database") for name in targets]
-    return {project.settings.target.database, *((root / str(path)).resolve() for path in named if path)}
+    return {Path(project.settings.target.database), *((root / str(path)).resolve() for path in named if path)}
 
 
 def write_export(workspace: Workspace, export: Export, step: Step) -> None:
@@ -83,16 +85,17 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
     select = f"SELECT * FROM {engine.name(table.relation)}"
     shown = str(destination.file or destination[0]).removeprefix(f"{workspace.project.settings.root}{os.sep}")
     try:
-        if isinstance(destination, FileDestination):
-            from etl_sql.connectors.file_exports import write_file
+        with engine.locally(select) as (local, rows):
+            if isinstance(destination, FileDestination):
+                from etl_sql.connectors.file_exports import write_file
 
-            step.rows, step.message = write_file(engine, select, destination), f"to {shown}"
-        else:
-            from etl_sql.connectors.databases.load import load
+                step.rows, step.message = write_file(local, rows, destination), f"to {shown}"
+            else:
+                from etl_sql.connectors.databases.load import load
 
-            with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
-                step.rows, note = load(engine.execute, select, destination, Path(folder))
-            step.message = f"to table {destination.table} of {shown.partition('?')[0]}" + f"\n{note}" * bool(note)
+                with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+                    step.rows, note = load(local.execute, rows, destination, Path(folder))
+                step.message = f"to table {destination.table} of {shown.partition('?')[0]}" + f"\n{note}" * bool(note)
     except SqlError as error:
         raise EtlError(f"Cannot write {shown}: {error.cause.splitlines()[0]}", place, exit_code=FAILED) from None
     except EtlError as error:

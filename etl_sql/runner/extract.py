@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from etl_sql.endpoints import DatabaseSource, FileSource, HttpSource, Since
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb import empty_table
 from etl_sql.errors import FAILED, EtlError, counted
 from etl_sql.hashing import digest, digest_file
 from etl_sql.nodes import FileOptions, Seed, Source
 from etl_sql.project.discovery import matching_files
 from etl_sql.runner.cursors import as_parameter
+from etl_sql.runner.history import has_values
 from etl_sql.runner.plan import absolute
 from etl_sql.runner.results import Step
 from etl_sql.runner.state import candidate_of
 from etl_sql.runner.workspace import Workspace
-from etl_sql.sql.quoting import identifier
 
 if TYPE_CHECKING:
     from etl_sql.connectors.files.base import DataFile
@@ -69,32 +70,34 @@ def load_input(
     """With `on_bad_row: reject`, the lines that could not be read are left in the candidate of the node's rejects."""
     from etl_sql.connectors.files.load import load_files, load_select
 
-    table = engine.name(candidate_of(node.relation))
-    bad_rows = engine.name(candidate_of(node.rejects)) if node.options.on_bad_row == "reject" else None
+    if isinstance(node, Source) and node.in_place and isinstance(endpoint := node.endpoint(), FileSource):
+        location = (
+            endpoint.pattern if "://" in endpoint.pattern else str(workspace.project.settings.root / endpoint.pattern)
+        )
+        step.rows = engine.read_in_place(candidate_of(node.relation), location, node.options)
+        if step.rows is not None:
+            return
     files, options = (extracted.files if extracted else _local_files(workspace, node)), node.options
     if files and node.key in workspace.merging:
-        published = engine.columns(f"SELECT * FROM {engine.name(node.relation)}")
-        filled = engine.execute(
-            f"SELECT {', '.join(f'count({identifier(name)})' for name in published)} FROM {engine.name(node.relation)}"
-        )[0]
-        options = options._replace(
-            text_columns=tuple(
-                name
-                for (name, kind), count in zip(published.items(), filled, strict=True)
-                if kind == "VARCHAR" and count
-            )
-        )
-    if extracted and not files:
-        select = extracted.select or _no_rows(workspace, engine, node, options)
-        loaded = load_select(
-            engine.execute, select, node.place._replace(text=""), options, ("sources", node.name), table, bad_rows
-        )
-    else:
-        # The rows of an API's replies have been taken out of them already.
-        options = options._replace(records=None) if extracted else options
-        loaded = load_files(engine.execute, files, options, (f"{node.kind}s", node.name), table, bad_rows)
+        options = options._replace(text_columns=_text_columns(engine, node))
+    made = [node.relation, node.rejects][: 1 + (options.on_bad_row == "reject")]
+    with engine.loading([candidate_of(relation) for relation in made]) as (local, names):
+        if extracted and not files:
+            select, place = extracted.select or _no_rows(workspace, engine, node, options), node.place._replace(text="")
+            loaded = load_select(local.execute, select, place, options, ("sources", node.name), *names)
+        else:
+            # The rows of an API's replies have been taken out of them already.
+            options = options._replace(records=None) if extracted else options
+            loaded = load_files(local.execute, files, options, (f"{node.kind}s", node.name), *names)
     step.rows, step.rejected = loaded.rows, loaded.bad_rows
     step.message = "\n".join([*(extracted.notes if extracted else ()), *loaded.notes]) or None
+
+
+def _text_columns(engine: Engine, node: Seed | Source) -> tuple[str, ...]:
+    """Those that hold text already. A few new rows must not make them dates or numbers, and respell them."""
+    table = engine.name(node.relation)
+    texts = [name for name, type_name in engine.columns(f"SELECT * FROM {table}").items() if type_name == "VARCHAR"]
+    return tuple(name for name in texts if has_values(engine, table, name))
 
 
 def _local_files(workspace: Workspace, node: Seed | Source) -> list["DataFile"]:
@@ -119,6 +122,4 @@ def _no_rows(workspace: Workspace, engine: Engine, node: Seed | Source, options:
     if not columns:
         cause = "The reply has no rows, and there is no earlier table to take the columns from."
         raise EtlError(cause, node.place._replace(text=""), "List them under `column_types:` for this source.", FAILED)
-    return (
-        f"SELECT {', '.join(f'NULL::{type_name} AS {identifier(name)}' for name, type_name in columns.items())} LIMIT 0"
-    )
+    return empty_table(columns)

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Mapping
 
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
 from etl_sql.errors import FAILED, EtlError, Problems, counted, did_you_mean
 from etl_sql.nodes import VALID_FROM, VALID_TO, Source, Table, fold
 from etl_sql.runner.audit import sample_of
@@ -44,7 +44,7 @@ def start(engine: Engine, node: Table) -> None:
     rows = f"SELECT * FROM {engine.name(candidate)}"
     columns = _checked_columns(engine, node, rows)
     if node.is_snapshot:
-        engine.create_table(candidate, merging.opened(rows, [*columns, VALID_FROM, VALID_TO], _now(None)))
+        engine.create_table(candidate, merging.opened(rows, [*columns, VALID_FROM, VALID_TO], _now(engine, None)))
 
 
 def make_changes(engine: Engine, node: Table) -> tuple[int, str | None]:
@@ -53,14 +53,18 @@ def make_changes(engine: Engine, node: Table) -> tuple[int, str | None]:
     table, changes = engine.name(node.relation), engine.name(candidate)
     old, new = engine.columns(f"SELECT * FROM {table}"), _checked_columns(engine, node, f"SELECT * FROM {changes}")
     columns = _joined_columns(engine, node, old, new)
-    old_rows, rows = merging.as_columns(table, old, columns), merging.as_columns(changes, new, columns)
+    old_rows, rows = (
+        merging.as_columns(table, old, columns, engine.cast),
+        merging.as_columns(changes, new, columns, engine.cast),
+    )
+    key = merging.as_spelled(node.unique_key, columns)
     if node.is_snapshot:
         rows = _versions(engine, node, old_rows, rows, list(columns))
     elif isinstance(node, Source):  # Its window overlaps the last one.
-        rows = merging.not_among(rows, old_rows, node.unique_key, list(columns))
+        rows = merging.not_among(rows, old_rows, key, list(columns))
     is_ready = list(new.items()) == list(columns.items()) and not isinstance(node, Source)
     written = engine.count(candidate) if is_ready else engine.create_table(candidate, rows)
-    condition = merging.is_replaced("old", changes, node.unique_key, node.is_snapshot)
+    condition = merging.is_replaced("old", changes, key, node.is_snapshot)
     replaced = engine.execute(f"SELECT count(*) FROM ({old_rows}) AS old WHERE {condition}")[0][0]
     if node.is_snapshot:
         notes = [f"opened {counted(written - replaced, 'version')} and closed {replaced:,}"]
@@ -82,7 +86,10 @@ def keep_old_rejects(engine: Engine, node: Table) -> int:
     current = {fold(name): type_name for name, type_name in new.items()}
     columns = {name: engine.common_type(kind, current.get(fold(name), kind)) or "VARCHAR" for name, kind in old.items()}
     columns |= {name: kind for name, kind in new.items() if fold(name) not in map(fold, old)}
-    before, now = merging.as_columns(tables[0], old, columns), merging.as_columns(tables[1], new, columns)
+    before, now = (
+        merging.as_columns(tables[0], old, columns, engine.cast),
+        merging.as_columns(tables[1], new, columns, engine.cast),
+    )
     return engine.create_table(candidate, f"{before} UNION ALL ({now} EXCEPT ALL {before})") - engine.count(
         node.rejects
     )
@@ -103,7 +110,7 @@ def _checked_columns(engine: Engine, node: Table, rows: str) -> dict[str, str]:
 def _require_sound_key(engine: Engine, node: Table, rows: str, what: str) -> None:
     if not node.unique_key:
         return
-    bad = merging.bad_keys(rows, node.unique_key)
+    bad = merging.bad_keys(rows, merging.as_spelled(node.unique_key, engine.columns(rows)))
     if count := engine.execute(f"SELECT count(*) FROM ({bad}) AS bad")[0][0]:
         cause = (
             f"The unique_key ({', '.join(node.unique_key)}) is NULL or repeated in {what}: {counted(count, 'value')}."
@@ -125,9 +132,9 @@ def _joined_columns(engine: Engine, node: Table, old: Mapping[str, str], new: Ma
         if spelled is None and not is_lenient and fold(name) not in stamps:
             fix = f"To keep it, select: cast(null as {stored}) as {name}\n{_way_out(node)}"
             raise _failure(node, f"The column '{name}' is gone, and earlier rows have values in it.", fix)
-        if given == stored or not _has_values(engine, changes, spelled or name):
+        if given == stored or not has_values(engine, changes, spelled or name):
             columns[name] = stored
-        elif not _has_values(engine, table, name):
+        elif not has_values(engine, table, name):
             columns[name] = given
         else:
             common = engine.common_type(stored, given)
@@ -145,13 +152,13 @@ def _joined_columns(engine: Engine, node: Table, old: Mapping[str, str], new: Ma
     return columns | dict(incoming.values())
 
 
-def _has_values(engine: Engine, table: str, column: str) -> bool:
+def has_values(engine: Engine, table: str, column: str) -> bool:
     return bool(engine.execute(f"SELECT 1 FROM {table} WHERE {identifier(column)} IS NOT NULL LIMIT 1"))
 
 
 def _survives(engine: Engine, table: str, column: str, own_type: str, wider: str) -> bool:
     value = identifier(column)
-    changed = f"CAST(CAST({value} AS {wider}) AS {own_type}) IS DISTINCT FROM {value}"
+    changed = f"{engine.cast(engine.cast(value, wider), own_type)} IS DISTINCT FROM {value}"
     return own_type == wider or not engine.execute(f"SELECT 1 FROM {table} WHERE {changed} LIMIT 1")
 
 
@@ -159,18 +166,19 @@ def _versions(engine: Engine, node: Table, old_rows: str, rows: str, columns: li
     """The open versions that end now, and those that begin."""
     open_rows = f"SELECT * FROM ({old_rows}) AS stored WHERE {VALID_TO} IS NULL"
     _require_sound_key(engine, node, open_rows, "the versions that are open")
+    key = merging.as_spelled(node.unique_key, dict.fromkeys(columns, ""))
     values = [name for name in columns if fold(name) not in (VALID_FROM, VALID_TO)]
-    latest = f"SELECT CAST(max(coalesce({VALID_TO}, {VALID_FROM})) AS TIMESTAMP) FROM {engine.name(node.relation)}"
-    now = _now(engine.execute(latest)[0][0])
-    ending = merging.closed(merging.not_among(open_rows, rows, node.unique_key, values), columns, now)
-    beginning = merging.opened(merging.not_among(rows, open_rows, node.unique_key, values), columns, now)
+    latest = engine.cast(f"max(coalesce({VALID_TO}, {VALID_FROM}))", "TIMESTAMP")
+    now = _now(engine, engine.execute(f"SELECT {latest} FROM {engine.name(node.relation)}")[0][0])
+    ending = merging.closed(merging.not_among(open_rows, rows, key, values), columns, now)
+    beginning = merging.opened(merging.not_among(rows, open_rows, key, values), columns, now)
     return f"{ending} UNION ALL {beginning}"
 
 
-def _now(latest: datetime.datetime | None) -> str:
+def _now(engine: Engine, latest: datetime.datetime | None) -> str:
     """In UTC, and after every earlier version even if the clock has been set back."""
     now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
-    return f"CAST({literal(max(now, latest + datetime.timedelta(microseconds=1)) if latest else now)} AS TIMESTAMP)"
+    return engine.cast(literal(max(now, latest + datetime.timedelta(microseconds=1)) if latest else now), "TIMESTAMP")
 
 
 def _way_out(node: Table) -> str:

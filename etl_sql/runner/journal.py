@@ -4,11 +4,10 @@ import datetime
 import json
 from contextlib import suppress
 
-from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import SqlError
+from etl_sql.engines.base import Engine
+from etl_sql.errors import EtlError
 from etl_sql.runner.results import Result
-from etl_sql.runner.state import RUNS, STEPS, State
-from etl_sql.sql.quoting import literal
+from etl_sql.runner.state import RUNS, STEPS, State, edit
 
 _KEPT_RUNS = 1000
 
@@ -20,14 +19,14 @@ def record_run(engine: Engine, state: State, command: str, started: datetime.dat
         return
     seconds = (datetime.datetime.now(datetime.UTC) - started).total_seconds()
     # What was published stays published, whether or not there is room to note it.
-    with suppress(SqlError), engine.transaction():
-        state.create_tables(engine)
-        run = engine.execute(f"SELECT coalesce(max(run), 0) + 1 FROM {engine.name(RUNS)}")[0][0]
-        when = started.replace(tzinfo=None).isoformat(" ")
-        state.insert(engine, RUNS, [(run, state.owner, command, when, round(seconds, 4), result.ok, result.published)])
+    with suppress(EtlError):
+        last = engine.execute(f"SELECT max(run) FROM {engine.name(RUNS)}")[0][0] if state.entry(RUNS) else None
+        run, when = (last or 0) + 1, started.replace(tzinfo=None).isoformat(" ")
+        old = f"run <= {run - _KEPT_RUNS}" if run % 100 == 0 else None
         rows = [
             (
                 run,
+                state.owner,
                 s.kind,
                 s.name,
                 s.status,
@@ -40,7 +39,5 @@ def record_run(engine: Engine, state: State, command: str, started: datetime.dat
             )
             for s in steps
         ]
-        state.insert(engine, STEPS, rows)
-        if run % 100 == 0:
-            for table in (RUNS, STEPS):
-                engine.execute(f"DELETE FROM {engine.name(table)} WHERE run <= {literal(run - _KEPT_RUNS)}")
+        summary = (run, state.owner, command, when, round(seconds, 4), result.ok, result.published)
+        engine.apply([edit(RUNS, [summary], old), edit(STEPS, rows, old)])

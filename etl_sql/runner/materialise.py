@@ -7,7 +7,6 @@ from etl_sql.errors import SqlError
 from etl_sql.nodes import Model, Seed, Source, Table
 from etl_sql.runner import cursors, history
 from etl_sql.runner.extract import Extracted, load_input
-from etl_sql.runner.publish import naming_real_tables
 from etl_sql.runner.results import Step
 from etl_sql.runner.rules import RulesBroken, apply_rules, require_few_enough_rejects
 from etl_sql.runner.state import CHANGES, Label, candidate_of
@@ -28,8 +27,8 @@ def materialise(
     if isinstance(node, Model):
         with workspace.running(session, (merges and node.incremental_query) or node.query) as sql:
             if node.is_view:
-                engine.shadow(node.name, sql)
-                naming_real_tables(engine, node.query)  # What cannot be stored fails here, as this step.
+                session.teach(node.name, sql)
+                workspace.view_sql[node.key] = workspace.stored_sql(session, node.query)
                 return version
             with engine.transaction():
                 step.rows = engine.create_table(candidate_of(node.relation), sql)

@@ -71,6 +71,8 @@ class Planner:
         volatile = next(filter(None, map(self.volatility, queries)), "")
         if isinstance(node, UnitTest):
             volatile = next(filter(None, map(self.volatility, self._graph.nodes[node.subject].queries)), "")
+        if isinstance(node, Source) and node.in_place and not is_remote(node) and "://" in node.endpoint()[0]:
+            volatile = "only the cluster can see its files"
         if is_remote(node):
             recipe[_FETCHED] = fetched or (record.recipe.get(_FETCHED, "") if record else "")
             volatile = volatile if fetched else "it has to be fetched to tell"
@@ -113,6 +115,7 @@ class Planner:
         settings: list[object] = [self._settings, node.name]
         if isinstance(node, Model | Test):
             recipe["the SQL"] = node.query.digest
+            settings.append(node.query.dialect)
         if isinstance(node, Model) and node.incremental_query:
             recipe["the SQL"] += node.incremental_query.digest
         if isinstance(node, Source) and node.cursor:

@@ -1,14 +1,13 @@
 """Checks each row of a candidate against its rules. Every row ends up either kept or rejected."""
 
-from collections.abc import Sequence
-
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Engine
 from etl_sql.errors import FAILED, EtlError, SqlError, counted
-from etl_sql.nodes import CHECK_PREFIX, Rule, Seed, Source, Table, fold
+from etl_sql.nodes import Rule, Seed, Source, Table, fold
 from etl_sql.runner.audit import sample_of
 from etl_sql.runner.results import Step
 from etl_sql.runner.state import candidate_of
 from etl_sql.runner.workspace import Session, Workspace
+from etl_sql.sql.merging import as_columns
 from etl_sql.sql.quoting import identifier, literal
 
 _FAILED_RULES = "_failed_rules"
@@ -22,19 +21,19 @@ def apply_rules(workspace: Workspace, session: Session, node: Table, step: Step)
     if not node.rules and not node.has_rejects:
         return
     engine, candidate, rejects = session.engine, candidate_of(node.relation), candidate_of(node.rejects)
-    source = f" FROM {engine.name(candidate)} AS {identifier(node.name)}"
-    columns = list(engine.columns(f"SELECT *{source}"))
+    columns = list(engine.columns(f"SELECT * FROM {engine.name(candidate)}"))
     if node.has_rejects and _FAILED_RULES in map(fold, columns):
         cause = f"This has a column named {_FAILED_RULES}, which its rejects need for themselves."
         raise EtlError(cause, node.place, f"Leave it out, as in: select * exclude ({_FAILED_RULES})", FAILED)
-    broken = {rule.name: f"_etl_sql_broke_{index}" for index, rule in enumerate(node.rules)}
-    flags = [
-        f"({condition_of(workspace, session, rule, source)}) IS NOT TRUE AS {broken[rule.name]}" for rule in node.rules
-    ]
-    flagged = f"(SELECT {', '.join(['*', *flags])}{source}) AS flagged"
+    for rule in node.rules:
+        require_condition(workspace, session, node, rule)
+    broken, flagged = {rule.name: rule.flag for rule in node.rules}, engine.name(candidate)
+    if node.flagged:
+        with workspace.running(session, node.flagged) as sql:
+            flagged = f"({sql}) AS flagged"
     is_rejected = " OR ".join(broken[rule.name] for rule in node.rules if rule.on_fail != "warn") or "false"
     is_warned = " OR ".join(broken[rule.name] for rule in node.rules if rule.on_fail == "warn") or "false"
-    names = ", ".join(f"CASE WHEN {flag} THEN {literal(name)} END" for name, flag in broken.items()) or "NULL"
+    names = ", ".join(f"CASE WHEN {flag} THEN {literal(name)} END" for name, flag in broken.items()) or "''"
     own = ", ".join(map(identifier, columns))
     rejected_rows = f"SELECT {own}, concat_ws(',', {names}) AS {_FAILED_RULES} FROM {flagged} WHERE {is_rejected}"
     conditions = [is_rejected, f"({is_warned}) AND NOT ({is_rejected})"]
@@ -50,15 +49,17 @@ def apply_rules(workspace: Workspace, session: Session, node: Table, step: Step)
                         f"SELECT {_FAILED_RULES}, count(*) FROM {engine.name(rejects)} GROUP BY 1 ORDER BY 1"
                     )
                 )
-                rejected_rows = _with_bad_lines(rejected_rows, columns, engine.name(rejects))
+                rejected_rows = _with_bad_lines(engine, rejected_rows, engine.name(rejects))
             step.rejected = engine.create_table(rejects, rejected_rows) if node.has_rejects else 0
             if rejected:
                 step.rows = engine.create_table(candidate, f"SELECT {own} FROM {flagged} WHERE NOT ({is_rejected})")
     except SqlError:
         for rule in node.rules:  # Run alone, the one that is to blame reports itself.
-            with workspace.running(session, rule.query, source) as sql:
-                engine.execute(f"SELECT count(passes) FROM ({sql} AS passes{source}) AS checked")
+            with workspace.running(session, rule.query) as sql:
+                engine.execute(f"SELECT count(passes) FROM ({sql}) AS checked")
         raise
+    finally:
+        session.tables.pop(node.key, None)
     if (step.rows or 0) + step.rejected != rows_in or step.rejected != rejected + bad_lines:
         raise EtlError(
             "The rules gave different answers for the same rows.",
@@ -93,15 +94,17 @@ def require_few_enough_rejects(engine: Engine, node: Table, step: Step, new_reje
     )
 
 
-def condition_of(workspace: Workspace, session: Session, rule: Rule, source: str) -> str:
-    with workspace.running(session, rule.query, source) as sql:
-        types = list(session.engine.columns(sql + source).values())
+def require_condition(workspace: Workspace, session: Session, node: Table, rule: Rule) -> None:
+    """From here on, the table's name means its candidate."""
+    session.teach_as(node.name, candidate_of(node.relation))
+    with workspace.running(session, rule.query) as sql:
+        types = list(session.engine.columns(sql).values())
     if types != ["BOOLEAN"]:
         cause = f"The check of rule '{rule.name}' must be one true-or-false value, and it is {', '.join(types)}."
         raise EtlError(cause, rule.query.place(sql, None), "Write a condition, such as: amount > 0", FAILED)
-    return sql.removeprefix(CHECK_PREFIX)
 
 
-def _with_bad_lines(rejected_rows: str, columns: Sequence[str], bad_lines: str) -> str:
-    rows = f"SELECT *, NULL AS _file, NULL AS _line, NULL AS _text FROM ({rejected_rows}) AS rejected"
-    return f"{rows} UNION ALL SELECT {'NULL, ' * len(columns)}{_FAILED_RULES}, _file, _line, _text FROM {bad_lines}"
+def _with_bad_lines(engine: Engine, rejected_rows: str, bad_lines: str) -> str:
+    rows, lines = engine.columns(rejected_rows), engine.columns(f"SELECT * FROM {bad_lines}")
+    sides = [(f"({rejected_rows}) AS rejected", rows), (bad_lines, lines)]
+    return " UNION ALL ".join(as_columns(table, has, rows | lines, engine.cast) for table, has in sides)

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from etl_sql.engines.base import Stored
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.base import Change, Drop, Edit, Engine, Stored
 from etl_sql.errors import EtlError
 from etl_sql.nodes import Node, Relation, Table, fold
 from etl_sql.project.settings import Settings
@@ -33,7 +32,7 @@ _COLUMNS = {
     },
     STEPS: {
         "run": "BIGINT",
-        **dict.fromkeys(("kind", "name", "status", "reason"), "VARCHAR"),
+        **dict.fromkeys(("owner", "kind", "name", "status", "reason"), "VARCHAR"),
         **dict.fromkeys(("row_count", "rejected", "warned"), "BIGINT"),
         "rejected_by": "VARCHAR",
         "seconds": "DOUBLE",
@@ -95,7 +94,10 @@ class State:
         return self._engine.functions()
 
     def entry(self, relation: Relation) -> Stored | None:
-        return self.relations.get(relation.folded())
+        return self.relations.get(self.stored_as(relation))
+
+    def stored_as(self, relation: Relation) -> Relation:
+        return self._engine.stored_as(relation).folded()
 
     def our_label(self, entry: Stored | None) -> Label | None:
         label = Label.of(entry)
@@ -126,43 +128,28 @@ class State:
     def keys(self) -> set[str]:
         return set(self._records)
 
-    def write(self, engine: Engine, records: Mapping[str, Record]) -> None:
-        """Call this inside the transaction that makes the records true."""
-        self.create_tables(engine)
-        # Records of candidates are for the next command only.
-        self.forget(engine, [key for key in self._records if key in records or key.startswith(UNPUBLISHED)])
+    def writing(self, records: Mapping[str, Record], forget: Collection[str] = ()) -> list[Change]:
+        """Changes to apply along with those that make the records true."""
         rows = [
             (self.owner, key, record.version, json.dumps(record.recipe), json.dumps(record.counts))
             for key, record in records.items()
         ]
-        self.insert(engine, _STATE_TABLE, rows)
+        # Records of candidates are for the next command only.
+        old = [key for key in self._records if key in records or key in forget or key.startswith(UNPUBLISHED)]
+        where = f"owner = {literal(self.owner)} AND node IN ({literals(old)})" if old else None
+        if _FORMAT_TABLE in self.relations:
+            return [edit(_STATE_TABLE, rows, where)]
+        return [edit(_FORMAT_TABLE, [(FORMAT,)], "true"), edit(_STATE_TABLE, rows, where), edit(RUNS), edit(STEPS)]
 
-    def forget(self, engine: Engine, keys: Collection[str]) -> None:
-        if keys:
-            ours = f"owner = {literal(self.owner)}"
-            engine.execute(f"DELETE FROM {engine.name(_STATE_TABLE)} WHERE {ours} AND node IN ({literals(keys)})")
-
-    def create_tables(self, engine: Engine) -> None:
-        missing = [relation for relation in _COLUMNS if relation not in self.relations]
-        if missing:
-            engine.create_schema(SCHEMA)
-        for relation in missing:
-            if engine.create_if_missing(relation, _COLUMNS[relation]) and relation == _FORMAT_TABLE:
-                self.insert(engine, _FORMAT_TABLE, [(FORMAT,)])
-
-    @staticmethod
-    def insert(engine: Engine, table: Relation, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
-            engine.insert(table, _COLUMNS[table], rows)
-
-    def erase(self, engine: Engine) -> None:
+    def erasing(self) -> list[Change]:
         """Removes this project's state and history, and the tables for them if nothing else is left there."""
-        self.forget(engine, self.keys())
-        if RUNS in self.relations and STEPS in self.relations:
-            ours = f"FROM {engine.name(RUNS)} WHERE owner = {literal(self.owner)}"
-            engine.execute(f"DELETE FROM {engine.name(STEPS)} WHERE run IN (SELECT run {ours})")
-            engine.execute(f"DELETE {ours}")
-        tables = [self.relations[relation] for relation in _COLUMNS if relation in self.relations]
-        if not any(engine.count(entry.relation) for entry in tables if entry.relation != _FORMAT_TABLE):
-            for entry in tables:
-                engine.drop(entry)
+        ours = f"owner = {literal(self.owner)}"
+        tables = [relation for relation in _COLUMNS if self.entry(relation)]
+        owned = [self._engine.name(table) for table in tables if "owner" in _COLUMNS[table]]
+        if any(self._engine.execute(f"SELECT 1 FROM {name} WHERE NOT {ours} LIMIT 1") for name in owned):
+            return [edit(table, delete_where=ours) for table in tables if "owner" in _COLUMNS[table]]
+        return [Drop(self.relations[table]) for table in tables]
+
+
+def edit(table: Relation, rows: Sequence[Sequence[object]] = (), delete_where: str | None = None) -> Edit:
+    return Edit(table, _COLUMNS[table], delete_where, rows)

@@ -8,13 +8,14 @@ from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
-from etl_sql.engines.duckdb import Engine, scratch
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb import empty_table, scratch
 from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.grid import grid, is_numeric
 from etl_sql.nodes import Fixture, Model, Relation, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.project.yaml_file import as_text
-from etl_sql.runner.binding import Binder, Columns, LastSeen, empty_table, stand_in_for_others
+from etl_sql.runner.binding import Binder, Columns, LastSeen, Unknown, require_duckdb, stand_in_for_others
 from etl_sql.runner.results import Step
 from etl_sql.runner.rules import apply_rules
 from etl_sql.runner.state import State, candidate_of
@@ -40,20 +41,24 @@ class UnitTester(ExitStack):
     def binder(self) -> Binder:
         return Binder(
             self._project,
-            self.enter_context(scratch(self._project.settings.target, self._project.settings.root)),
+            self.enter_context(scratch(self._project.settings.target)),
             self.seen,
             hurried=True,
         )
 
     @cached_property
     def _engine(self) -> Engine:
-        engine = self.enter_context(scratch(self._project.settings.target, self._project.settings.root))
+        engine = self.enter_context(scratch(self._project.settings.target))
         stand_in_for_others(engine, self._project, self.seen.others())
         return engine
 
     def run(self, test: UnitTest, step: Step) -> None:
-        with self._turn:
-            step.rows, table = self.differences(test)
+        try:
+            with self._turn:
+                step.rows, table = self.differences(test)
+        except Unknown as reason:
+            step.status, step.reason = "skipped", str(reason)
+            return
         step.status = "failed" if step.rows else "passed"
         if step.rows:
             step.message = str(EtlError("The rows are not those expected.", test.place, table))
@@ -65,9 +70,14 @@ class UnitTester(ExitStack):
         assert isinstance(model, Model)
         is_incremental = bool(test.overrides.get("macros", {}).get("is_incremental"))
         query = (is_incremental and model.incremental_query) or model.query
+        require_duckdb(query)
         workspace = Workspace(project, self._engine, State(self._engine, project.settings))
         session = workspace.session(fresh=True)
-        self._give(session, test, {*query.tables, *(key for rule in model.rules for key in rule.query.tables)})
+        self._give(
+            session,
+            test,
+            {*query.tables, *(key for rule in model.rules for key in rule.query.tables if key != model.key)},
+        )
         try:
             with workspace.running(session, query) as sql:
                 rows = session.engine.create_table(candidate_of(model.relation), sql)
@@ -96,17 +106,15 @@ class UnitTester(ExitStack):
                     relation, _rows(engine, fixture, self.seen.columns.get(relation.folded()), relation)
                 )
             elif key in inputs:
-                engine.shadow(relation.name, _rows(engine, fixture, self.binder.columns(key), relation))
-                session.tables.add(key)
+                session.teach(relation.name, _rows(engine, fixture, self.binder.columns(key), relation))
             elif key != test.subject:
                 fix = f"It reads: {', '.join(sorted(tables[key].name for key in inputs)) or 'nothing'}."
                 raise EtlError(f"The model does not read '{relation.name}'.", fixture.place, fix, FAILED)
-        for key in sorted(inputs - session.tables):
+        for key in sorted(inputs - session.tables.keys()):
             if not (columns := self.binder.columns(key)):
                 cause = f"The columns of '{tables[key].name}' are not known."
                 raise EtlError(cause, test.place, "Give it a row that has them all, or run `etl-sql check`.", FAILED)
-            engine.shadow(tables[key].name, empty_table(columns))
-            session.tables.add(key)
+            session.teach(tables[key].name, empty_table(columns))
 
 
 def _rows(engine: Engine, fixture: Fixture, known: Columns | None, relation: Relation) -> str:

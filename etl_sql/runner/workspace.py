@@ -1,21 +1,21 @@
 """Makes a query's names mean the tables-to-be, without touching the tables that readers see."""
 
-import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from etl_sql.engines.duckdb import Engine
-from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
+from etl_sql.engines.base import Engine
+from etl_sql.errors import FAILED, EtlError
 from etl_sql.nodes import Mention, Model, Query, Relation, Table, fold
 from etl_sql.project.loader import Project
-from etl_sql.runner.state import CANDIDATE_PREFIX, SCHEMA, State, candidate_of
+from etl_sql.runner.explaining import declare_input, explained
+from etl_sql.runner.state import CANDIDATE_PREFIX, State, candidate_of
 from etl_sql.sql import merging
 from etl_sql.sql.quoting import identifier, rewrite
 
-_UNKNOWN_COLUMN = re.compile(
-    r'(?:Referenced column|.* does not have a column named) "(.*?)"[^\n]*(?:\s+Candidate bindings:(.*))?', re.DOTALL
-)
+if TYPE_CHECKING:
+    from etl_sql.runner.dialects import Dialects
 
 
 class Session:
@@ -24,17 +24,33 @@ class Session:
     def __init__(self, engine: Engine, is_wary: bool = False) -> None:
         self.engine = engine
         self.is_wary = is_wary  # of queries that may read more than their text shows
-        self.tables: set[str] = set()
+        self.tables: dict[str, str] = {}  # key, and SQL that names the table here
         self.macros: set[str] = set()
 
+    def teach(self, name: str, select: str) -> None:
+        self.tables[fold(name)] = self.engine.shadow(name, select)
 
-class Workspace:
+    def teach_as(self, name: str, relation: Relation) -> None:
+        if self.engine.has_macros:
+            self.teach(name, f"SELECT * FROM {self.engine.name(relation)}")
+        else:
+            self.tables[fold(name)] = self.engine.name(relation)
+
+
+class Workspace(ExitStack):
     def __init__(self, project: Project, engine: Engine, state: State) -> None:
+        super().__init__()
         self.project, self.state, self._engine = project, state, engine
         self.pending: set[str] = set()  # keys of what is built and not yet published
         self.merging: set[str] = set()  # those whose candidates are changes to the published table
+        self.view_sql: dict[str, str] = {}  # of the pending views, as it is to be stored
         self.stopping = threading.Event()
         self._local = threading.local()
+        self._dialects: Dialects | None = None
+        if not engine.has_macros:
+            from etl_sql.runner import dialects
+
+            self._dialects = self.enter_context(dialects.Dialects(self))
 
     def interrupt(self) -> None:
         self.stopping.set()
@@ -42,12 +58,12 @@ class Workspace:
 
     def session(self, wary: bool = False, fresh: bool = False) -> Session:
         """This thread's session, or one that has been taught nothing."""
-        if wary or fresh:
+        if (wary or fresh) and self._engine.has_macros:
             return Session(self._engine.fork(), wary)
         if not hasattr(self._local, "session"):
             self._local.session = Session(self._engine.fork())
         session: Session = self._local.session
-        return session
+        return Session(session.engine, wary) if wary or fresh else session
 
     def table(self, key: str) -> Table:
         node = self.project.graph.nodes[key]
@@ -55,142 +71,126 @@ class Workspace:
         return node
 
     @contextmanager
-    def running(self, session: Session, query: Query, suffix: str = "") -> Iterator[str]:
-        """The SQL to run for a query. An error in the block is reported at the user's own line.
-
-        `suffix` completes a query that is only a select list.
-        """
+    def running(self, session: Session, query: Query) -> Iterator[str]:
+        """The SQL to run for a query. An error in the block is reported at the user's own line."""
         graph = self.project.graph
-        for node in graph.in_order(graph.through_views(set(query.tables) - session.tables) - session.tables):
+        for node in graph.in_order(
+            graph.through_views(set(query.tables) - session.tables.keys()) - session.tables.keys()
+        ):
             self._teach_table(session, self.table(node.key))
-        with self._with_macros(session, query) as sql:
+        with self._spelled(session, query) as sql:
             if session.is_wary:
-                self._require_no_hidden_inputs(session, query, sql + suffix)
+                self._require_no_hidden_inputs(session, query, sql)
             yield sql
 
-    def _require_no_hidden_inputs(self, session: Session, query: Query, sql: str) -> None:
-        """Stops a query that reaches one of our tables by a way that ordering or shadowing could not see."""
-        declared = self.project.graph.through_views(query.tables)
-        views = [
-            entry for entry in self.state.relations.values() if entry.type == "VIEW" and self.state.our_label(entry)
-        ]
-        # A view leaves no trace in a plan, so each is replaced by a trap.
-        traps = {
-            entry.relation.name: entry.relation
-            for entry in views
-            if fold(entry.relation.name) not in {*declared, *session.tables}
-        }
-        for relation in sorted(session.engine.tables_read(sql, traps)):
-            key, entry = relation.name, self.state.entry(relation)
-            ours = self.project.linker.tables.get(key)
-            if not entry or not self.state.our_label(entry) or key.startswith(CANDIDATE_PREFIX):
-                continue
-            if not ours or ours.folded() != relation:
-                cause = f"This reads {entry.relation}, which is left over: the project no longer builds it there."
-                fix = f"It is now built as {ours}." if ours else "Bring the model back, or stop reading it."
-            elif key not in declared:
-                cause = f"This reads '{ours.name}' in a way that its text does not show, so it could get the old rows."
-                fix = _declare(ours.name)
-            elif key in self.pending and key not in self.merging:
-                cause = f"This reads {ours} by a name that leads to its old rows."
-                fix = "Leave the schema out of a name that is worked out at run time. Make a view over it a model."
-            else:
-                continue
-            raise EtlError(cause, query.place(sql, None), fix, FAILED)
+    def stored_sql(self, session: Session, query: Query) -> str:
+        """For a view or a macro that is to be published, and so must name the real tables."""
+        engine = session.engine
+        if self._dialects:
+            names = {key: engine.portable_name(self.table(key).relation) for key in query.tables}
+            return self._dialects.spell(session, query, names)
+
+        def real_name(mention: Mention) -> str:
+            assert isinstance(mention.subject, Relation)
+            is_prefix = mention.form == "column prefix"
+            return identifier(mention.subject.name) if is_prefix else engine.portable_name(mention.subject)
+
+        return rewrite(query, real_name)
+
+    def key_of(self, engine: Engine, node: Table) -> list[str]:
+        """Its unique_key as its candidate spells it. Some engines mind the case."""
+        columns = engine.columns(f"SELECT * FROM {engine.name(candidate_of(node.relation))}") if node.unique_key else {}
+        return merging.as_spelled(node.unique_key, columns)
 
     def _teach_table(self, session: Session, node: Table) -> None:
-        engine = session.engine
+        engine, candidate = session.engine, candidate_of(node.relation)
         if (
             isinstance(node, Model)
             and node.is_view
             and not self.pending.isdisjoint({node.key, *self.project.graph.read_by(node)})
         ):
-            with self._with_macros(session, node.query) as sql:
-                engine.shadow(node.name, sql)
+            with self._spelled(session, node.query) as sql:
+                session.teach(node.name, sql)
         elif node.key in self.pending and node.key in self.merging:
-            table, changes = engine.name(node.relation), engine.name(candidate_of(node.relation))
-            old_rows = merging.as_columns(
-                table, *(engine.columns(f"SELECT * FROM {name}") for name in (table, changes))
+            table, changes = engine.name(node.relation), engine.name(candidate)
+            old, new = (engine.columns(f"SELECT * FROM {name}") for name in (table, changes))
+            old_rows = merging.as_columns(table, old, new, engine.cast)
+            session.teach(
+                node.name, merging.table_to_be(old_rows, changes, self.key_of(engine, node), node.is_snapshot)
             )
-            engine.shadow(node.name, merging.table_to_be(old_rows, changes, node.unique_key, node.is_snapshot))
-        elif node.key in self.pending:
-            engine.shadow(node.name, f"SELECT * FROM {engine.name(candidate_of(node.relation))}")
-        elif self.state.entry(node.relation):
-            engine.shadow(node.name, f"SELECT * FROM {engine.name(node.relation)}")
+        elif node.key in self.pending or self.state.entry(node.relation):
+            session.teach_as(node.name, candidate if node.key in self.pending else node.relation)
         else:
             fix = f"Build it first: etl-sql build -s +{node.name}"
             raise EtlError(f"The {node.kind} '{node.name}' has not been built.", fix=fix, exit_code=FAILED)
-        session.tables.add(node.key)
 
     @contextmanager
-    def _with_macros(self, session: Session, query: Query) -> Iterator[str]:
-        for key in query.macros:
-            if key not in session.macros:
-                macro = self.project.linker.macros[key]
-                with self._explaining(session, macro.query) as definition:
-                    session.engine.shadow_function(macro.name, definition)
-                session.macros.add(key)
-        with self._explaining(session, query) as sql:
-            yield sql
+    def _spelled(self, session: Session, query: Query) -> Iterator[str]:
+        if self._dialects:
+            sql = self._dialects.spell(session, query, session.tables)
+            with explained(self, session, query, sql, is_as_written=query.dialect == session.engine.dialect):
+                yield sql
+        else:
+            with self.as_written(session, query) as sql:
+                yield sql
 
     @contextmanager
-    def _explaining(self, session: Session, query: Query) -> Iterator[str]:
-        def shadowed(mention: Mention) -> str | None:
-            assert isinstance(mention.subject, Relation)
-            name = mention.subject.name
-            if query.uses_rowid and mention.form != "column prefix" and not mention.quotes:
-                # A view has no rowid, so the table itself is named.
-                is_new = fold(name) in self.pending - self.merging and not self.project.graph.is_view(fold(name))
-                if is_new and self.project.linker.tables[fold(name)] == mention.subject:
-                    return session.engine.name(candidate_of(mention.subject)) + f" AS {identifier(name)}" * (
-                        not mention.aliased
-                    )
-                if fold(name) not in self.pending:
-                    return session.engine.name(mention.subject)
-            if mention.form == "qualified":
-                is_ours = self.project.linker.tables[fold(name)] == mention.subject
-                return session.engine.shadow_name(name) if is_ours else session.engine.name(mention.subject)
-            return identifier(name) if mention.form == "column prefix" else None
-
-        sql = rewrite(query, shadowed)
-        try:
+    def as_written(self, session: Session, query: Query) -> Iterator[str]:
+        """On DuckDB, where temporary views and macros give the user's own text its meaning."""
+        for key in (key for key in query.macros if key not in session.macros):
+            macro = self.project.linker.macros[key]
+            definition = rewrite(macro.query, lambda mention: self._shadowed(session, mention, False))
+            with explained(self, session, macro.query, definition):
+                session.engine.shadow_function(macro.name, definition)
+            session.macros.add(key)
+        sql = rewrite(query, lambda mention: self._shadowed(session, mention, query.uses_rowid))
+        with explained(self, session, query, sql):
             yield sql
-        except SqlError as error:
-            start = error.statement.rfind(sql)
-            offset = error.offset - start if error.offset is not None and start >= 0 else -1
-            if offset < 0 and start >= 0 and (named := re.search(r'"(\w+)"', error.cause)):
-                # Without a position from the engine, the name that it complains of is the next best thing.
-                offset = found.start() if (found := re.search(rf"(?i)\b{named[1]}\b", sql)) else -1
-            cause, fix = self._reword(error, session, query)
-            raise EtlError(cause, query.place(sql, offset if 0 <= offset < len(sql) else None), fix, FAILED) from None
 
-    def _reword(self, error: SqlError, session: Session, query: Query) -> tuple[str, str]:
-        """The engine's message, with suggestions from the project and none of our own names."""
-        if name := error.missing_table:
-            tables = self.project.linker.tables
-            if fold(name) in query.tables:
-                return f"'{name}' is not found under that schema.", "Leave the schema out, or name it with ref()."
-            if fold(name) in tables and "does not exist because schema" not in error.cause:
-                where = tables[fold(name)]
-                return f"'{name}' is not found here.", f"It is built as {where}. {_declare(name)}"
-            stored = [entry.relation.name for entry in self.state.relations.values() if entry.relation.schema != SCHEMA]
-            known = [table.name for table in tables.values()] + [
-                n for n in stored if not n.startswith(CANDIDATE_PREFIX)
-            ]
-            fix = did_you_mean(name, known, "Add a model or a seed of that name, or correct the name.")
-            if fold(name) in self.project.linker.disabled:
-                fix = "It is switched off with `enabled: false`."
-            return f"There is no table named '{name}'.", fix
-        if column := _UNKNOWN_COLUMN.match(error.cause):
-            near = [name.rpartition(".")[2] for name in re.findall(r'"([^"]*)"', column[2] or "")]
-            for key in query.tables:
-                near += session.engine.columns(f"SELECT * FROM {identifier(self.table(key).name)}")
-            near = [name for name in dict.fromkeys(near) if fold(name) != fold(column[1])]
-            otherwise = f"The columns include: {', '.join(near[:8])}." if near else "Text goes in single quotes."
-            return f"There is no column named '{column[1]}'.", did_you_mean(column[1], near, otherwise)
-        cause, _, more = error.cause.replace(CANDIDATE_PREFIX, "").replace("temp.main.", "").partition("\n")
-        return cause, "\n".join([line.strip() for line in more.splitlines() if line.strip()][:4])
+    def _shadowed(self, session: Session, mention: Mention, uses_rowid: bool) -> str | None:
+        relation = mention.subject
+        assert isinstance(relation, Relation)
+        key = fold(relation.name)
+        if mention.form == "column prefix":
+            return identifier(relation.name)
+        if self.project.linker.tables[key] != relation:
+            return session.engine.name(relation)
+        is_plain = key not in self.merging and not self.project.graph.is_view(key)
+        if uses_rowid and is_plain and not mention.quotes and not self._dialects:
+            # A view has no rowid, so the table itself is named.
+            table = candidate_of(relation) if key in self.pending else relation
+            return session.engine.name(table) + f" AS {identifier(relation.name)}" * (not mention.aliased)
+        return session.tables[key] if mention.form == "qualified" else None
 
-
-def _declare(name: str) -> str:
-    return f"Name it as an input by adding this line: -- depends_on: {{{{ ref('{name}') }}}}"
+    def _require_no_hidden_inputs(self, session: Session, query: Query, sql: str) -> None:
+        """Stops a query that reaches one of our tables by a way that ordering or shadowing could not see."""
+        declared = self.project.graph.through_views(query.tables)
+        ours = {self.state.stored_as(relation): key for key, relation in self.project.linker.tables.items()}
+        views = [
+            entry.relation
+            for entry in self.state.relations.values()
+            if entry.type == "VIEW" and self.state.our_label(entry)
+        ]
+        undeclared = {
+            view.name: view
+            for view in views
+            if ours.get(view.folded(), fold(view.name)) not in {*declared, *session.tables}
+        }
+        for relation in sorted(session.engine.tables_read(sql, undeclared)):
+            key, entry = ours.get(relation), self.state.entry(relation)
+            if not entry or not self.state.our_label(entry) or relation.name.startswith(CANDIDATE_PREFIX):
+                continue
+            if key is None:
+                cause = f"This reads {entry.relation}, which is left over: the project no longer builds it there."
+                moved = self.project.linker.tables.get(relation.name)
+                fix = f"It is now built as {moved}." if moved else "Bring the model back, or stop reading it."
+            elif key not in declared:
+                name = self.table(key).name
+                cause = f"This reads '{name}' in a way that its text does not show, so it could get the old rows."
+                fix = declare_input(name)
+            elif key in self.pending and key not in self.merging:
+                cause = f"This reads {entry.relation} by a name that leads to its old rows."
+                fix = "Leave the schema out of a name that is worked out at run time. Make a view over it a model."
+            else:
+                continue
+            raise EtlError(cause, query.place(sql, None), fix, FAILED)

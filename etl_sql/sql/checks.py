@@ -16,8 +16,8 @@ def accepted_values(table: str, column: str, values: Sequence[str]) -> str:
 
 
 def relationships(table: str, column: str, parent: str, field: str) -> str:
-    keys = f'with "known keys" ("known key") as (select related.{field} from {parent} as related)'
-    matching = f'select 1 from "known keys" where "known key" = {column}'
+    keys = f"with etl_known_keys (etl_known_key) as (select related.{field} from {parent} as related)"
+    matching = f"select 1 from etl_known_keys where etl_known_key = {column}"
     return f"{keys} select * from {table} where {column} is not null and not exists ({matching})"
 
 

@@ -7,12 +7,19 @@ VOLATILE = frozenset(
     current_query current_query_id current_setting current_time current_timestamp current_transaction_id currval
     gen_random_uuid get_current_time get_current_timestamp getenv getvariable localtime localtimestamp nextval now
     random today transaction_timestamp txid_current uuid uuidv4 uuidv7 version
+    clock_timestamp statement_timestamp timeofday curdate input_file_name monotonically_increasing_id rand randn randstr
+    shuffle uniform unix_timestamp
     """.split()  # noqa: SIM905
 )
 CLOCK_KEYWORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
 
 # Table functions whose rows follow from their arguments alone.
-GENERATORS = frozenset({"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"})
+GENERATORS = frozenset(
+    """
+    explode generate_series inline json_array_elements json_each json_tree jsonb_array_elements jsonb_each posexplode
+    range regexp_split_to_table repeat repeat_row stack unnest
+    """.split()  # noqa: SIM905
+)
 
 # Table functions whose rows follow from the content of the files in their first argument.
 FILE_READERS = frozenset(

@@ -13,11 +13,11 @@ _OPENING = re.compile(r"create (or replace )?(temp |temporary )?(macro|function)
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
-def examine_macros(text: str) -> list[MacroFindings]:
-    return [_examine_macro(text, tokens) for tokens in split_statements(text)]
+def examine_macros(text: str, dialect: str) -> list[MacroFindings]:
+    return [_examine_macro(text, tokens, dialect) for tokens in split_statements(text, dialect)]
 
 
-def _examine_macro(text: str, tokens: Sequence[Token]) -> MacroFindings:
+def _examine_macro(text: str, tokens: Sequence[Token], dialect: str) -> MacroFindings:
     spellings = [spelling(text, token) for token in tokens]
     words = [word.lower() for word in spellings]
     opening = words.index("(") if "(" in words else 0
@@ -32,7 +32,7 @@ def _examine_macro(text: str, tokens: Sequence[Token]) -> MacroFindings:
         prefix, offset = ("", tokens[first + 1].start) if is_table else ("select ", tokens[first].start)
         shift = offset - len(prefix)
         try:
-            body = examine(prefix + text[offset : tokens[last].end + 1])
+            body = examine(prefix + text[offset : tokens[last].end + 1], dialect)
         except SqlMistake as mistake:
             raise SqlMistake(mistake.cause, (mistake.offset or 0) + shift, mistake.fix) from None
         moved = shift - start

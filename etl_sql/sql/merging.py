@@ -1,6 +1,6 @@
 """SQL for tables that keep their rows. Each run gives them a table of changes, which replace rows by key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from etl_sql.nodes import VALID_FROM, VALID_TO, fold
 from etl_sql.sql.quoting import identifier
@@ -8,15 +8,20 @@ from etl_sql.sql.quoting import identifier
 Columns = Mapping[str, str]  # name and type
 
 
-def as_columns(table: str, has: Columns, wanted: Columns) -> str:
+def as_columns(table: str, has: Columns, wanted: Columns, cast: Callable[[str, str], str]) -> str:
     """The table with exactly the wanted columns. Those that it lacks are NULL."""
     own = {fold(name): (name, type_name) for name, type_name in has.items()}
     values = []
     for name, type_name in wanted.items():
         spelled, current = own.get(fold(name), (None, None))
         value = identifier(spelled) if spelled else "NULL"
-        values.append(f"{value if current == type_name else f'CAST({value} AS {type_name})'} AS {identifier(name)}")
+        values.append(f"{value if current == type_name else cast(value, type_name)} AS {identifier(name)}")
     return f"SELECT {', '.join(values)} FROM {table}"
+
+
+def as_spelled(names: Sequence[str], columns: Columns) -> list[str]:
+    spellings = {fold(name): name for name in columns}
+    return [spellings.get(fold(name), name) for name in names]
 
 
 def is_replaced(old: str, changes: str, key: Sequence[str], is_snapshot: bool) -> str:
@@ -47,7 +52,7 @@ def not_among(rows: str, others: str, key: Sequence[str], columns: Sequence[str]
 
 
 def opened(rows: str, columns: Sequence[str], now: str) -> str:
-    stamps = {VALID_FROM: now, VALID_TO: "CAST(NULL AS TIMESTAMP)"}
+    stamps = {VALID_FROM: now, VALID_TO: f"nullif({now}, {now})"}
     return _stamped(rows, columns, stamps)
 
 

@@ -1,13 +1,23 @@
 """Names and values, written so that SQL reads them as nothing else."""
 
+import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
 from etl_sql.nodes import Mention, Query
 
+_BACKTICK_DIALECTS = {"spark"}
+
 
 def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def in_dialect(name: str, dialect: str) -> str:
+    """A name that `identifier` has quoted, as a dialect quotes it."""
+    if dialect not in _BACKTICK_DIALECTS:
+        return name
+    return re.sub(r'"((?:[^"]|"")*)"', lambda part: "`" + part[1].replace('""', '"').replace("`", "``") + "`", name)
 
 
 def literal(value: object) -> str:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 from sqlglot import exp
-from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -15,15 +15,14 @@ from etl_sql.nodes import fold
 from etl_sql.sql import functions
 from etl_sql.sql.findings import Findings, Name, SqlMistake
 
-DIALECT = DuckDB()
 _WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
 _QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
 _ONE_SELECT = "Write a single SELECT. A model's table is made from it, with no CREATE or INSERT."
 _TEXTS = {TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.BYTE_STRING, TokenType.NATIONAL_STRING}
 
 
-def split_statements(text: str) -> list[list[Token]]:
-    tokenizer = DIALECT.tokenizer()
+def split_statements(text: str, dialect: str) -> list[list[Token]]:
+    tokenizer = Dialect.get_or_raise(dialect).tokenizer()
     try:
         tokens = tokenizer.tokenize(text)
     except SqlglotError:
@@ -42,12 +41,12 @@ def split_statements(text: str) -> list[list[Token]]:
 def spelling(text: str, token: Token) -> str:
     """A token as it was typed, but with one space inside keywords such as GROUP BY."""
     typed = text[token.start : token.end + 1]
-    return typed if token.token_type in _TEXTS or typed[:1] == '"' else " ".join(typed.split())
+    return typed if token.token_type in _TEXTS or typed[:1] in '"`' else " ".join(typed.split())
 
 
-def examine(text: str) -> Findings:
+def examine(text: str, dialect: str = "duckdb") -> Findings:
     """What one SELECT uses. Anything but one SELECT is a mistake."""
-    statements = split_statements(text)
+    statements = split_statements(text, dialect)
     if not statements:
         raise SqlMistake("There is no SQL here.", None, "Write a SELECT, or delete the file.")
     if len(statements) > 1:
@@ -61,7 +60,7 @@ def examine(text: str) -> Findings:
     if "rowid" in words:
         found["uses_rowid"] = True
     try:
-        tree = DIALECT.parser().parse(tokens, text)[0]
+        tree = Dialect.get_or_raise(dialect).parser().parse(tokens, text)[0]
     except (SqlglotError, RecursionError):
         tree = None
     if tree is None or tree.find(exp.Command):

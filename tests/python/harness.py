@@ -1,6 +1,7 @@
 """A small project written from strings, and the ways to run it and look into it."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -96,3 +97,18 @@ def built(result):
 
 def step(result, name):
     return next(step for step in result.steps if step.name == name)
+
+
+def copy_of_the_root(folder):
+    project = Project(folder)
+    for name in ("models", "seeds", "macros", "tests"):
+        shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("python", "benchmarks"))
+    shutil.copy(REPOSITORY / "project.yml", folder)
+    project.database = folder / "target" / "etl_sql.duckdb"
+    return project
+
+
+def example(name, tmp_path):
+    return shutil.copytree(
+        REPOSITORY / "docs/examples" / name, tmp_path / name, ignore=shutil.ignore_patterns("target", "exports")
+    )

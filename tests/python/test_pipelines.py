@@ -2,12 +2,11 @@
 
 import gzip
 import json
-import shutil
 from datetime import date
 from decimal import Decimal
 
 import pytest
-from harness import REPOSITORY, Project
+from harness import REPOSITORY, copy_of_the_root, example
 from servers import run_sql
 from web import Reply
 
@@ -19,21 +18,6 @@ CUSTOMERS = [
     (4, "Diana Prince", "diana@example.com", 320.0, "high", "example.com", 2, 1),
     (6, "Frank Miller", "frank@example.com", 95.5, "low", "example.com", 2, 1),
 ]
-
-
-def copy_of_the_root(folder):
-    project = Project(folder)
-    for name in ("models", "seeds", "macros", "tests"):
-        shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("python", "benchmarks"))
-    shutil.copy(REPOSITORY / "project.yml", folder)
-    project.database = folder / "target" / "etl_sql.duckdb"
-    return project
-
-
-def example(name, tmp_path):
-    return shutil.copytree(
-        REPOSITORY / "docs/examples" / name, tmp_path / name, ignore=shutil.ignore_patterns("target", "exports")
-    )
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,7 @@ class _Part(NamedTuple):
     layout: Layout
     path: Path  # what DuckDB reads
     is_tidied: bool
+    has_doubled_quotes: bool = False
 
 
 def read_delimited(reader: Reader, files: Sequence[DataFile], tidied: bool, delimiter: str | None = None) -> Cells:
@@ -59,7 +60,7 @@ def read_delimited(reader: Reader, files: Sequence[DataFile], tidied: bool, deli
     as_is = [group for group in groups if not group[0].is_tidied]
     # DuckDB drops NULL fields past the last column, which hides a row that a stray delimiter has shifted. So empty
     # fields are read as '' where no quoted one needs telling from them, and are otherwise checked in a second scan.
-    no_nulls = len(as_is) == len(groups) and not any(_holds_two_quotes(part.path) for part in parts)
+    no_nulls = len(as_is) == len(groups) and not any(part.has_doubled_quotes for part in parts)
     selects = [f"FROM {_scan(group, alias, no_nulls)} {_guard(group[0], alias)}" for group in groups]
     is_whole = all(part.layout.is_all for part in parts) and not as_is
 
@@ -114,7 +115,9 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, delimiter: str | None
         and all(len(row.cells) == len(layout.names) and not row.after_blank for row in layout.sample)
     )
     if is_plain and not tidied and file.path.stat().st_size > _ALWAYS_TIDIED_BYTES:
-        return _Part(file, layout, file.path, False)
+        has_doubled, has_spaced = _survey_quotes(file.path, layout.grammar.delimiter)
+        if not has_spaced:  # DuckDB would read "a" "b" as the one value a b.
+            return _Part(file, layout, file.path, False, has_doubled)
     path = tidy(reader, file, layout, end)
     if end is not None and layout.is_all:  # The footer is no evidence of any type.
         with path.open(encoding="utf-8", newline="") as copy:
@@ -178,11 +181,14 @@ def _guard(part: _Part, alias: dict[str, str]) -> str:
     return f"WHERE CASE {' '.join(branches)} ELSE true END"
 
 
-def _holds_two_quotes(path: Path) -> bool:
+def _survey_quotes(path: Path, delimiter: str) -> tuple[bool, bool]:
+    """Whether there are two quotes in a row, and whether a closing quote may be followed by spaces and another."""
+    spaced, doubled = re.compile(rb'"(?<![%s\r\n"]") +"' % re.escape(delimiter.encode())), False
     with path.open("rb") as stream:
-        last = b""
+        text = b""
         while chunk := stream.read(2**20):
-            if b'"' in chunk and b'""' in last + chunk:
-                return True
-            last = chunk[-1:]
-    return False
+            text = text[-64:] + chunk if b'"' in chunk else chunk[-64:]
+            doubled = doubled or b'""' in text
+            if b'" ' in text and spaced.search(text):
+                return doubled, True
+    return doubled, False

@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+import sys
 import warnings
 import zipfile
 from contextlib import closing
@@ -46,14 +47,17 @@ def _chosen_sheet(reader: Reader, file: DataFile, book: Any) -> Any:
             fix = did_you_mean(name, book.sheetnames, f"The sheets are: {', '.join(book.sheetnames)}.")
             raise EtlError(f"There is no sheet '{name}'.", Place(file.shown), fix)
         return book[name]
-    filled = [
-        sheet for sheet in book.worksheets if any(any(row) for row in sheet.iter_rows(max_row=200, values_only=True))
-    ]
-    filled.sort(key=lambda sheet: sheet.sheet_state != "visible")
+    widths = {sheet: _widest_row(sheet) for sheet in book.worksheets}
+    # A sheet of one column, such as a cover note, gives way to one that holds a table.
+    filled = sorted(filter(widths.get, widths), key=lambda sheet: (sheet.sheet_state != "visible", widths[sheet] < 2))
     if len(filled) > 1:
         others = ", ".join(f"'{sheet.title}'" for sheet in filled[1:])
         reader.note(f"read the sheet '{filled[0].title}' and skipped {others}; `sheet:` picks another", file)
     return (filled or book.worksheets)[0]
+
+
+def _widest_row(sheet: Any) -> int:
+    return max((len(row) - row.count(None) for row in sheet.iter_rows(max_row=200, values_only=True)), default=0)
 
 
 def _require_calculated(reader: Reader, file: DataFile, sheet: Any) -> None:
@@ -70,17 +74,21 @@ def _require_calculated(reader: Reader, file: DataFile, sheet: Any) -> None:
 
 def _write(reader: Reader, sheet: Any, copy: DataFile) -> None:
     decimal = reader.options.decimal or {".": ","}.get(reader.options.thousands or "", ".")
-    ragged, width = reader.scratch(), 0
+    ragged, width, margin = reader.scratch(), 0, sys.maxsize
     # A sheet stores no empty cells at the end of a row, so the rows are evened out once the widest is known.
     with ragged.open("w", encoding="utf-8") as out:
         for row in sheet.iter_rows():
             cells = [_text(cell, decimal) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            width = max(width, len(cells))
-            out.write(json.dumps([len(cells), ",".join(cells)]) + "\n")
+            line = ",".join(cells)
+            if cells:
+                width, margin = max(width, len(cells)), min(margin, len(line) - len(line.lstrip(",")))
+            out.write(json.dumps([len(cells), line]) + "\n")
     with ragged.open(encoding="utf-8") as rows, copy.path.open("w", encoding="utf-8", newline="") as out:
-        out.writelines(text + "," * (width - max(length, 1)) + "\n" for length, text in map(json.loads, rows))
+        out.writelines(
+            line[margin:] + "," * (width - length) * bool(length) + "\n" for length, line in map(json.loads, rows)
+        )
 
 
 def _text(cell: Any, decimal: str) -> str:

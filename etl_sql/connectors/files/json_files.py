@@ -45,8 +45,11 @@ def read_json(reader: Reader, files: Sequence[DataFile]) -> Cells:
     try:
         shape = _shape(reader, objects, files[0])
     except SqlError as error:
-        raise _malformed(reader, framed) or error from None
+        cause = f"This is not valid JSON: {error.cause.splitlines()[0].rpartition(': ')[2].strip()}"
+        raise _malformed(reader, framed) or reader.refusal(cause, reader.place) from None
     names = distinct_names([key.strip() if reader.options.trim else key for key in shape])
+    if renamed := [name for name, key in zip(names, shape, strict=True) if name != key.strip()]:
+        reader.note(f"keys that are blank or differ only in case became {', '.join(renamed[:4])}")
     pointers = literals(map(_pointer, shape))
     source = f"(SELECT json_extract_string({_EXACT}, [{pointers}]) AS cell FROM {objects})"
     sample = [row[0] for row in reader.execute(f"FROM {source} LIMIT {_SAMPLE_ROWS}")] if shape else []
@@ -111,10 +114,16 @@ def _records(reader: Reader, file: DataFile, text: str) -> str | None:
             path = "records" if "records" in lists else lists[0]
             if len(found) > 1:
                 reader.note(f"read the rows under '{path}', and skipped the other keys", file)
+        elif found and all(value[0] in "[{" for value in found.values()) and not lists and not nested:
+            cause = "This is one JSON object of lists or objects, which may be a table's columns and not a row."
+            fix = 'Save it as an array of rows. In pandas: to_json(orient="records").'
+            raise reader.refusal(cause, Place(file.shown), ({"records": "."}, "the object is one row"), fix=fix)
         elif lists or nested:
             choices = [({"records": key}, "the rows are under this key") for key in [*lists, *nested][:5]]
             cause = "This is one JSON object, and it is not clear where its rows are."
             raise reader.refusal(cause, Place(file.shown), *choices, ({"records": "."}, "the object is one row"))
+        else:
+            reader.note("read the object as one row", file)
     if path in (None, "."):
         return None
     assert path

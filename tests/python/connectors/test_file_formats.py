@@ -65,11 +65,12 @@ def test_json_values_keep_every_digit_however_late(load, values, type_name, last
         ('[{"a": 1, "a": 2}]', "same key twice"),
         ('{"a": [{"x": 1}], "b": [{"x": 2}]}', "records: a"),
         ("[]", "columns are not known"),
+        ('{"a": [1, 2], "b": [3, 4]}', "may be a table's columns"),
         ("", "is empty"),
         ('[{"a": ' + "[" * 150 + "]" * 150 + "}]", "more than 100 deep"),
         ('[{"a": ' + "[" * 200_000 + "]" * 200_000 + "}]", "more than 100 deep"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_json_that_cannot_be_loaded(load, text, words):
     assert words in load.refusal(text, name="data.json")
@@ -122,6 +123,13 @@ def test_xlsx(load):
     assert table.types["day"] == "DATE" and "skipped 'Other'" in table.notes
     assert load(None, name="data.xlsx", sheet="Other").types == {"x": "VARCHAR"}
     assert "Did you mean 'Other'?" in load.refusal(None, name="data.xlsx", sheet="Othr")
+
+
+def test_xlsx_with_a_cover_sheet_and_a_margin(load):
+    workbook(
+        load, [], [None, "a", "b"], [None, 1, 2], change=lambda book: book.create_sheet("Read me", 0).append(["Hello"])
+    )
+    assert load(None, name="data.xlsx")[:2] == ({"a": "BIGINT", "b": "BIGINT"}, [("1", "2")])
 
 
 def test_xlsx_that_cannot_be_loaded(load):

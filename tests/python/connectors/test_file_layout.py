@@ -216,6 +216,7 @@ def test_faults_past_the_first_rows(load):
     assert "data.csv:20002: This is not UTF-8" in load.refusal(long + b"2,\xe9\n3,a\n")
     assert "data.csv:20002: This row has 3" in load.refusal(long + b"2,a,\n3,a\n")
     assert "data.csv:20002: This looks like a totals" in load.refusal(long + b"Total,20000\n")
+    assert "data.csv:20002: A quote" in load.refusal(long + b'2,"x" "y"\n3,a\n')
     assert len(load(long + b",\r\nid,name\n2,a\r\n").rows) == 20_001
 
 

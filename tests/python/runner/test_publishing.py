@@ -16,7 +16,7 @@ import pytest
 from harness import built, statuses
 
 import etl_sql
-from etl_sql.engines.duckdb import Engine
+from etl_sql.engines.duckdb import DuckDB
 from etl_sql.errors import SqlError
 from etl_sql.runner.results import Observer
 
@@ -81,7 +81,7 @@ def test_a_failure_before_each_statement_in_turn(project, monkeypatch, fault):
     at_version(project, 1).build()
     before = shutil.copy(project.database, project.root / "before")
     at_version(project, 2)
-    execute, seen = Engine.execute, set()
+    execute, seen = DuckDB.execute, set()
     for failing in itertools.count():
         counter = itertools.count()
 
@@ -93,7 +93,7 @@ def test_a_failure_before_each_statement_in_turn(project, monkeypatch, fault):
         shutil.copy(before, project.database)
         witness = Witness()
         with monkeypatch.context() as patch, contextlib.suppress(etl_sql.EtlError, KeyboardInterrupt):
-            patch.setattr(Engine, "execute", sabotaged)
+            patch.setattr(DuckDB, "execute", sabotaged)
             etl_sql.build(project.root, threads=1, observer=witness)
         published = witness.was_told
         assert versions_seen(project) == {2 if published else 1}, failing

@@ -1,0 +1,121 @@
+"""`diff`: compares two targets' tables. Both are copied to local files, and compared in a DuckDB that can spill."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from etl_sql.engines.base import Columns, Engine
+from etl_sql.errors import counted
+from etl_sql.grid import grid, is_numeric
+from etl_sql.nodes import VALID_FROM, VALID_TO, Relation, Table, fold
+from etl_sql.project.loader import Project
+from etl_sql.runner.results import Step
+from etl_sql.runner.state import State
+from etl_sql.sql.quoting import identifier, literal
+
+TOLERANCE = 1e-9  # of the larger value, or of 1 if that is larger still
+_SAMPLE_ROWS, _SAMPLE_WIDTH = 6, 40
+_FLOATS = ("DOUBLE", "FLOAT")
+
+
+class Side(NamedTuple):
+    target: str
+    engine: str
+    tables: Mapping[str, Table]
+    rows: Mapping[str, str]  # DuckDB's SQL for the copy of each table that is there
+    types: Mapping[str, Columns]
+
+
+def copy_side(project: Project, engine: Engine, keys: Collection[str], folder: Path) -> Side:
+    state = State(engine, project.settings)
+    tables = {key: node for key, node in project.graph.nodes.items() if isinstance(node, Table) and key in keys}
+    rows, types = {}, {}
+    for index, (key, node) in enumerate(tables.items()):
+        if state.entry(node.relation):
+            (own_folder := folder / str(index)).mkdir(parents=True)
+            select = f"SELECT * FROM {engine.name(node.relation)}"
+            rows[key], types[key] = engine.download(select, own_folder), engine.columns(select)
+    return Side(project.settings.target.name, engine.dialect, tables, rows, types)
+
+
+def compare(local: Engine, one: Side, other: Side) -> Iterator[Step]:
+    for key, node in {**other.tables, **one.tables}.items():
+        step = Step(node.kind, node.name, "passed")
+        if key in one.rows and key in other.rows:
+            findings = _differences(local, node, one, other, step)
+        else:
+            findings = [f"It is only in {side.target}." for side in (one, other) if key in side.rows]
+            step.status, step.reason = ("passed", None) if findings else ("skipped", "it is in neither target")
+        if findings:
+            step.status, step.message = "failed", "\n".join(findings)
+        yield step
+
+
+def _differences(local: Engine, node: Table, one: Side, other: Side, step: Step) -> list[str]:
+    sides, findings = (one, other), []
+    columns = [local.columns(side.rows[node.key]) for side in sides]
+    for side, own, theirs in zip(sides, columns, columns[::-1], strict=True):
+        findings += [f"The column {name} is only in {side.target}." for name in own if name not in theirs]
+    shared = [name for name in columns[0] if name in columns[1]]
+    if shared != [name for name in columns[1] if name in columns[0]]:
+        findings.append("The columns are in another order.")
+    for name in shared:
+        first, second = (side.types[node.key][name] for side in sides)
+        # Engines have different widths of number, and not all have every type.
+        if first != second and (one.engine == other.engine or _family(first) != _family(second)):
+            findings.append(f"The column {name} is {first} in {one.target} and {second} in {other.target}.")
+    counts = [local.execute(f"SELECT count(*) FROM ({side.rows[node.key]})")[0][0] for side in sides]
+    step.rows = counts[0]
+    if counts[0] != counts[1]:
+        findings.append(f"There are {counted(counts[0], 'row')} in {one.target} and {counts[1]:,} in {other.target}.")
+    if shared and (
+        rows := _unmatched(local, node, sides, {name: (columns[0][name], columns[1][name]) for name in shared})
+    ):
+        findings.append(rows)
+    return findings
+
+
+def _family(type_name: str) -> str:
+    if is_numeric(type_name) or type_name.startswith("numeric"):
+        return "number"
+    return type_name if type_name in ("BOOLEAN", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE") else "other"
+
+
+def _unmatched(
+    local: Engine, node: Table, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]]
+) -> str | None:
+    values, floats = {}, {}
+    for name, pair in types.items():
+        value = identifier(name)
+        if node.is_snapshot and fold(name) in (VALID_FROM, VALID_TO):  # Each target has its own times.
+            values[name] = f"CASE WHEN {value} IS NOT NULL THEN 'set' END"
+        elif all(map(is_numeric, pair)) and set(pair) & set(_FLOATS):
+            values[name], floats[name] = f"{value}::DOUBLE", 1e-6 if "FLOAT" in pair else TOLERANCE
+        elif pair[0] == pair[1] or all(map(is_numeric, pair)):
+            values[name] = value
+        else:
+            values[name] = f"json(to_json({value}))::VARCHAR" if "JSON" in pair else f"{value}::VARCHAR"
+    listed = ", ".join(f"{value} AS c{at}" for at, value in enumerate(values.values()))
+    exact = [f"c{at}" for at, name in enumerate(values) if name not in floats]
+    near = {f"c{at}": floats[name] for at, name in enumerate(values) if name in floats}
+    rows = [f"SELECT {listed} FROM ({side.rows[node.key]})" for side in sides]
+    # Equal rows are taken out first. The rest are paired by their exact columns, in the order of their floats.
+    window = f"PARTITION BY {', '.join(exact) or 'true'} ORDER BY {', '.join(near) or 'true'}"
+    for name, (own, theirs) in zip(("one", "other"), (rows, rows[::-1]), strict=True):
+        rest = f"SELECT *, row_number() OVER ({window}) AS place FROM ({own} EXCEPT ALL {theirs})"
+        local.create_table(Relation("main", name), rest)
+    same = [f"one.{column} IS NOT DISTINCT FROM other.{column}" for column in (*exact, "place")]
+    for column, tolerance in near.items():
+        a, b = f"one.{column}", f"other.{column}"
+        is_close = f"isfinite({a} - {b}) AND abs({a} - {b}) <= {tolerance} * greatest(abs({a}), abs({b}), 1)"
+        same.append(f"coalesce({a} IS NOT DISTINCT FROM {b} OR ({is_close}), false)")
+    named = ", ".join(f"c{at} AS {identifier(name)}" for at, name in enumerate(values))
+    only = [
+        f'SELECT {literal(side.target)} AS "only in", {named} FROM {own} ANTI JOIN {theirs} ON {" AND ".join(same)}'
+        for side, own, theirs in ((sides[0], "one", "other"), (sides[1], "other", "one"))
+    ]
+    counts = [local.execute(f"SELECT count(*) FROM ({select})")[0][0] for select in only]
+    if not any(counts):
+        return None
+    sample = grid(*local.rows(f"FROM ({' UNION ALL '.join(only)}) ORDER BY 2, 1", _SAMPLE_ROWS), widest=_SAMPLE_WIDTH)
+    return f"Rows with no match: {counts[0]:,} in {sides[0].target}, {counts[1]:,} in {sides[1].target}.\n{sample}"

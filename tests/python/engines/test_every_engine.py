@@ -1,0 +1,117 @@
+"""One suite for all three engines."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from harness import built, copy_of_the_root, statuses, step
+
+import etl_sql
+
+OTHERS = ["postgres", pytest.param("spark", marks=pytest.mark.spark)]
+
+
+@pytest.fixture(params=["duckdb", *OTHERS])
+def target(request):
+    if request.param == "postgres":
+        return {"database": request.getfixturevalue("postgres_url")}
+    return request.getfixturevalue("spark_target") if request.param == "spark" else {}
+
+
+@pytest.fixture
+def shop(project, target):
+    project.settings = f"targets: {json.dumps({'dev': target})}\n"
+    return project.configure(project.settings)
+
+
+def rows(project, name, **options):
+    return sorted((tuple(row.values()) for row in etl_sql.show(name, project.root, limit=0, **options)), key=repr)
+
+
+def test_seeds_models_views_macros_rules_tests_and_exports(shop):
+    shop.configure(shop.settings + "exports: [{model: Totals, to: totals.csv}]").write(
+        {
+            "seeds/Raw.csv": 'ID,Full Name,amount,day\n1,it\'s \\n,1.50,2024-01-31\n2,"",2.25,\n3,,-1,2024-02-29\n',
+            "macros/m.sql": "create macro cents(x) as cast(x * 100 as bigint)",
+            "models/seen.sql": "{{ config(materialized='view') }} select id, \"full name\", cents(amount) as cents, day from raw",
+            "models/kept.sql": "{{ config(rules=[{'name': 'positive', 'check': 'cents > 0'}]) }} from {{ ref('seen') }}",
+            "models/Totals.sql": "select count(*) as N, sum(cents) as total from kept",
+            "models/s.yml": """
+                models:
+                  - name: kept
+                    columns:
+                      - name: id
+                        tests: [unique, {relationships: {to: raw, field: id}}, {not_null: {where: cents > 0}}]""",
+            "tests/small.sql": "from totals where total > 1000",
+        }
+    )
+    assert step(shop.build(), "kept").rejected_by == {"positive": 1}
+    assert rows(shop, "kept") == [(1, "it's \\n", 150, "2024-01-31"), (2, "", 225, None)]
+    assert rows(shop, "select id, _failed_rules from kept__rejects") == [(3, "positive")]
+    assert (shop.root / "totals.csv").read_text() == "N,total\n2,375\n"
+    assert set(statuses(shop.build()).values()) == {"unchanged"} and etl_sql.test(shop.root).ok
+
+    before = rows(shop, "seen")
+    assert "Found 1 row" in shop.write({"seeds/Raw.csv": "ID,Full Name,amount,day\n1,a,99.5,2024-01-31\n"}).failure()
+    assert rows(shop, "seen") == before and rows(shop, "small", unpublished=True) == [(1, 9950)]
+    assert built(shop.write({"tests/small.sql": "from totals where total < 0"}).build()) == {"seen", "Totals"}
+    assert rows(shop, "seen") == [(1, "a", 9950, "2024-01-31")]
+
+
+def test_incremental_models_and_snapshots(shop):
+    where = "{% if is_incremental() %} where t > (select max(t) from {{ this }}) {% endif %}"
+    shop.models(
+        grown=f"{{{{ config(materialized='incremental', unique_key='ID') }}}} from raw {where}",
+        kept="{{ config(materialized='snapshot', unique_key='id') }} select id, v from raw",
+        both="select count(*) as n from grown join kept using (id)",
+    )
+    shop.write({"seeds/raw.csv": "id,t,v\n1,1,a\n2,1,b\n"}).build()
+    shop.write({"seeds/raw.csv": "id,t,v,more\n2,2,,x\n3,2,c,y\n"}).build()
+    assert rows(shop, "grown") == [(1, 1, "a", None), (2, 2, None, "x"), (3, 2, "c", "y")] and rows(shop, "both") == [
+        (4,)
+    ]
+    versions = rows(shop, "select id, v, valid_to is null as is_open from kept")
+    assert versions == [(1, "a", False), (2, "b", False), (2, None, True), (3, "c", True)]
+    assert "repeated" in shop.write({"seeds/raw.csv": "id,t,v,more\n4,3,a,x\n4,3,b,x\n"}).failure()
+
+
+def test_sources_and_clean(shop, web):
+    settings = "{cursor: at, unique_key: id, lookback: 1 day, param: since}"
+    shop.configure(shop.settings + f"sources: {{s: {{from: '{web.url('/rows')}', incremental: {settings}}}}}")
+    for number in (1, 2):
+        web.routes["/rows"] = lambda _, n=number: [{"id": n, "at": f"2024-01-0{n}T00:00:00", "n": 10**20}]
+        shop.models(gone="select sum(n) as n from s").build()
+    assert rows(shop, "gone") == [(Decimal(2 * 10**20),)] and web.requests[1].query == {"since": "2023-12-31T00:00:00"}
+    (shop.root / "models/gone.sql").unlink()
+    assert [step.name.rpartition(".")[2] for step in etl_sql.clean(shop.root, yes=True).steps] == ["gone"]
+    assert len(etl_sql.clean(shop.root, all=True, yes=True).steps) == 1
+    assert etl_sql.list(shop.root).steps[0].reason == "not built yet"
+
+
+def test_a_mistake_is_reported_at_its_line(shop):
+    message = shop.models(a="select 1 as amount", b="select\n  amont from a").failure()
+    assert message.startswith("models/b.sql:2:3") and "Did you mean 'amount'?" in message
+
+
+@pytest.mark.parametrize("target", OTHERS, indirect=True)
+def test_the_engines_own_dialect_runs_as_written_and_the_rest_is_refused(shop, target):
+    dialect, only_there = (
+        ("postgres", "to_char(id, 'FM00')") if "postgres" in target["database"] else ("spark", 'lpad(id, 2, "0")')
+    )
+    shop.models(a="select 7 as id", b="select\n  levenshtein('a', 'b') + list_aggregate([id], 'mad') from a")
+    message = shop.error()
+    assert "models/b.sql:2" in message and f"dialect='{dialect}'" in message
+    native = f"{{{{ config(dialect='{dialect}') }}}} with a as (select 0) select {only_there} as code from {{{{ ref('a') }}}}"
+    shop.models(b=native, c="from b").build()
+    assert rows(shop, "c") == [("07",)]
+
+
+@pytest.mark.parametrize("target", OTHERS, indirect=True)
+def test_the_root_project_gives_the_same_tables(tmp_path, target):
+    root = copy_of_the_root(tmp_path)
+    settings = (root.root / "project.yml").read_text().partition("exports:")[0]
+    root.write({"project.yml": f"{settings}targets: {json.dumps({'dev': {}, 'there': target})}"})
+    root.build()
+    root.build(target="there")
+    result = etl_sql.diff("dev", "there", root.root)
+    assert len(result.steps) > 15 and [step.message for step in result.steps if step.status != "passed"] == []

@@ -1,0 +1,137 @@
+import gzip
+import random
+import threading
+import time
+from contextlib import closing
+
+import pytest
+from harness import example
+from servers import connect, run_sql
+
+import etl_sql
+
+VIEW = "{{ config(materialized='view') }} "
+
+
+@pytest.fixture
+def shop(project, postgres_url):
+    project.sql = lambda statement: run_sql(postgres_url, statement)
+    return project.configure(f"dialect: postgres\ntargets: {{dev: {{database: '{postgres_url}'}}}}")
+
+
+def test_other_peoples_views_grants_and_indexes_survive(shop):
+    shop.models(a="select 1 as n", b="select * from a", v=VIEW + "select * from b", c="select 1 as n").build()
+    shop.sql("create view theirs as select n from v; create index their_index on a (n); grant select on c, v to public")
+    shop.models(a="select 2 as n, 'x'::text as more", c="select 2 as n").build()
+    assert shop.sql("select * from theirs, v, c") == [(2, 2, "x", 2)]
+    assert shop.sql("select indexname from pg_indexes where tablename = 'a'") == [("their_index",)]
+    assert shop.sql(
+        "select has_table_privilege('public', 'c', 'select') and has_table_privilege('public', 'v', 'select')"
+    ) == [(True,)]
+    message = shop.models(a="select 'x'::text as more", c="select 3 as n").failure()
+    assert "view" in message and shop.sql("select * from theirs, c") == [(2, 2)]
+
+
+def test_a_change_that_would_break_their_view_names_it(shop):
+    shop.models(a="select 1 as n").build()
+    shop.sql("create view theirs as select n from a")
+    assert "view theirs" in shop.models(a="select 'x'::text as n").failure()
+    assert "view theirs" in shop.models(a="select 1 as other").failure()
+    (shop.root / "models/a.sql").unlink()
+    assert "theirs" in shop.cli("clean", "--yes").stderr and shop.sql("select * from theirs") == [(1,)]
+
+
+def test_their_rows_are_never_deleted_through_a_foreign_key(shop):
+    shop.models(a="select 1 as n").build()
+    shop.sql(
+        "alter table a add primary key (n); create table child (n int references a on delete cascade); insert into child values (1)"
+    )
+    assert "child has a foreign key" in shop.models(a="select 1 as n union select 2").failure()
+    assert shop.sql("select * from child") == [(1,)]
+
+
+def test_our_own_views_follow_any_change(shop):
+    shop.models(a="select 1 as n", v=VIEW + "select * from a", w=VIEW + "select * from v").build()
+    shop.models(a="select 'x'::text as other").build()
+    shop.models(a="select 'y'::text as other").build(select="a")
+    shop.models(v="select * from a").build()
+    assert shop.sql("select other from w") == [("y",)]
+
+
+def test_long_names_do_not_collide(shop):
+    long = "é" * 40
+    shop.models(
+        **{f"{long}1": "select 1 as n", f"{long}2": "select 2 as n"},
+        both=f'select a.n + b.n as n from "{long}1" a, "{long}2" b',
+    )
+    assert shop.build().published and shop.sql('select * from "both"') == [(3,)]
+    result = shop.build()
+    assert not result.published and not result.leftovers
+    assert "63 bytes" in shop.models(both=f"select 1 as {'x' * 64}").failure()
+
+
+def test_a_long_reader_cannot_hang_a_publish(shop, postgres_url):
+    shop.models(a="select 1 as n").build()
+    with closing(connect(postgres_url)) as reader:
+        reader.execute("begin; select * from a")
+        outcome = shop.models(a="select 2 as n").cli("build", "--wait", "0.3")
+        assert outcome.exit_code == 3 and f"PID {reader.info.backend_pid}" in outcome.stderr
+    assert shop.build().published and shop.sql("select * from a") == [(2,)]
+
+
+def test_runs_take_turns(shop):
+    first = shop.models(a="select 1 as n", slow="select n from a, pg_sleep(60)").start("build")
+    first.stdout.readline()
+    outcome = shop.cli("build", "--wait", "0.1")
+    first.terminate()
+    first.communicate(timeout=30)
+    assert outcome.exit_code == 3 and "etl-sql" in outcome.stderr and first.returncode == 143
+
+
+def test_a_reader_never_sees_a_missing_table_or_a_mix(shop, postgres_url):
+    def at_version(number):
+        return shop.models(
+            a=f"select {number} as n", b="select * from a", c="select * from b", v=VIEW + "select * from b"
+        )
+
+    at_version(0).write({"tests/t.sql": "select * from a where n % 5 = 4"}).build()
+    shop.sql("create index on c (n)")  # so that one table has its rows replaced, while the others are swapped
+    seen, stop = set(), threading.Event()
+
+    def poll(statement):
+        with closing(connect(postgres_url)) as reader:
+            while not stop.wait(0.002):
+                try:
+                    seen.add(tuple(reader.execute(statement).fetchall()))
+                except Exception as error:
+                    seen.add(str(error))
+
+    readers = [threading.Thread(target=poll, args=[f"select * from {order}"]) for order in ("a, b, c, v", "v, c, b, a")]
+    for reader in readers:
+        reader.start()
+    chance = random.Random(3)
+    try:
+        for number in range(1, 13):
+            if number % 2:
+                etl_sql.build(at_version(number).root)
+                continue
+            process = at_version(number).start("build")
+            for _ in range(chance.randint(3, 5)):
+                process.stdout.readline()
+            time.sleep(chance.random() * 0.03)
+            process.kill()
+            process.communicate()
+    finally:
+        stop.set()
+        for reader in readers:
+            reader.join()
+    assert len(seen) > 4 and seen <= {((number,) * 4,) for number in range(13) if number % 5 != 4}
+
+
+def test_the_urls_example(tmp_path, postgres_url, monkeypatch):
+    monkeypatch.setenv("POSTGRES_URL", postgres_url)
+    folder = example("urls_postgres", tmp_path)
+    result = etl_sql.build(folder, vars={"version": 2024})
+    assert result.ok, result
+    assert run_sql(postgres_url, "select domain_of_url from urls_2024.norm") == [("hello.com",), ("world.org",)]
+    assert gzip.decompress((folder / "exports/norm.csv.gz").read_bytes()).startswith(b"id,name,url,domain_of_url\n")
