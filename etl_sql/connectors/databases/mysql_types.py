@@ -116,7 +116,7 @@ def _moment(cell: str, type_name: str) -> Undecided:
             return Reading(f"{cell}::{type_name}")
         warning = f"has {counted(count, 'zero or impossible date')}, read as NULL" if count else ""
         # DuckDB moves a try_cast of a bare cell into its CSV reader, where it fails as a plain cast would.
-        return Reading(f"try_cast({cell} || '{zone}' AS {type_name})", warning)
+        return Reading(f"try_cast(trim({cell}) || '{zone}' AS {type_name})", warning)
 
     return Undecided([f"count({cell}) - count(try_cast({cell} AS TIMESTAMP))"], decide)
 
@@ -140,6 +140,7 @@ def newer(name: str, column: Outgoing, since: Since) -> str:
         test = f"{name} >= _utf8mb4 {data}"
     else:  # DuckDB orders text by its bytes.
         test = f"CAST(CONVERT({name} USING utf8mb4) AS BINARY) >= {data}"
+    # A zero date is read as NULL. Asking for it as a range lets the server use an index.
     return f"{test} OR {name} IS NULL" + f" OR {name} < '0001-01-01'" * column.is_moment
 
 

@@ -21,7 +21,7 @@ from etl_sql.endpoints import DatabaseSource, Since
 from etl_sql.sql.quoting import identifier, literal
 
 _SOURCE = "_etl_sql_source"
-_LINE_BYTES, _MOST_ROWS_IN_LINE = 2**20, 1024
+_LINE_BYTES, _MOST_ROWS_IN_LINE = 2**20, 256
 _MOST_PARAMETERS = 999  # in one statement, in any build of SQLite
 
 

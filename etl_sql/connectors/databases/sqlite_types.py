@@ -52,13 +52,7 @@ def field(cell: str, declared: str, classes: set[type]) -> Field:
     words, numbers = type_parts(declared)
     base, as_stored = words.partition(" ")[0], Reading(cell)
     if base in _TIME_TYPES and classes <= {str}:
-        choices = [
-            (name, f"regexp_full_match({cell}, '{_PATTERNS[name]}') AND try_cast({cell} AS {name}) IS NOT NULL")
-            for name in _TIME_TYPES[base]
-        ]
-        return first_that_fits(
-            cell, choices, Reading(cell, f"is text, because not every value is a {base} of one form")
-        )
+        return _time_field(cell, base)
     if base in ("bool", "boolean") and classes <= {int}:
         return first_that_fits(cell, [("BOOLEAN", f"{cell}::BIGINT IN (0, 1)")], as_stored)
     if base in ("json", "jsonb") and classes <= {str}:
@@ -75,6 +69,24 @@ def field(cell: str, declared: str, classes: set[type]) -> Field:
                 lambda misfits, *answers: otherwise.decide(*answers) if misfits else exact.decide(0),
             )
     return _by_class(cell, declared, classes)
+
+
+def _time_field(cell: str, base: str) -> Undecided:
+    choices = _TIME_TYPES[base]
+    forms = " ".join(
+        f"WHEN regexp_full_match({cell}, '{_PATTERNS[name]}') AND try_cast({cell} AS {name}) IS NOT NULL THEN {1 << at}"
+        for at, name in enumerate(choices)
+    )
+
+    def decide(bits: int | None) -> Reading:
+        found = {name for at, name in enumerate([*choices, "other"]) if (bits or 1) >> at & 1}
+        if found == {"DATE", "TIMESTAMP"}:
+            found = {"TIMESTAMP"}
+        if len(found) > 1 or "other" in found:
+            return Reading(cell, f"is text, because not every value is a {base} of one form")
+        return Reading(f"{cell}::{found.pop()}")
+
+    return Undecided([f"bit_or(CASE {forms} WHEN {cell} IS NOT NULL THEN {1 << len(choices)} END)"], decide)
 
 
 def _by_class(cell: str, declared: str, classes: set[type]) -> Field:

@@ -145,7 +145,7 @@ def test_mysql_zero_dates_become_null_and_are_counted(mysql_url, read):
         "Column 'd' has 2 zero or impossible dates, read as NULL.",
         "Column 's' has 1 zero or impossible date, read as NULL.",
     ]
-    assert read(mysql_url, "t", since=Since("d", "2025-01-01", "DATE"))["d"] == ["DATE", None, None]
+    assert read(mysql_url, "t", since=Since("d", "2024-01-01", "DATE"))["d"] == ["DATE", None, "2024-01-10"]
 
 
 def test_sqlite_types(sqlite_url, read):
@@ -181,6 +181,15 @@ def test_sqlite_values_that_defy_their_column(sqlite_url, read):
         "price": ["DOUBLE", "1.0", "0.125"],
     }
     assert len(read.last.warnings) == 3
+
+
+def test_sqlite_dates_of_several_forms(sqlite_url, read):
+    run_sql(sqlite_url, "CREATE TABLE t (timed DATE, zoned DATETIME)")
+    run_sql(sqlite_url, "INSERT INTO t VALUES ('2024-01-02', '2024-01-02'), ('2024-01-02 10:00', '2024-01-02 10:00Z')")
+    assert read(sqlite_url, "t") == {
+        "timed": ["TIMESTAMP", "2024-01-02 00:00:00", "2024-01-02 10:00:00"],
+        "zoned": ["VARCHAR", "2024-01-02", "2024-01-02 10:00Z"],
+    }
 
 
 def test_text_is_exact_and_so_are_the_files_each_time(url, read, tmp_path):
@@ -269,6 +278,15 @@ def test_mistakes_in_the_source(url, read):
     assert "nowhere" in refusal(read, url, "nowhere")
     assert "nope" in refusal(read, url, None, "SELECT nope FROM t")
     assert "'id'" in refusal(read, url, None, "SELECT id, id FROM t")
+
+
+def test_a_failure_after_many_rows_is_not_a_short_result(url, read):
+    query = {
+        "p": "SELECT CASE i WHEN 9000 THEN pg_terminate_backend(pg_backend_pid()) END FROM generate_series(1, 9999) i",
+        "m": "SELECT seq, IF(seq = 9000, seq - 9001, 0) AS bad FROM seq_1_to_9999",
+        "s": "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 999) SELECT json(iif(i < 900, i, '{')) FROM n",
+    }[url[0]]
+    assert "Could not run the query" in refusal(read, url, None, query)
 
 
 @pytest.mark.parametrize(("kind", "scheme"), [("postgres", "postgres+psycopg2"), ("mysql", "mariadb+pymysql")])
