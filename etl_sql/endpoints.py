@@ -59,6 +59,7 @@ class DatabaseDestination(NamedTuple):
     table: str  # perhaps schema.table
     mode: str = "replace"  # or append, or upsert
     primary_key: tuple[str, ...] = ()
+    is_cumulative: bool = False  # the rows include those of earlier runs, which `append` must not send again
 
     @property
     def file(self) -> Path | None:

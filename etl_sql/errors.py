@@ -42,6 +42,10 @@ class EtlError(Exception):
         return "\n".join(lines + [f"  {line}" for line in self.fix.splitlines()])
 
 
+class UnsetVariable(EtlError):
+    """Of the environment."""
+
+
 class SqlError(EtlError):
     """An engine refused a statement."""
 
@@ -67,14 +71,17 @@ class Problems:
         self._messages: dict[str, None] = {}
 
     def add(self, cause: str, place: Place | None = None, fix: str = "") -> None:
-        self._messages[str(EtlError(cause, place, fix))] = None
+        self.include(EtlError(cause, place, fix))
+
+    def include(self, error: EtlError) -> None:
+        self._messages[str(error)] = None
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
         try:
             yield
         except EtlError as error:
-            self._messages[str(error)] = None
+            self.include(error)
 
     def raise_any(self) -> None:
         if self._messages:

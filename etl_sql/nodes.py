@@ -204,6 +204,10 @@ class Table(Node):
         return [rule.query for rule in self.rules]
 
     @property
+    def relations(self) -> list[Relation]:
+        return [self.relation, self.rejects] if self.has_rejects else [self.relation]
+
+    @property
     def rejects(self) -> Relation:
         return Relation(self.schema, self.name + REJECTS_SUFFIX)
 
@@ -250,6 +254,7 @@ class Test(Node):
     kind = "test"
     query: Query
     subject: str | None = None  # the table whose YAML holds it
+    unique_column: str | None = None  # if all that it asks is that this column of its subject is unique
     error_if: str | None = "!= 0"  # conditions on the number of rows
     warn_if: str = "!= 0"
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,7 +28,8 @@ class DuckDB(Protocol):
 def write_file(database: DuckDB, select: str, destination: FileDestination) -> int:
     path = destination.path
     aside = path.with_name(f".{path.name}.part")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # A file is in the way, which the next step says better.
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
         for leftover in (aside, Path(f"{aside}.wal")):
             leftover.unlink(missing_ok=True)
@@ -149,6 +151,11 @@ def _write_database(database: DuckDB, select: str, destination: FileDestination,
     version = "" if path.exists() else ", STORAGE_VERSION 'v1.4.0'"
     database.execute(f"ATTACH {literal(path)} AS _etl_sql_export (TYPE duckdb{version})")
     try:
+        if database.execute(
+            "FROM duckdb_tables() WHERE database_name = '_etl_sql_export' AND schema_name = '_etl_sql'"
+        ):
+            cause = f"{destination.path.name} is the database of a project or of another target."
+            raise EtlError(cause, fix="Export to a file of its own.", exit_code=FAILED)
         rows = database.execute(
             f"CREATE OR REPLACE TABLE _etl_sql_export.main.{identifier(destination.table)} AS {select}"
         )

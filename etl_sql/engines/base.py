@@ -178,6 +178,10 @@ class Engine(ABC):
     def count(self, relation: Relation) -> int:
         return int(self.execute(f"SELECT count(*) FROM {self.name(relation)}")[0][0])
 
+    def is_surely_unique(self, table: str, column: str) -> bool:
+        """True only if the engine has a way to prove it that is quicker than counting each value."""
+        return False
+
     @abstractmethod
     def comment(self, entry: Stored) -> None: ...
 

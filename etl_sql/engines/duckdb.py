@@ -33,6 +33,7 @@ from etl_sql.sql.quoting import identifier, literal
 
 UNKNOWN_TYPE = "BIT"
 _PASSING_MEMORY = "1GB"
+_BITS_PER_VALUE = 32
 _TRAP = "_etl_sql_trap_"
 _NESTED = re.compile(r"^(STRUCT|MAP|UNION|VARIANT)|\]$")
 
@@ -225,6 +226,18 @@ class DuckDB(Engine):
     def create_table(self, relation: Relation, select: str) -> int:
         counted = self.execute(f"CREATE OR REPLACE TABLE {self.name(relation)} AS\n{select}")
         return int(counted[0][0]) if counted else self.count(relation)  # A PIVOT gives no count.
+
+    def is_surely_unique(self, table: str, column: str) -> bool:
+        values = f"(FROM (SELECT tested.{identifier(column)} AS value FROM {table} AS tested) WHERE value IS NOT NULL)"
+        if not self.execute(f"FROM (SELECT value <= lag(value) OVER () AS falls FROM {values}) WHERE falls LIMIT 1"):
+            return True  # It only ever rises.
+        if self.columns(f"FROM {values}")["value"] not in ("INTEGER", "BIGINT"):
+            return False
+        count, least, most = self.execute(f"SELECT count(*), min(value), max(value) FROM {values}")[0]
+        is_dense = most - least < min(_BITS_PER_VALUE * count, 10**9 - 1)
+        return is_dense and self.execute(f"SELECT bit_count(bitstring_agg(value, {least}, {most})) FROM {values}") == [
+            (count,)
+        ]
 
     def comment(self, entry: Stored) -> None:
         self.execute(f"COMMENT ON {entry.type} {self.name(entry.relation)} IS {literal(entry.comment)}")

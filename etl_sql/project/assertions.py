@@ -86,7 +86,17 @@ class TestMaker:
         grading = _grading(configs)
         grading["tags"] += holder.texts("tags") + holder.section("config").texts("tags")
         key = fold(subject) if fold(subject) in query.tables else None
-        yield Test(name=name, place=place, query=query, inputs=query.tables, subject=key, **grading)
+        yield Test(
+            name=name,
+            place=place,
+            query=query,
+            inputs=query.tables,
+            subject=key,
+            **grading,
+            unique_column=_unquoted(column)
+            if column and kind == "unique" and query.dialect == STANDARD and not arguments
+            else None,
+        )
 
     def _built_in(
         self, kind: str, arguments: Section, table: str, column: str | None, where: str | None, place: Place

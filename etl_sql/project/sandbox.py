@@ -19,7 +19,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import SandboxedEnvironment
 
-from etl_sql.errors import EtlError, Place, did_you_mean
+from etl_sql.errors import EtlError, Place, UnsetVariable, did_you_mean
 from etl_sql.project.templates import Rendered, is_template, mark
 from etl_sql.secrets import Secrets
 from etl_sql.sql.quoting import identifier
@@ -223,7 +223,7 @@ class Sandbox:
         place = trail[-1] if trail else place
         caller = f"\nReached from {trail[0]}." if trail and trail[0].file != place.file else ""
         if isinstance(error, EtlError):
-            return EtlError(error.cause, place, (error.fix + caller).strip())
+            return type(error)(error.cause, place, (error.fix + caller).strip())
         fix = ""
         if isinstance(error, _Return):
             return EtlError("return() works only inside a macro.", place)
@@ -269,7 +269,7 @@ class Sandbox:
         self._current["secret"] = True
         if name not in os.environ and default is _REQUIRED:
             fix = f"Set it, or give a default: env_var('{name}', '...')."
-            raise EtlError(f"The environment variable {name} is not set.", fix=fix)
+            raise UnsetVariable(f"The environment variable {name} is not set.", fix=fix)
         if name in os.environ:
             self._secrets.add(os.environ[name], f"${{{name}}}")
         return os.environ.get(name, default)

@@ -23,6 +23,7 @@ from etl_sql.project.linker import Linker
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates, is_template
 from etl_sql.project.yaml_file import Section
+from etl_sql.secrets import names_a_secret
 
 T = TypeVar("T")
 _HTTP_KEYS = ("headers", "params", "auth", "paginate", "format", "timeout", "retries")
@@ -30,9 +31,9 @@ _DATABASE_KEYS = ("table", "query")
 ENDPOINT_KEYS = ("from", *_HTTP_KEYS, *_DATABASE_KEYS)
 _EXPORT_KEYS = ("model", "to", "name", "table", "mode", "primary_key", "key", "value", "targets", "tags")
 _DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite)(\+\w+)?://", re.IGNORECASE)
+_LOOKBACK = re.compile(r"[\d.]+|(\d+ (second|minute|hour|day|week|month|year)s? ?)+", re.IGNORECASE)
 _PAGING_KINDS = ("next_url", "link_header", "page", "offset", "cursor")
 _EXPORT_FILE = re.compile(r".*\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|parquet|xlsx|duckdb)", re.IGNORECASE)
-_SECRET_NAME = re.compile("auth|key|token|secret|pass|cookie|sig", re.IGNORECASE)
 
 
 def _deferred(section: Section, templates: Templates, read: Callable[[Section], T]) -> Callable[[], T]:
@@ -67,6 +68,8 @@ def read_incremental(section: Section) -> dict[str, Any]:
         section.complain(
             None, "'unique_key' is missing.", "Without it, a row that is fetched twice would be stored twice."
         )
+    if not _LOOKBACK.fullmatch(section.get("lookback", str) or "0"):
+        section.complain("lookback", "'lookback' must be a number or a length of time.", "For example: 100, or 2 days.")
     cursor = Cursor(
         section.get("cursor", str, required=True) or "", section.get("lookback", str), section.get("param", str)
     )
@@ -111,7 +114,7 @@ def _http_source(url: str, section: Section, settings: Settings) -> HttpSource:
     params = section.get("params", dict) or {}
     username, password, bearer = (auth.get(key, str) for key in ("username", "password", "bearer"))
     for name, value in (*headers.items(), *params.items(), ("password", password or ""), ("token", bearer or "")):
-        if _SECRET_NAME.search(name):
+        if names_a_secret(name):
             settings.secrets.add(value)
             settings.secrets.add(str(value).rpartition(" ")[2])
     timeout: Any = section.data.get("timeout", 60)
@@ -154,11 +157,10 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
         section.get("to", str, required=True)
         for name in (name for name in wanted if name not in (targets or ["dev"])):
             section.complain("targets", f"There is no target '{name}'.", did_you_mean(name, targets))
-        if (
-            len(targets) > 1
-            and not wanted
-            and "target.name" not in f"{section.data.get('to')} {section.data.get('table')}"
-        ):
+        location = str(section.data.get("to"))
+        is_one_table = _EXPORT_FILE.fullmatch(location) and not location.lower().endswith(".duckdb")
+        varies = "target.name" in location or ("target.name" in str(section.data.get("table")) and not is_one_table)
+        if len(targets) > 1 and not wanted and not varies:
             fix = "Add `targets: [prod]`, or put {{ target.name }} in its destination."
             section.complain(
                 "to", "Every target would write this same export, so a dev build could overwrite production's.", fix

@@ -10,6 +10,7 @@ from etl_sql.runner.results import Step
 from etl_sql.runner.workspace import Session, Workspace
 
 _SAMPLE_ROWS, _SAMPLE_WIDTH = 5, 40
+_LARGE_ROWS = 20_000
 _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
@@ -24,7 +25,16 @@ _COMPARISONS = {
 
 def audit(workspace: Workspace, session: Session, test: Test, step: Step) -> None:
     with workspace.running(session, test.query) as sql:
-        step.rows = count = session.engine.execute(f"SELECT count(*) FROM (\n{sql}\n) AS failing")[0][0]
+        is_large = test.subject and workspace.row_counts.get(test.subject, 0) >= _LARGE_ROWS
+        if (
+            is_large
+            and test.unique_column
+            and session.engine.is_surely_unique(session.tables[test.subject or ""], test.unique_column)
+        ):
+            count = 0
+        else:
+            count = session.engine.execute(f"SELECT count(*) FROM (\n{sql}\n) AS failing")[0][0]
+        step.rows = count
         step.status = (
             "failed" if _holds(test.error_if, count) else "warned" if _holds(test.warn_if, count) else "passed"
         )

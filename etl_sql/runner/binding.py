@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb import DuckDB, empty_table
-from etl_sql.errors import FAILED, EtlError, did_you_mean
+from etl_sql.errors import EtlError
 from etl_sql.nodes import STANDARD, Model, Node, Query, Rejects, Relation, Seed, Source, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner import history
+from etl_sql.runner.explaining import column_named
 from etl_sql.runner.extract import NoFiles, load_input
 from etl_sql.runner.plan import Planner, is_remote
 from etl_sql.runner.results import Step
@@ -187,7 +188,7 @@ class Binder:
                 pending |= {fold(node.rejects.name)} if node.has_rejects else set()
         if isinstance(node, Source) and node.cursor:
             with self.checking(node):
-                require_column(node, node.cursor.column, engine.columns(f"SELECT *{source}"), "cursor")
+                column_named(node, node.cursor.column, engine.columns(f"SELECT *{source}"), "cursor")
         if node.keeps_rows:
             with self.checking(node):
                 history.start(engine, node)
@@ -221,12 +222,3 @@ class Binder:
 def require_duckdb(query: Query) -> None:
     if query.dialect not in (DuckDB.dialect, STANDARD):
         raise Unknown(f"it is written for {query.dialect}, and only DuckDB runs in memory")
-
-
-def require_column(node: Node, name: str, columns: Columns, role: str) -> None:
-    if fold(name) not in map(fold, columns):
-        at = node.place.text.find(name) + 1
-        place = node.place._replace(column=at or None, text=node.place.text if at else "")
-        raise EtlError(
-            f"The {role} '{name}' is not one of its table's columns.", place, did_you_mean(name, columns), FAILED
-        )

@@ -48,7 +48,11 @@ def look(project: Project, engine: Engine, name_or_sql: str, limit: int | None, 
         workspace.merging = {key for key, label in labels.items() if label and label.materialized == CHANGES}
     session = workspace.session()
     with workspace, workspace.running(session, _query_for(project, engine, state, name_or_sql)) as sql:
-        yield session.engine.rows(sql, limit)
+        rows = session.engine.rows(sql, limit)
+        # A column with no alias is named by its expression.
+        yield rows._replace(
+            columns=[project.settings.secrets.redact(name) if "'" in name else name for name in rows.columns]
+        )
 
 
 def _query_for(project: Project, engine: Engine, state: State, text: str) -> Query:

@@ -11,7 +11,7 @@ from etl_sql.errors import BUSY, EtlError, Problems
 from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.cleaning import orphans
-from etl_sql.runner.exports import require_safe_destinations
+from etl_sql.runner.exports import unsafe_destinations, unsent_batches
 from etl_sql.runner.history import require_no_loss
 from etl_sql.runner.journal import record_run
 from etl_sql.runner.plan import Planner, outdated, redefined_views
@@ -57,6 +57,10 @@ class Build:
         self._prepare(work, exports)
         self._observer.planned([node.name for node in nodes if not isinstance(node, Rejects)])
         result = Result(leftovers=[str(entry.relation) for entry in orphans(self._project, self._state)])
+        if work and (unsent := unsent_batches(self._project, self._state, exports)):
+            # Their rows go out before this build replaces them. If they cannot, it does not.
+            self._export([export for export in exports if export.key in unsent], result)
+            self._state = State(self._engine, self._project.settings)
         steps = self._run(work, self._request.threads, result)
         if not self._request.read_only and work:
             (self._publish if result.ok else self._keep_candidates)(steps, result)
@@ -76,11 +80,18 @@ class Build:
         for source in (node for node in work if isinstance(node, Source)):
             with problems.gathering():
                 source.endpoint()
-        require_safe_destinations(self._project, exports, problems)
+        usable = []
+        for export in exports:
+            with problems.gathering():
+                export.destination()
+                usable.append(export)
+        refused: list[tuple[Node, EtlError]] = [*unsafe_destinations(self._project, usable)]
         if not self._engine.has_macros:
-            from etl_sql.runner.dialects import require_translatable
+            from etl_sql.runner.dialects import untranslatable
 
-            require_translatable(self._project, work, problems)
+            refused += untranslatable(self._project, work)
+        for _, error in refused:
+            problems.include(error)
         require_ownership(self._project, self._state, work, self._request.adopt, problems)
         for table in (node for node in work if isinstance(node, Table)):
             is_refreshed = self._request.full_refresh and table.key in self._selection.asked
@@ -113,11 +124,10 @@ class Build:
             show_command=request.show_command,
         )
         if not result.ok:
-            steps.hold_back("nothing was published")
+            steps.hold_back("an earlier step failed")
         # Unit tests come first, so that a wrong model is not built.
         inputs = {
-            node.key: sorted(self._graph.read_by(node) & keys) or units * (not isinstance(node, UnitTest))
-            for node in nodes
+            node.key: sorted(self._graph.read_by(node) & keys) or ([] if node.key in units else units) for node in nodes
         }
         with workspace, tester or nullcontext():
             run_in_order(inputs, steps.begin, steps.finish, threads, workspace.interrupt)

@@ -1,10 +1,13 @@
 """`check`: every mistake that can be found without data."""
 
-from etl_sql.errors import EtlError, Problems
+from collections.abc import Iterator, Sequence
+
+from etl_sql.errors import EtlError, UnsetVariable
 from etl_sql.nodes import Export, Node, Rejects, Test, UnitTest
 from etl_sql.project.loader import Project
-from etl_sql.runner.binding import Binder, require_column
-from etl_sql.runner.exports import require_safe_destinations
+from etl_sql.runner.binding import Binder
+from etl_sql.runner.explaining import column_named
+from etl_sql.runner.exports import unsafe_destinations
 from etl_sql.runner.results import Step
 from etl_sql.runner.selection import Selection
 from etl_sql.runner.steps import new_step
@@ -19,15 +22,8 @@ def check(project: Project, binder: Binder, tester: UnitTester, selection: Selec
     for node in nodes:
         with binder.checking(node):
             _check_reader(project, binder, tester, node)
-    problems = Problems()
-    require_safe_destinations(
-        project, [node for node in nodes if isinstance(node, Export) and _is_usable(node)], problems
-    )
-    if not project.settings.target.file:
-        from etl_sql.runner.dialects import require_translatable
-
-        require_translatable(project, nodes, problems)
-    problems.raise_any()
+    for node, problem in _other_problems(project, nodes):
+        binder.errors.setdefault(node.key, []).append(problem)
     for node in nodes:
         step, errors = new_step(project, node), binder.errors.get(node.key)
         step.status = "failed" if errors else "skipped" if node.key in binder.unknown else "passed"
@@ -49,12 +45,22 @@ def _check_reader(project: Project, binder: Binder, tester: UnitTester, node: No
     elif isinstance(node, Export):
         binder.require_inputs(node)
         for role, name in node.columns:
-            require_column(node, name, binder.columns(node.inputs[0]) or {}, role)
+            column_named(node, name, binder.columns(node.inputs[0]) or {}, role)
 
 
-def _is_usable(export: Export) -> bool:
-    try:
-        export.destination()
-    except EtlError as error:
-        return "is not set" not in str(error)  # Its environment is needed only when it is written.
-    return True
+def _other_problems(project: Project, nodes: Sequence[Node]) -> Iterator[tuple[Node, EtlError]]:
+    """What a build would refuse before it began."""
+    exports = []
+    for export in (node for node in nodes if isinstance(node, Export)):
+        try:
+            export.destination()
+            exports.append(export)
+        except UnsetVariable:  # Its environment is needed only when it is written.
+            pass
+        except EtlError as error:
+            yield export, error
+    yield from unsafe_destinations(project, exports)
+    if not project.settings.target.file:
+        from etl_sql.runner.dialects import untranslatable
+
+        yield from untranslatable(project, nodes)

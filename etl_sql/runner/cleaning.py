@@ -4,9 +4,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from etl_sql.engines.base import Drop, Engine, Stored
-from etl_sql.nodes import Model, Relation, fold
+from etl_sql.errors import counted
+from etl_sql.nodes import Model, Relation, Table, fold
 from etl_sql.project.loader import Project
-from etl_sql.runner.state import CANDIDATE_PREFIX, State
+from etl_sql.runner.state import CANDIDATE_PREFIX, MACRO, State
 
 
 class Leftover(NamedTuple):
@@ -15,13 +16,20 @@ class Leftover(NamedTuple):
 
     def __str__(self) -> str:
         kind = self.entry.type.split()[0].lower()
-        loss = "" if self.history_rows is None else f": its history of {self.history_rows:,} rows cannot be rebuilt"
+        loss = (
+            ""
+            if self.history_rows is None
+            else f": its history of {counted(self.history_rows, 'row')} cannot be rebuilt"
+        )
         return f"{kind} {self.entry.relation}{loss}"
 
 
 def orphans(project: Project, state: State) -> list[Stored]:
     """The tables and views of models that were deleted, renamed, moved or switched off."""
     current = {state.stored_as(relation) for relation in project.linker.tables.values()}
+    # A table that keeps no history drops its own rejects when it no longer has rules.
+    tables = [node for node in project.graph.nodes.values() if isinstance(node, Table) and not node.keeps_rows]
+    current |= {state.stored_as(node.rejects) for node in tables}
     return [
         entry
         for relation, entry in sorted(state.relations.items())
@@ -43,11 +51,11 @@ def find_leftovers(project: Project, engine: Engine, everything: bool) -> list[L
     # A view that is behind its file may still call a macro that the file no longer does.
     in_use = {Relation(fold(view.schema), key) for view in views for key in view.query.macros}
     in_use |= {
-        Relation(fold(view.schema), part[6:])
+        Relation(fold(view.schema), part.removeprefix(MACRO))
         for view in views
         if (record := state.record(view))
         for part in record.recipe
-        if part.startswith("macro ")
+        if part.startswith(MACRO)
     }
     entries += [
         entry
@@ -67,10 +75,7 @@ def drop_leftovers(project: Project, engine: Engine, agreed: Collection[Leftover
     state = State(engine, project.settings)
     leftovers = [leftover for leftover in find_leftovers(project, engine, everything) if leftover in agreed]
     entries = [leftover.entry for leftover in leftovers] + state.candidates() * everything
-    forgetting = (
-        state.erasing()
-        if everything
-        else state.writing({}, state.keys() - project.graph.nodes.keys()) * bool(state.keys())
-    )
+    gone = state.keys() - project.graph.nodes.keys()
+    forgetting = state.erasing() if everything else state.writing({}, gone) if gone else []
     engine.apply([*map(Drop, sorted(entries, key=lambda entry: entry.type != "VIEW")), *forgetting])
     return leftovers

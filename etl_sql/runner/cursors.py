@@ -4,9 +4,10 @@ import datetime
 
 from etl_sql.endpoints import Since
 from etl_sql.engines.base import Engine
-from etl_sql.errors import FAILED, EtlError, SqlError, counted, did_you_mean
+from etl_sql.errors import SqlError, counted
 from etl_sql.grid import is_numeric
-from etl_sql.nodes import Cursor, Relation, Source, fold
+from etl_sql.nodes import Cursor, Relation, Source
+from etl_sql.runner.explaining import column_named, failure_of
 from etl_sql.runner.state import candidate_of
 from etl_sql.sql.quoting import identifier, literal
 
@@ -19,13 +20,17 @@ def since(engine: Engine, source: Source, cursor: Cursor) -> Since | None:
     if type_name == "VARCHAR":
         # Text sorts as its values do only if they are ISO dates, or all of one length.
         is_date = f"{value} LIKE '____-__-__%'"
-        counts = f"count(CASE WHEN {is_date} THEN 1 END), count({value}), count(DISTINCT length({value}))"
-        dates, filled, lengths = engine.execute(f"SELECT {counts} FROM {table}")[0]
+        has_zone = f"{value} LIKE '%:%+%' OR {value} LIKE '%:%-%' OR {value} LIKE '%Z'"
+        counts = f"count(CASE WHEN {is_date} THEN 1 END), count(CASE WHEN {has_zone} THEN 1 END), count({value})"
+        dates, zoned, filled, lengths = engine.execute(
+            f"SELECT {counts}, count(DISTINCT length({value})) FROM {table}"
+        )[0]
         if dates == filled:
-            type_name, value = "TIMESTAMP", engine.cast(value, "TIMESTAMP")
+            type_name = "TIMESTAMP WITH TIME ZONE" if zoned else "TIMESTAMP"
+            value = engine.cast(value, type_name)
         elif lengths > 1 or cursor.lookback:
             fix = "Give it a type under `column_types`, or a `date_format`. Then add --full-refresh once."
-            raise _failure(source, f"The cursor '{name}' is text that cannot be put in order.", fix)
+            raise failure_of(source, f"The cursor '{name}' is text that cannot be put in order.", fix)
     latest, where = f"max({value})", ""
     if not is_number and type_name != "VARCHAR":
         # One row dated in the future would otherwise hide all that come before it.
@@ -35,12 +40,14 @@ def since(engine: Engine, source: Source, cursor: Cursor) -> Since | None:
         step = cursor.lookback if is_number else f"INTERVAL {literal(cursor.lookback)}"
         if is_number != cursor.lookback.replace(".", "", 1).isdigit():
             fix = f"Write {'a number' if is_number else 'a length of time, such as 1 day'}."
-            raise _failure(source, f"The lookback '{cursor.lookback}' does not suit a cursor of type {type_name}.", fix)
+            raise failure_of(
+                source, f"The lookback '{cursor.lookback}' does not suit a cursor of type {type_name}.", fix
+            )
         latest = engine.cast(f"{latest} - {step}", type_name)
     try:
         ((text,),) = engine.rows(f"SELECT {latest} AS since FROM {table}{where}", None).values
     except SqlError as error:
-        raise _failure(source, f"Cannot work out where to go on from: {error.cause.splitlines()[0]}", "") from None
+        raise failure_of(source, f"Cannot work out where to go on from: {error.cause.splitlines()[0]}", "") from None
     return None if text is None else Since(name, text, type_name)
 
 
@@ -62,13 +69,5 @@ def note_on_nulls(engine: Engine, source: Source, cursor: Cursor) -> str | None:
 
 def _column(engine: Engine, source: Source, cursor: Cursor, relation: Relation) -> tuple[str, str]:
     columns = engine.columns(f"SELECT * FROM {engine.name(relation)}")
-    for name, type_name in columns.items():
-        if fold(name) == fold(cursor.column):
-            return name, type_name
-    raise _failure(
-        source, f"The cursor '{cursor.column}' is not one of its columns.", did_you_mean(cursor.column, columns)
-    )
-
-
-def _failure(source: Source, cause: str, fix: str) -> EtlError:
-    return EtlError(cause, source.place._replace(text=""), fix, FAILED)
+    name = column_named(source, cursor.column, columns, "cursor")
+    return name, columns[name]

@@ -2,12 +2,12 @@
 
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from etl_sql.engines.base import Columns, Engine
 from etl_sql.engines.duckdb import UNKNOWN_TYPE, empty_table, scratch
-from etl_sql.errors import FAILED, EtlError, Problems
+from etl_sql.errors import FAILED, EtlError
 from etl_sql.nodes import STANDARD, Mention, Node, Query, Relation, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.workspace import Session, Workspace
@@ -15,10 +15,11 @@ from etl_sql.sql.findings import SqlMistake
 from etl_sql.sql.quoting import identifier, in_dialect, rewrite
 
 
-def require_translatable(project: Project, nodes: Iterable[Node], problems: Problems) -> None:
-    """Refuses, before anything is built, all that can be refused without knowing the columns' types."""
+def untranslatable(project: Project, nodes: Iterable[Node]) -> Iterator[tuple[Node, EtlError]]:
+    """All that can be refused before anything is built, and so without knowing the columns' types."""
     dialect, cache = project.settings.target.engine, project.settings.cache
-    for query in (query for node in nodes for query in node.queries if query.dialect not in (dialect, STANDARD)):
+    foreign = [(node, query) for node in nodes for query in node.queries if query.dialect not in (dialect, STANDARD)]
+    for node, query in foreign:
         macros = _macros(project, query)
 
         def refusals(query: Query = query, macros: Mapping[str, str] = macros) -> list[tuple[str, int | None, str]]:
@@ -29,7 +30,7 @@ def require_translatable(project: Project, nodes: Iterable[Node], problems: Prob
         for cause, offset, fix in cache.remember(
             ("refusals", query.text, dialect, macros), refusals, lambda found: not found
         ):
-            problems.add(cause, query.place(query.text, offset), fix)
+            yield node, EtlError(cause, query.place(query.text, offset), fix)
 
 
 def _macros(project: Project, query: Query) -> dict[str, str]:

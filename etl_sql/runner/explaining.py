@@ -1,12 +1,12 @@
 """Turns an engine's error into one with the user's own line, suggestions from the project, and none of our names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from etl_sql.errors import FAILED, EtlError, SqlError, did_you_mean
-from etl_sql.nodes import Query, fold
+from etl_sql.nodes import Node, Query, fold
 from etl_sql.runner.state import CANDIDATE_PREFIX, SCHEMA
 
 if TYPE_CHECKING:
@@ -29,6 +29,23 @@ def explained(
             _about_a_table(workspace, query, error) or _about_a_column(session, query, error) or _as_it_is(error)
         )
         raise EtlError(cause, query.place(sql, offset), fix, FAILED) from None
+
+
+def failure_of(node: Node, cause: str, fix: str = "") -> EtlError:
+    """Without the node's line of project.yml, which adds nothing and can hold a password."""
+    return EtlError(cause, node.place._replace(text=""), fix, FAILED)
+
+
+def column_named(node: Node, name: str, columns: Mapping[str, str], role: str) -> str:
+    """As the table spells it. `role` is the setting that names it."""
+    for column in columns:
+        if fold(column) == fold(name):
+            return column
+    at = node.place.text.rfind(name) + 1
+    place = node.place._replace(column=at or None, text=node.place.text if at else "")
+    raise EtlError(
+        f"The {role} '{name}' is not one of its table's columns.", place, did_you_mean(name, columns), FAILED
+    )
 
 
 def declare_input(name: str) -> str:

@@ -2,45 +2,42 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from etl_sql.endpoints import DatabaseDestination, DatabaseSource, FileDestination, FileSource, sqlite_file
-from etl_sql.errors import FAILED, EtlError, Problems, SqlError
-from etl_sql.nodes import Export, Source, fold
+from etl_sql.errors import FAILED, EtlError, SqlError
+from etl_sql.nodes import Export, Source, Table, fold
 from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import FOLDERS, Project
 from etl_sql.runner.plan import absolute
 from etl_sql.runner.results import Step
+from etl_sql.runner.state import State
 from etl_sql.runner.workspace import Workspace
 from etl_sql.secrets import without_credentials
 
 
-def require_safe_destinations(project: Project, exports: Iterable[Export], problems: Problems) -> None:
+def unsafe_destinations(project: Project, exports: Sequence[Export]) -> Iterator[tuple[Export, EtlError]]:
     """An export may overwrite neither what the project reads nor another export."""
-    settings, taken = project.settings, dict[tuple[str, str], Export]()
-    inputs = None
+    inputs, taken = list(_inputs(project)) if exports else [], dict[tuple[str, str], Export]()
     for export in exports:
-        with problems.gathering():
-            destination, path = export.destination(), export.destination().file
-            inputs = list(_inputs(project)) if inputs is None else inputs
-            is_shared = isinstance(destination, DatabaseDestination) or destination.path.suffix.lower() == ".duckdb"
-            slot = (str(path or destination[0]), fold(destination.table) * is_shared)
-            harm = None
-            if path and any(path.is_relative_to((settings.root / folder).resolve()) for folder in FOLDERS):
-                harm = "write into a folder that the project reads"
-            elif path and path in _databases(project):
-                harm = "overwrite the project's database"
-            elif any(_is_overwritten(read, slot, isinstance(destination, FileDestination)) for read in inputs):
-                harm = "overwrite one of the project's inputs"
-            elif (other := taken.setdefault(slot, export)) is not export and getattr(
-                destination, "mode", "replace"
-            ) == "replace":
-                harm = f"overwrite the export at {other.place}"
-            if harm:
-                problems.add(f"This export would {harm}.", export.place, "Send it somewhere else, such as exports/.")
+        destination, path = export.destination(), export.destination().file
+        is_shared = isinstance(destination, DatabaseDestination) or destination.path.suffix.lower() == ".duckdb"
+        slot = (str(path or destination[0]), fold(destination.table) if is_shared else "")
+        replaces = not isinstance(destination, DatabaseDestination) or destination.mode == "replace"
+        if path and any(path.is_relative_to((project.settings.root / folder).resolve()) for folder in FOLDERS):
+            harm = "write into a folder that the project reads"
+        elif path and path in _databases(project):
+            harm = "overwrite the project's database"
+        elif any(_is_overwritten(read, slot, isinstance(destination, FileDestination)) for read in inputs):
+            harm = "overwrite one of the project's own tables or inputs"
+        elif (other := taken.setdefault(slot, export)) is not export and replaces:
+            harm = f"overwrite the export at {other.place}"
+        else:
+            continue
+        yield export, EtlError(f"This export would {harm}.", export.place, "Send it somewhere else, such as exports/.")
 
 
 def _inputs(project: Project) -> Iterator[str | DatabaseSource]:
@@ -75,6 +72,19 @@ def _databases(project: Project) -> set[Path]:
     return {Path(project.settings.target.database), *((root / str(path)).resolve() for path in named if path)}
 
 
+def unsent_batches(project: Project, state: State, exports: Sequence[Export]) -> set[str]:
+    """The keys of the `append` exports whose published table they have not sent. Replacing it loses that batch."""
+    unsent = set()
+    for export in exports:
+        table, destination, record = project.graph.nodes[export.inputs[0]], export.destination(), state.record(export)
+        assert isinstance(table, Table)
+        appends = isinstance(destination, DatabaseDestination) and destination.mode == "append" and not table.keeps_rows
+        version = state.version(table.relation)
+        if appends and record and version and not table.is_view and version not in record.recipe.values():
+            unsent.add(export.key)
+    return unsent
+
+
 def write_export(workspace: Workspace, export: Export, step: Step) -> None:
     destination, table = export.destination(), workspace.table(export.inputs[0])
     engine, place = workspace.session().engine, export.place._replace(text="")
@@ -94,7 +104,9 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
                 from etl_sql.connectors.databases.load import load
 
                 with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
-                    step.rows, note = load(local.execute, rows, destination, Path(folder))
+                    step.rows, note = load(
+                        local.execute, rows, destination._replace(is_cumulative=table.keeps_rows), Path(folder)
+                    )
                 step.message = f"to table {destination.table} of {shown.partition('?')[0]}" + f"\n{note}" * bool(note)
     except SqlError as error:
         raise EtlError(f"Cannot write {shown}: {error.cause.splitlines()[0]}", place, exit_code=FAILED) from None

@@ -4,24 +4,25 @@ import datetime
 from collections.abc import Mapping
 
 from etl_sql.engines.base import Engine
-from etl_sql.errors import FAILED, EtlError, Problems, counted, did_you_mean
+from etl_sql.errors import Problems, counted
 from etl_sql.nodes import VALID_FROM, VALID_TO, Source, Table, fold
 from etl_sql.runner.audit import sample_of
+from etl_sql.runner.explaining import column_named, failure_of
 from etl_sql.runner.state import Label, State, candidate_of
 from etl_sql.sql import merging
 from etl_sql.sql.quoting import identifier, literal
 
 
 def require_no_loss(state: State, node: Table, full_refresh: bool, problems: Problems) -> None:
-    label = Label.of(state.entry(node.relation))
-    if not label or label.materialized == node.materialized:
+    stored = state.materialized(node)
+    if stored == node.materialized:
         return
-    if label.materialized == "snapshot":
+    if stored == "snapshot":
         fix = "Make it a snapshot again. To give the history up, remove the model and run `etl-sql clean`."
         problems.add(
             f"{node.relation} holds a snapshot's history, which a {node.materialized} would erase.", node.place, fix
         )
-    elif label.materialized == "incremental" and not full_refresh:
+    elif stored == "incremental" and not full_refresh:
         cause = f"{node.relation} holds the rows of earlier runs, which a {node.materialized} would discard."
         problems.add(cause, node.place, f"To discard them, add: -s {node.name} --full-refresh")
 
@@ -47,7 +48,7 @@ def start(engine: Engine, node: Table) -> None:
         engine.create_table(candidate, merging.opened(rows, [*columns, VALID_FROM, VALID_TO], _now(engine, None)))
 
 
-def make_changes(engine: Engine, node: Table) -> tuple[int, str | None]:
+def make_changes(engine: Engine, node: Table, has_same_inputs: bool) -> tuple[int, str | None]:
     """Returns how many rows the table will have, and what changes, if anything does."""
     candidate = candidate_of(node.relation)
     table, changes = engine.name(node.relation), engine.name(candidate)
@@ -62,10 +63,12 @@ def make_changes(engine: Engine, node: Table) -> tuple[int, str | None]:
         rows = _versions(engine, node, old_rows, rows, list(columns))
     elif isinstance(node, Source):  # Its window overlaps the last one.
         rows = merging.not_among(rows, old_rows, key, list(columns))
-    is_ready = list(new.items()) == list(columns.items()) and not isinstance(node, Source)
-    written = engine.count(candidate) if is_ready else engine.create_table(candidate, rows)
-    condition = merging.is_replaced("old", changes, key, node.is_snapshot)
-    replaced = engine.execute(f"SELECT count(*) FROM ({old_rows}) AS old WHERE {condition}")[0][0]
+    elif has_same_inputs and not key:  # Only its definition changed, so what it has appended must not come again.
+        rows = merging.not_among(rows, old_rows, [], list(old))
+    elif list(new.items()) == list(columns.items()):
+        rows = ""
+    written = engine.create_table(candidate, rows) if rows else engine.count(candidate)
+    replaced = _count_replaced(engine, node, old_rows, key) if key else 0
     if node.is_snapshot:
         notes = [f"opened {counted(written - replaced, 'version')} and closed {replaced:,}"]
     else:
@@ -76,6 +79,18 @@ def make_changes(engine: Engine, node: Table) -> tuple[int, str | None]:
         if old.get(name) != kind
     ]
     return engine.count(node.relation) + written - replaced, "; ".join(notes) if written or notes[1:] else None
+
+
+def _count_replaced(engine: Engine, node: Table, old_rows: str, key: list[str]) -> int:
+    condition = merging.is_replaced("old", engine.name(candidate_of(node.relation)), key, node.is_snapshot)
+    by_key = (
+        f"SELECT count(*) AS n FROM ({old_rows}) AS old WHERE {condition} GROUP BY {', '.join(map(identifier, key))}"
+    )
+    keys, most = engine.execute(f"SELECT count(*), max(n) FROM ({by_key}) AS replaced")[0]
+    if keys and most > 1:
+        cause = f"Earlier rows repeat the unique_key ({', '.join(key)}), so one new row would replace several."
+        raise failure_of(node, cause, _way_out(node))
+    return int(keys)
 
 
 def keep_old_rejects(engine: Engine, node: Table) -> int:
@@ -99,10 +114,9 @@ def _checked_columns(engine: Engine, node: Table, rows: str) -> dict[str, str]:
     columns = engine.columns(rows)
     names = set(map(fold, columns))
     if node.is_snapshot and (taken := names & {VALID_FROM, VALID_TO}):
-        raise _failure(node, f"A snapshot adds the column {min(taken)} itself.", "Give yours another name.")
+        raise failure_of(node, f"A snapshot adds the column {min(taken)} itself.", "Give yours another name.")
     for name in node.unique_key:
-        if fold(name) not in names:
-            raise _failure(node, f"The unique_key '{name}' is not one of its columns.", did_you_mean(name, columns))
+        column_named(node, name, columns, "unique_key")
     _require_sound_key(engine, node, rows, "the new rows")
     return columns
 
@@ -115,7 +129,7 @@ def _require_sound_key(engine: Engine, node: Table, rows: str, what: str) -> Non
         cause = (
             f"The unique_key ({', '.join(node.unique_key)}) is NULL or repeated in {what}: {counted(count, 'value')}."
         )
-        raise _failure(node, cause, sample_of(engine, bad))
+        raise failure_of(node, cause, sample_of(engine, bad))
 
 
 def _joined_columns(engine: Engine, node: Table, old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
@@ -124,14 +138,14 @@ def _joined_columns(engine: Engine, node: Table, old: Mapping[str, str], new: Ma
     incoming = {fold(name): (name, type_name) for name, type_name in new.items()}
     stamps = (VALID_FROM, VALID_TO) if node.is_snapshot else ()
     if missing := [name for name in (*node.unique_key, *stamps) if fold(name) not in map(fold, old)]:
-        raise _failure(node, f"The rows of earlier runs have no column '{missing[0]}'.", _way_out(node))
+        raise failure_of(node, f"The rows of earlier runs have no column '{missing[0]}'.", _way_out(node))
     # An API leaves out fields that are empty, and its types are inferred anew from each reply.
     is_lenient, columns = isinstance(node, Source), {}
     for name, stored in old.items():
         spelled, given = incoming.pop(fold(name), (None, stored))
         if spelled is None and not is_lenient and fold(name) not in stamps:
             fix = f"To keep it, select: cast(null as {stored}) as {name}\n{_way_out(node)}"
-            raise _failure(node, f"The column '{name}' is gone, and earlier rows have values in it.", fix)
+            raise failure_of(node, f"The column '{name}' is gone, and earlier rows have values in it.", fix)
         if given == stored or not has_values(engine, changes, spelled or name):
             columns[name] = stored
         elif not has_values(engine, table, name):
@@ -145,7 +159,7 @@ def _joined_columns(engine: Engine, node: Table, old: Mapping[str, str], new: Ma
                 or not all(_survives(engine, *side, common) for side in sides)
             ):
                 fix = f"Cast it to {stored}.\n{_way_out(node)}"
-                raise _failure(
+                raise failure_of(
                     node, f"The column '{name}' was {stored} and is now {given}, which could lose values.", fix
                 )
             columns[name] = common
@@ -185,7 +199,3 @@ def _way_out(node: Table) -> str:
     if node.can_be_refreshed:
         return f"To discard the earlier rows instead: etl-sql build -s {node.name}+ --full-refresh"
     return "To start afresh, give the model another name."
-
-
-def _failure(node: Table, cause: str, fix: str) -> EtlError:
-    return EtlError(cause, node.place._replace(text=""), fix, FAILED)

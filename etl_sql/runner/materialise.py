@@ -7,6 +7,7 @@ from etl_sql.errors import SqlError
 from etl_sql.nodes import Model, Seed, Source, Table
 from etl_sql.runner import cursors, history
 from etl_sql.runner.extract import Extracted, load_input
+from etl_sql.runner.plan import Planner
 from etl_sql.runner.results import Step
 from etl_sql.runner.rules import RulesBroken, apply_rules, require_few_enough_rejects
 from etl_sql.runner.state import CHANGES, Label, candidate_of
@@ -14,7 +15,13 @@ from etl_sql.runner.workspace import Session, Workspace
 
 
 def materialise(
-    workspace: Workspace, session: Session, node: Table, version: str, extracted: Extracted | None, step: Step
+    workspace: Workspace,
+    session: Session,
+    node: Table,
+    version: str,
+    extracted: Extracted | None,
+    step: Step,
+    planner: Planner,
 ) -> str:
     """Returns the table's version, which stays as it is if there turns out to be nothing to change."""
     engine, state, merges = session.engine, workspace.state, node.key in workspace.merging
@@ -39,7 +46,8 @@ def materialise(
         assert isinstance(node, Seed | Source)
         load_input(workspace, engine, node, extracted, step)
     apply_rules(workspace, session, node, step)
-    adds_rejects = merges and node.has_rejects and state.version(node.rejects)
+    is_afresh = not node.keeps_rows or (planner.is_refreshed(node) and node.can_be_refreshed)
+    adds_rejects = not is_afresh and node.has_rejects and state.version(node.rejects) and state.entry(node.relation)
     new_rejects = history.keep_old_rejects(engine, node) if adds_rejects else step.rejected
     try:
         require_few_enough_rejects(engine, node, step, new_rejects)
@@ -51,9 +59,9 @@ def materialise(
         step.note(cursors.note_on_nulls(engine, node, node.cursor))
     if merges:
         step.new_rows = step.rows
-        step.rows, changes = history.make_changes(engine, node)
+        step.rows, changes = history.make_changes(engine, node, planner.has_same_inputs(node))
         step.note(changes or "no new or changed rows")
-        if not changes and not new_rejects and node.unique_key:
+        if not changes and not new_rejects and (node.unique_key or planner.has_same_inputs(node)):
             version = state.version(node.relation) or version
     elif node.keeps_rows:
         history.start(engine, node)

@@ -1,7 +1,6 @@
 """Decides which nodes are out of date, by comparing what would go into each with what last did."""
 
 import glob
-import json
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -14,13 +13,13 @@ from etl_sql.hashing import digest
 from etl_sql.nodes import Export, Model, Node, Query, Rejects, Seed, Source, Table, Test, UnitTest
 from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import Project
-from etl_sql.runner.state import State
-from etl_sql.secrets import without_credentials
+from etl_sql.runner.state import MACRO, MATERIALIZED, State
+from etl_sql.secrets import names_a_secret, without_credentials
 
 # These change how fast a query runs, and never its rows.
 _RESOURCE_SETTINGS = {"memory_limit", "max_memory", "threads", "temp_directory", "max_temp_directory_size"}
 _FETCHED = "the data"
-_RECIPE_DIGITS = 12
+_INPUT_DIGITS = 12
 
 
 class Decision(NamedTuple):
@@ -52,49 +51,56 @@ class Planner:
         if isinstance(node, Rejects):
             self._versions[node.key] = version = self._versions[node.inputs[0]]
             return Decision(None if self._state.version(node.relation) == version else "its table changed", version, {})
-        read = self._graph.in_order(self._graph.read_by(node))
-        queries = [
-            query
-            for other in (node, *read)
-            if other is node or self._graph.is_view(other.key)
-            for query in other.queries
-        ]
-        record, recipe = self._state.record(node), self.own_recipe(node)
-        for pattern in (pattern for query in queries for pattern in query.files):
-            recipe[f"file {self._project.settings.secrets.redact(self._relative(pattern))}"] = self._digest_files(
-                pattern
-            )
-        for other in (other for other in read if isinstance(other, Table)):
-            recipe[f"{other.kind} {other.name}"] = (
-                self._versions.get(other.key) or self._state.version(other.relation) or ""
-            )
-        volatile = next(filter(None, map(self.volatility, queries)), "")
-        if isinstance(node, UnitTest):
-            volatile = next(filter(None, map(self.volatility, self._graph.nodes[node.subject].queries)), "")
-        if isinstance(node, Source) and node.in_place and not is_remote(node) and "://" in node.endpoint()[0]:
-            volatile = "only the cluster can see its files"
+        record, inputs = self._state.record(node), self._inputs(node)
+        recipe = self.own_recipe(node) | inputs
         if is_remote(node):
             recipe[_FETCHED] = fetched or (record.recipe.get(_FETCHED, "") if record else "")
-            volatile = volatile if fetched else "it has to be fetched to tell"
-        volatile *= not ignore_volatility
-        published = self._state.version(node.relation) if isinstance(node, Table) and node.keeps_rows else None
-        version = digest(node.key, sorted(recipe.items()), os.urandom(16) if volatile else "")
-        # A keyless table must not take the same rows again merely because the state was lost.
-        is_known = record is not None or (published is not None and published.startswith(version[:_RECIPE_DIGITS]))
+        volatile = None if ignore_volatility else self._volatility(node, is_fetched=fetched is not None)
         if node.key in self._forced:
             reason: str | None = "--full-refresh" if self._full_refresh else "it was asked for"
-        elif is_known:
-            reason = _difference(record.recipe if record else recipe, recipe) or volatile or None
         else:
-            reason = self._why_no_record(node)
-        if reason is None:
-            version = record.version if record else published or version
-        elif isinstance(node, Table) and node.keeps_rows:
-            # Its rows depend on every earlier run as well.
-            start = published if not (self.is_refreshed(node) and node.can_be_refreshed) else None
-            version = version[:_RECIPE_DIGITS] + digest(version, start)[_RECIPE_DIGITS:]
+            reason = (_difference(record.recipe, recipe) or volatile) if record else self._why_no_record(node)
+        chance = os.urandom(16) if volatile else ""
+        version = record.version if record and not reason else digest(node.key, sorted(recipe.items()), chance)
+        if reason and isinstance(node, Table) and node.keeps_rows:
+            # Its rows depend on every earlier run too. The first digits are for has_same_inputs.
+            is_afresh = self.is_refreshed(node) and node.can_be_refreshed
+            rest = digest(version, None if is_afresh else self._state.version(node.relation))
+            version = digest(sorted(inputs.items()), chance)[:_INPUT_DIGITS] + rest[_INPUT_DIGITS:]
         self._versions[node.key] = version
         return Decision(reason, version, recipe)
+
+    def has_same_inputs(self, node: Table) -> bool:
+        """Whether a table that keeps rows would read just what it last read. Its label tells, even if state is lost."""
+        start = digest(sorted(self._inputs(node).items()), "")[:_INPUT_DIGITS]
+        return (self._state.version(node.relation) or "").startswith(start)
+
+    def _queries_of(self, node: Node) -> list[Query]:
+        """Its own, and those of the views that it reads."""
+        views = self._graph.in_order(filter(self._graph.is_view, self._graph.read_by(node)))
+        return [query for other in (node, *views) for query in other.queries]
+
+    def _inputs(self, node: Node) -> dict[str, str]:
+        redact, inputs = self._project.settings.secrets.redact, {}
+        for pattern in (pattern for query in self._queries_of(node) for pattern in query.files):
+            inputs[f"file {redact(self._relative(pattern))}"] = self._digest_files(pattern)
+        for other in self._graph.in_order(self._graph.read_by(node)):
+            assert isinstance(other, Table)
+            inputs[f"{other.kind} {other.name}"] = (
+                self._versions.get(other.key) or self._state.version(other.relation) or ""
+            )
+        return inputs
+
+    def _volatility(self, node: Node, is_fetched: bool) -> str | None:
+        """Why it could come out otherwise though nothing that went into it has changed."""
+        if is_remote(node) and not is_fetched:
+            return "it has to be fetched to tell"
+        if isinstance(node, Source) and node.in_place and "://" in node.endpoint()[0]:
+            return "only the cluster can see its files"
+        for query in self._queries_of(self._graph.nodes[node.subject] if isinstance(node, UnitTest) else node):
+            if query.volatile or (stored := self.stored_functions(query)):
+                return query.volatile or f"calls {stored[0]}, which is not in macros/"
+        return None
 
     def keep_version(self, node: Node, decision: Decision, version: str) -> Decision:
         """For a node that ran and changed no row, so that its children need not run."""
@@ -103,6 +109,11 @@ class Planner:
 
     def is_refreshed(self, node: Node) -> bool:
         return self._full_refresh and node.key in self._forced
+
+    def has_same_sql(self, node: Node) -> bool:
+        record, own = self._state.record(node), self.own_recipe(node)
+        parts = [part for part in own if part == "the SQL" or part.startswith(MACRO)]
+        return record is None or all(record.recipe.get(part) == own[part] for part in parts)
 
     def is_as_defined(self, node: Node) -> bool:
         """Whether the node's own definition is the one that it was last built by."""
@@ -129,7 +140,8 @@ class Planner:
         if isinstance(node, Test):
             settings += [node.error_if, node.warn_if]
         if isinstance(node, Table):
-            settings += [node.materialized, node.unique_key]
+            recipe[MATERIALIZED] = node.materialized
+            settings.append(node.unique_key)
             if node.rules or node.max_rejected:
                 recipe["the rules"] = digest(
                     node.max_rejected, [(r.name, r.query.digest, r.on_fail) for r in node.rules]
@@ -150,7 +162,7 @@ class Planner:
         if isinstance(node, Export):
             recipe |= self.destination_recipe(node)
         macros = self._project.linker.macros
-        recipe |= {f"macro {key}": macros[key].query.digest for query in node.queries for key in query.macros}
+        recipe |= {MACRO + key: macros[key].query.digest for query in node.queries for key in query.macros}
         return recipe | {"settings": digest(settings)}
 
     def destination_recipe(self, export: Export) -> dict[str, str]:
@@ -167,10 +179,6 @@ class Planner:
             recipe["its file"] = "" if not path.is_file() else cache.digest_file(path) if is_whole else "there"
         return recipe
 
-    def volatility(self, query: Query) -> str:
-        stored = self.stored_functions(query)
-        return query.volatile or (f"calls {stored[0]}, which is not in macros/" if stored else "")
-
     def is_opaque(self, node: Node) -> bool:
         return any(query.opaque or self.stored_functions(query) for query in node.queries)
 
@@ -183,6 +191,8 @@ class Planner:
     def _why_no_record(self, node: Node) -> str:
         if not isinstance(node, Table):
             return "it has not passed on these tables" if node.kind == "test" else "not written yet"
+        if node.has_rejects and self._state.version(node.relation) and not self._state.entry(node.rejects):
+            return "its rejects are not built yet"
         return "there is no record of its table" if self._state.entry(node.relation) else "not built yet"
 
     def _relative(self, pattern: str) -> str:
@@ -213,8 +223,11 @@ def _digest_endpoint(source: Source) -> str:
         endpoint = source.endpoint()
     except EtlError:
         return ""
-    asked = (endpoint.url, endpoint.params, endpoint.records) if isinstance(endpoint, HttpSource) else endpoint
-    return digest(without_credentials(json.dumps(asked, default=str)), source.cursor and source.cursor.column)
+    asked: list[object] = [without_credentials(endpoint[0]), source.cursor and source.cursor.column]
+    if isinstance(endpoint, HttpSource):
+        params = {name: value for name, value in endpoint.params.items() if not names_a_secret(name)}
+        return digest(asked, params, endpoint.records)
+    return digest(asked, endpoint[1:])
 
 
 def absolute(project: Project, pattern: str) -> str:

@@ -42,7 +42,8 @@ def require_ownership(
                 problems.add(
                     f"The {entry.type.split()[0].lower()} {entry.relation} {maker}, so it will not be replaced.",
                     node.place,
-                    f"Rename one of the two, or hand it over: add --adopt {entry.relation.name}",
+                    f"Rename one of the two, or hand it over{'' if node.keeps_rows else ' and lose its rows'}: "
+                    f"add --adopt {entry.relation.name}",
                 )
 
 
@@ -72,7 +73,7 @@ def _changes_for(workspace: Workspace, engine: Engine, node: Table, version: str
     label, old_rejects = str(Label(state.owner, node.materialized, version)), state.entry(node.rejects)
     if (
         old_rejects
-        and not node.has_rejects
+        and not (node.has_rejects or node.keeps_rows)
         and (theirs := state.our_label(old_rejects))
         and theirs.materialized == "rejects"
     ):

@@ -16,6 +16,7 @@ FORMAT = 1
 SCHEMA = "_etl_sql"
 CANDIDATE_PREFIX = "_etl_sql_new_"
 UNPUBLISHED = "unpublished:"  # before the key of a record that describes a candidate
+MACRO, MATERIALIZED = "macro ", "materialized"  # parts of a recipe
 CHANGES = "changes"  # what the label of a candidate says if it is to be merged into its table
 _FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS = (Relation(SCHEMA, name) for name in ("format", "state", "runs", "steps"))
 _COLUMNS = {
@@ -116,6 +117,12 @@ class State:
             return None
         return record
 
+    def materialized(self, node: Table) -> str | None:
+        """What its published table is. If somebody has overwritten the comment, the record still tells."""
+        entry, record = self.entry(node.relation), self._records.get(node.key)
+        label = Label.of(entry)
+        return label.materialized if label else record.recipe.get(MATERIALIZED) if entry and record else None
+
     def unpublished_record(self, node: Table) -> Record | None:
         return self._records.get(UNPUBLISHED + node.key)
 
@@ -124,6 +131,9 @@ class State:
         named = (entry for entry in self.relations.values() if entry.relation.name.startswith(CANDIDATE_PREFIX))
         # One with no label was cut short.
         return [entry for entry in named if self.our_label(entry) or not entry.comment]
+
+    def row_counts(self) -> dict[str, int]:
+        return {key: record.counts.get("rows", 0) for key, record in self._records.items()}
 
     def keys(self) -> set[str]:
         return set(self._records)

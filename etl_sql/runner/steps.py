@@ -96,6 +96,7 @@ class Steps:
             self._blocked[key] = f"{node.name} failed"
         elif isinstance(node, Table) and step.status != "skipped" and step.reason:
             self.workspace.pending.add(key)
+            self.workspace.row_counts[key] = step.rows or 0
         elif isinstance(node, UnitTest) and step.status == "failed" and not self._read_only:
             self._blocked[node.subject] = f"the unit test {node.name} failed"
         if isinstance(node, Test) and step.status in ("failed", "warned") and step.rows:
@@ -159,7 +160,7 @@ class Steps:
         with ExitStack() as stack:
             extracted = None
             if isinstance(node, Source) and is_remote(node):
-                goes_on = merges and node.cursor and self._planner.is_as_defined(node)
+                goes_on = merges and self._planner.is_as_defined(node) and self._planner.has_same_inputs(node)
                 start = since(session.engine, node, node.cursor) if goes_on and node.cursor else None
                 extracted = stack.enter_context(fetched(self.workspace, node, start))
                 if self._is_unchanged(node, step, extracted):
@@ -167,20 +168,19 @@ class Steps:
             decision = self._decisions[node.key]
             if self._reuse(node, decision.version, step):
                 return
-            version = materialise(self.workspace, session, node, decision.version, extracted, step)
+            version = materialise(self.workspace, session, node, decision.version, extracted, step, self._planner)
         if version != decision.version:
             self._decisions[node.key] = self._planner.keep_version(node, decision, version)
             if isinstance(node, Source):
-                step.status, step.message = "unchanged", None
-        if merges and isinstance(node, Model) and self._state.record(node) and not self._planner.is_as_defined(node):
+                step.status, step.reason, step.message = "unchanged", "no new or changed rows", None
+        if merges and isinstance(node, Model) and not self._planner.has_same_sql(node):
             again = f" To rebuild them: etl-sql build -s {node.name}+ --full-refresh" * node.can_be_refreshed
             step.note(f"The earlier rows were built by older SQL, and are kept.{again}")
 
     def _reuse(self, node: Table, version: str, step: Step) -> bool:
         """Takes over the candidate of a command that did not publish, if it is just what this one would build."""
-        made = [node.relation, node.rejects][: 1 + node.has_rejects]
         if self._planner.is_refreshed(node) or any(
-            self._state.version(candidate_of(table)) != version for table in made
+            self._state.version(candidate_of(table)) != version for table in node.relations
         ):
             return False
         label = Label.of(self._state.entry(candidate_of(node.relation)))

@@ -157,7 +157,7 @@ def _select(engine: Engine, fixture: Fixture, known: Columns | None, owner: str)
         for name in names:
             if known and fold(name) not in types:
                 raise EtlError(
-                    f"{owner} has no column named '{name}'.", fixture.place, did_you_mean(name, known), FAILED
+                    f"There is no column named '{name}' in {owner}.", fixture.place, did_you_mean(name, known), FAILED
                 )
         if not fixture.rows or not names:
             return None
@@ -191,7 +191,7 @@ def _value(value: Any, type_name: str | None) -> str:
 def _compare(engine: Engine, table: str, expect: Fixture) -> tuple[int, str]:
     """Only the expected columns count, and order does not. Doubles are compared to twelve digits."""
     columns = engine.columns(f"FROM {table}")
-    expected = _select(engine, expect, columns, "The model") or f"FROM {table} LIMIT 0"
+    expected = _select(engine, expect, columns, "the model") or f"FROM {table} LIMIT 0"
     inexact = {fold(name) for name, kind in columns.items() if kind in ("DOUBLE", "FLOAT")}
     listed = ", ".join(
         f"printf('%.12g', {identifier(name)}::DOUBLE)::DOUBLE AS {identifier(name)}"

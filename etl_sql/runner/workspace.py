@@ -43,6 +43,7 @@ class Workspace(ExitStack):
         self.project, self.state, self._engine = project, state, engine
         self.pending: set[str] = set()  # keys of what is built and not yet published
         self.merging: set[str] = set()  # those whose candidates are changes to the published table
+        self.row_counts = state.row_counts()  # as last known, which is enough to tell large from small
         self.view_sql: dict[str, str] = {}  # of the pending views, as it is to be stored
         self.stopping = threading.Event()
         self._local = threading.local()

@@ -47,7 +47,7 @@ def bad_keys(rows: str, key: Sequence[str]) -> str:
 def not_among(rows: str, others: str, key: Sequence[str], columns: Sequence[str]) -> str:
     """The rows that have no twin among the others. Between twins, NULL equals NULL."""
     same = " AND ".join(f"one.{name} IS NOT DISTINCT FROM other.{name}" for name in map(identifier, columns))
-    twin = f"SELECT 1 FROM ({others}) AS other WHERE {_equal('one', 'other', key)} AND {same}"
+    twin = f"SELECT 1 FROM ({others}) AS other WHERE {_equal('one', 'other', key) or 'true'} AND {same}"
     return f"SELECT * FROM ({rows}) AS one WHERE NOT EXISTS ({twin})"
 
 

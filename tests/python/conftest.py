@@ -5,7 +5,7 @@ from loading import Loader
 from etl_sql.connectors.files import delimited
 from etl_sql.engines.duckdb import scratch
 
-pytest_plugins = ["servers", "web"]
+pytest_plugins = ["clusters", "servers", "web"]
 
 
 @pytest.fixture

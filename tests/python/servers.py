@@ -57,8 +57,8 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
+@contextmanager
+def running_postgres(is_durable=False):
     """The superuser's URL."""
     folders = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
     initdb, postgres = (_program(name, "PostgreSQL", folders) for name in ("initdb", "postgres"))
@@ -68,14 +68,25 @@ def postgres_server():
         _run([initdb, "-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync", "-A", "trust"], folder)
         rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         (folder / "data" / "pg_hba.conf").write_text(rules)
-        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        command = [
+            postgres,
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            "",
+            *([] if is_durable else ["-F"]),
+        ]
         with _serving([*command, "-c", "timezone=Asia/Kolkata"], folder, url, signal.SIGQUIT):
             run_sql(url, f"CREATE ROLE etl LOGIN PASSWORD '{PASSWORD}'")
             yield url
 
 
-@pytest.fixture(scope="session")
-def mysql_server():
+@contextmanager
+def running_mysql():
     """The superuser's URL."""
     install, server = (_program(name, "MariaDB", ["/usr/sbin"]) for name in ("mariadb-install-db", "mariadbd"))
     port = free_port()
@@ -90,21 +101,41 @@ def mysql_server():
             yield url
 
 
-@pytest.fixture
-def postgres_url(postgres_server):
+def fresh_postgres_database(postgres_server):
     """An empty database, owned by an ordinary user. The server's time zone is not UTC."""
     name = f"test{next(_database_numbers)}"
     run_sql(postgres_server, f"CREATE DATABASE {name} OWNER etl")
     return _url_of(postgres_server, name)
 
 
-@pytest.fixture
-def mysql_url(mysql_server):
+def fresh_mysql_database(mysql_server):
     """An empty database, owned by an ordinary user. The server's time zone is not UTC."""
     name = f"test{next(_database_numbers)}"
     run_sql(mysql_server, f"CREATE DATABASE {name}")
     run_sql(mysql_server, f"GRANT ALL ON {name}.* TO etl@'127.0.0.1'")
     return _url_of(mysql_server, name)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running_postgres() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    with running_mysql() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    return fresh_postgres_database(postgres_server)
+
+
+@pytest.fixture
+def mysql_url(mysql_server):
+    return fresh_mysql_database(mysql_server)
 
 
 def _url_of(server, database):

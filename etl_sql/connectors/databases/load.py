@@ -49,6 +49,8 @@ def _deliver(table: Table, batch: Batch, key: list[str], destination: DatabaseDe
         modes.replace(table, batch, layout, key_columns, existing.references)
     elif destination.mode == "upsert":
         modes.upsert(table, batch, layout, key_columns)
+    elif destination.is_cumulative:
+        return Delivered(modes.append_missing(table, batch, layout), note)
     elif not modes.append(table, batch, layout):
         return Delivered(0, "these rows are already in the table, so none was added")
     return Delivered(batch.count, note)

@@ -1,5 +1,6 @@
 """Replace, append and upsert, for a table that exists. The caller holds the transaction."""
 
+import sys
 from collections.abc import Sequence
 
 from etl_sql.connectors.databases.address import failure
@@ -53,6 +54,30 @@ def append(table: Table, batch: Batch, layout: Layout) -> bool:
             return False
     _insert(table, layout, [])
     return True
+
+
+def append_missing(table: Table, batch: Batch, layout: Layout) -> int:
+    """Adds each row as many times as the table lacks it, and returns how many that came to."""
+    table.stage(batch, layout, [])
+    columns, sides = list(layout.values()), []
+    for there, source in enumerate((STAGE, table.name)):
+        labelled = [f"{sql} AS etl_sql_c{at}" for at, sql in enumerate(table.comparable("s", columns))]
+        sides.append(
+            f"SELECT {table.names(columns, 's')}, {', '.join(labelled)}, {there} AS etl_sql_there FROM {source} AS s"
+        )
+    labels = ", ".join(f"etl_sql_c{at}" for at in range(len(labelled)))
+    is_missing = (
+        f"row_number() OVER (PARTITION BY {labels}, etl_sql_there) > sum(etl_sql_there) OVER (PARTITION BY {labels})"
+    )
+    marked = f"SELECT u.*, {is_missing} AS etl_sql_missing FROM ({' UNION ALL '.join(sides)}) AS u"
+    before, insert = (
+        _count(table, sys.maxsize),
+        table.insert_words.format(table=table.name, columns=table.names(columns)),
+    )
+    table.run(
+        f"{insert} SELECT {table.names(columns, 's')} FROM ({marked}) AS s WHERE etl_sql_missing AND etl_sql_there = 0"
+    )
+    return _count(table, sys.maxsize) - before
 
 
 def upsert(table: Table, batch: Batch, layout: Layout, key: Sequence[Column]) -> None:

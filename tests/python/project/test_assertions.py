@@ -122,3 +122,12 @@ def test_the_test_command_reads_what_is_published_and_changes_nothing(project):
     assert project.database.read_bytes() == before
     etl_sql.run(project.root)
     assert project.cli("test").exit_code == 1
+
+
+@pytest.mark.parametrize("order", ["n", "hash(n)"])
+@pytest.mark.parametrize("value", ["n", "n * 1000", "lpad(n::text, 6, '0')", "nullif(n, 7)"])
+def test_unique_on_a_large_table(project, value, order):
+    project.write({"models/s.yml": "models: [{name: a, columns: [{name: value, tests: [unique]}]}]"})
+    sql = f"select {value} as value from (from range(30000) as t (n) %s) order by {order}"
+    project.models(a=sql % "").build()
+    assert "Found 1 row" in project.models(a=sql % "union all select 20000").failure()

@@ -150,3 +150,26 @@ def test_the_same_append_does_not_double_the_rows(project):
     etl_sql.export(project.root)
     assert step(project.models(a="select 2 as n").build(), "a").rows == 1
     assert run_sql(f"sqlite:///{project.root / 'out.db'}", "select n from a") == [(1,), (2,)]
+
+
+def test_production_is_safe_however_it_is_named(project, monkeypatch):
+    monkeypatch.setenv("SHOP_DATABASE", "prod.duckdb")
+    targets = """targets: {dev: {}, prod: {database: "{{ env_var('SHOP_DATABASE') }}"}}\n"""
+    project.configure(targets).models(a="select '{{ target.name }}'").build(target="prod")
+    assert (
+        "overwrite production"
+        in project.configure(targets + "exports: [{model: a, to: a.csv, table: '{{ target.name }}'}]").error()
+    )
+    result = etl_sql.build(project.configure(targets + "exports: [{model: a, to: prod.duckdb, targets: [dev]}]").root)
+    assert "another target" in export_of(result).message
+
+
+def test_a_batch_whose_append_failed_is_sent_before_it_is_replaced(project):
+    url = f"sqlite:///{project.root / 'out.db'}"
+    project.configure("exports: [{model: a, to: 'sqlite:///out.db', mode: append}]").models(a="select 1 as n").build()
+    run_sql(url, "create trigger closed before insert on a begin select raise(abort, 'closed'); end")
+    for number in (2, 3):
+        assert not etl_sql.build(project.models(a=f"select {number} as n").root).ok
+    run_sql(url, "drop trigger closed")
+    project.build()
+    assert run_sql(url, "select n from a") == [(1,), (2,), (3,)]

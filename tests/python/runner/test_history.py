@@ -151,7 +151,7 @@ def test_clean_drops_only_what_we_made_and_names_history_first(project):
         (project.root / f"models/{name}.sql").unlink()
     assert "No longer in the project: main.a, main.v" in project.cli("build").stderr
     assert "--yes" in project.error("clean")
-    assert "main.a: its history of 1 rows" in project.cli("clean", input="n\n").stdout and "a" in project.published()
+    assert "main.a: its history of 1 row" in project.cli("clean", input="n\n").stdout and "a" in project.published()
     assert project.cli("clean", input="y\n").exit_code == 0 and set(project.published()) == {"theirs", "raw"}
     assert project.sql("from duckdb_functions() where not internal") == []
     project.cli("clean", "--all", "--yes")
@@ -201,3 +201,52 @@ def test_an_incremental_api_source(project, web):
     assert [request.query.get("since") for request in web.requests] == [None, *["2024-01-01T11:00:00Z"] * 2]
     assert project.sql("select id, n, note, gone from s") == [(1, 1, "x", 1), (2, 1.5, "2024-01-01T00:00:00Z", None)]
     assert "1 row with no at" in step(result, "s").message
+
+
+@pytest.mark.parametrize(
+    "edit", ["rules=[{'name': 'r', 'check': 't > 0', 'on_fail': 'warn'}]", "tags='x') }}{{ config("]
+)
+def test_an_edit_to_a_keyless_model_does_not_append_the_same_input_again(project, edit):
+    incremental(feed(project, "(1, 1, 'a')", "(1, 1, 'a')"), "", where="").build()
+    incremental(project, edit, select="*, 5 as more", where="").build()
+    assert len(project.sql("from a")) == 2
+
+
+def test_a_narrower_key_does_not_replace_several_rows_with_one(project):
+    incremental(feed(project, "(1, 1, 'a')", "(1, 2, 'b')"), "unique_key=['id', 't']").build()
+    assert "would replace several" in incremental(feed(project, "(1, 3, 'c')", "(2, 3, 'd')")).failure()
+
+
+def test_rejects_outlast_an_empty_table_and_their_rules_and_come_back_if_dropped(project):
+    rules = "max_rejected='100%', rules=[{'name': 'filled', 'check': \"v <> ''\"}]"
+    incremental(feed(project, "(1, 1, '')"), rules).build()
+    feed(project, "(2, 2, '')", "(3, 2, 'c')").build()
+    incremental(project).build()
+    assert len(project.sql("from a__rejects")) == 2
+    incremental(project, rules).build()
+    project.sql("drop table a__rejects")
+    project.build()
+    assert "a__rejects" in project.published()
+
+
+def test_adopting_does_not_erase_a_snapshot_whose_comment_was_overwritten(project):
+    snapshot(project, "(1, 'a')").build()
+    project.sql("comment on table a is 'customer history'")
+    assert "history" in project.models(a="from raw").error("build", "--adopt", "a")
+
+
+def test_a_text_cursor_with_offsets_and_an_edited_query(project):
+    url = f"sqlite:///{project.root}/in.db"
+    run_sql(url, "create table t as select 1 as id, '2024-01-01T10:00:00+05:00' as u, 'A' as token")
+    source = """sources: {s: {from: 'sqlite:///in.db', query: "select * from t where token = '%s'", incremental: {cursor: u, unique_key: id}}}"""
+    project.configure(source % "A").build()
+    run_sql(url, "insert into t values (2, '2024-01-01T11:00:00+05:00', 'A'), (3, '2020-01-01T00:00:00+05:00', 'B')")
+    assert step(project.build(), "s").rows == 2
+    assert step(project.configure(source % "B").build(), "s").rows == 3
+
+
+def test_appending_an_incremental_table_sends_each_row_once(project, url):
+    project.configure(f"exports: [{{model: a, to: '{url}', mode: append}}]")
+    incremental(feed(project, "(1, 1, 'a')", "(1, 1, 'a')"), "", where="").build()
+    assert feed(project, "(1, 1, 'a')", "(2, 2, null)").build().totals["loaded"] == 2
+    assert run_sql(url, "select id from a order by id") == [(1,), (1,), (1,), (2,)]

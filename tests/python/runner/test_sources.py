@@ -105,3 +105,10 @@ def test_secrets_appear_nowhere(project, web, postgres_url, monkeypatch):
     seen.append(project.configure(f"sources: {{d: {{from: '{postgres_url}', tabel: x}}}}").error())
     for secret in ("sesame", PASSWORD, postgres_url.split(":")[2].partition("@")[0]):
         assert not [text[:2000] for text in seen if secret in text]
+
+
+def test_a_secret_that_is_cut_short_or_recased_is_still_hidden(project, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "sk_sesame_" + "0123456789" * 7)
+    project.models(a="select '{{ env_var('SHOP_TOKEN') | upper }}'::int", b="select md5('{{ env_var('SHOP_TOKEN') }}')")
+    message = project.write({"tests/t.sql": "select '{{ env_var('SHOP_TOKEN') }}' as k"}).failure()
+    assert "sesame" not in (message + project.cli("show", "b", "--unpublished").output).lower()

@@ -1,0 +1,175 @@
+"""Each feature alone, and builds at ten times the size."""
+
+import shutil
+import subprocess
+
+import duckdb
+from measuring import header, program, row, timed, write
+from tools import EtlSql
+from workloads import Workload, models, write_data
+
+ROWS = "select range as id, 'name ' || hash(range) % 5000 as name, hash(range, 1) % 100000 / 100 as amount, date '2024-01-01' + (range % 700)::int as day from range({})"
+INCREMENTAL = (
+    "{{ config(materialized='incremental', unique_key='id') }}"
+    + ROWS.format("{{ var('n', 10000000) }}")
+    + "{% if is_incremental() %} where range > (select max(id) from {{ this }}) {% endif %}"
+)
+BUILD = ("build",)
+
+
+def copy(folder, name, rows, options="", select=ROWS):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    duckdb.execute(f"copy ({select.format(rows)}) to '{folder / name}' {options}")
+
+
+def pipeline(folder, count, rows=1_000, refer=str):
+    workload = Workload("", count, rows)
+    write_data(workload, folder / "seeds")
+    write(
+        folder,
+        EtlSql().files(workload, 0) | {f"models/{model.name}.sql": model.sql for model in models(workload, refer)},
+    )
+
+
+def many_models(folder):
+    pipeline(folder, 300)
+    write(folder, {"project.yml": "name: bench\ntargets: {dev: {}, prod: {database: target/prod.duckdb}}"})
+    yield "`--help`", ("--help",)
+    yield "`check`, 300 models, never built", ("check",)
+    yield None, BUILD
+    yield "`list`, 300 models", ("list",)
+    yield "`show`", ("show", "stg_orders_0")
+    yield "`test`, 600 tests", ("test",)
+    yield "`docs`, 300 models", ("docs",)
+    yield None, ("build", "--target", "prod")
+    yield "`diff`, 302 tables", ("diff", "dev", "prod")
+
+
+def jinja(folder):
+    pipeline(folder, 300, refer=lambda name: f"{{{{ ref('{name}') }}}}")
+    yield "300 models with `ref()`", BUILD
+    for path in (folder / "models").glob("*.sql"):
+        path.write_text(
+            "{% set names = [] %}{% for n in range(5) %}{% do names.append(n) %}{% endfor %}{{ note(names) }}\n"
+            + path.read_text()
+        )
+    write(folder, {"macros/note.sql": "{% macro note(names) %}-- {{ names | join(', ') }}{% endmacro %}"})
+    shutil.rmtree(folder / "target")
+    yield "300 models with loops and macros", BUILD
+    yield "the same, nothing changed", BUILD
+
+
+def many_seeds(folder):
+    for number in range(200):
+        copy(folder, f"seeds/s{number}.csv", 20)
+    yield "200 seeds of 20 rows", BUILD
+
+
+def wide(folder):
+    copy(
+        folder,
+        "seeds/wide.csv",
+        10_000,
+        select=f"select {', '.join(f'hash(range, {n}) % 1000 as c{n}' for n in range(500))} from range({{}})",
+    )
+    yield "A CSV of 500 columns and 10,000 rows", BUILD
+
+
+def glob(folder):
+    for number in range(1000):
+        copy(folder, f"in/{number}.csv", 1000)
+    write(folder, {"project.yml": "name: bench\nsources: {s: {from: in/*.csv}}"})
+    yield "A glob of 1,000 files of 1,000 rows", BUILD
+
+
+def formats(folder):
+    for label, name, options in [
+        ("CSV", "a.csv", ""),
+        ("CSV, gzipped", "b.csv.gz", ""),
+        ("JSON Lines", "c.jsonl", ""),
+        ("a JSON array", "d.json", "(array true)"),
+        ("Parquet", "e.parquet", ""),
+    ]:
+        copy(folder, f"seeds/{name}", 1_000_000, options)
+        yield f"A million rows from {label}", BUILD
+    messy = f"select id, ' ' || name as name, replace(amount::text, '.', ',') as amount, day from ({ROWS})"
+    copy(folder, "messy.csv", 1_000_000, "(delimiter ';', new_line '\\r\\n', dateformat '%d.%m.%Y')", messy)
+    (folder / "seeds/f.csv").write_bytes(
+        "Bericht für März\r\n\r\n".encode("cp1252") + (folder / "messy.csv").read_bytes()
+    )
+    write(folder, {"project.yml": "name: bench\nseeds: {f: {encoding: cp1252}}"})
+    yield "A million rows from a messy CSV", BUILD
+
+
+def exports(folder):
+    write(folder, {"models/big.sql": ROWS.format(1_000_000), "models/sheet.sql": "from big limit 100000"})
+    yield None, BUILD
+    for name in ("out.csv", "out.csv.gz", "out.json", "out.parquet", "out.duckdb", "out.xlsx"):
+        model = "sheet" if name.endswith("xlsx") else "big"
+        write(folder, {"project.yml": f"name: bench\nexports: [{{model: {model}, to: {name}}}]"})
+        yield f"{'100,000' if model == 'sheet' else 'A million'} rows to {name[3:]}", ("export",)
+    (folder / "seeds").mkdir()
+    shutil.copy(folder / "out.xlsx", folder / "seeds")
+    yield "100,000 rows from .xlsx", ("seed",)
+
+
+def keeping(folder):
+    rules = (
+        "{{ config(rules=[{'name': 'big', 'check': 'amount > 10'}, {'name': 'named', 'check': 'name is not null'}]) }}"
+    )
+    write(folder, {"models/a.sql": rules + ROWS.format(1_000_000)})
+    yield "Two rules on a million rows", BUILD
+    write(folder, {"models/b.sql": INCREMENTAL})
+    yield "An incremental model of 10 million rows, from nothing", BUILD
+    yield "the same, adding 1%", ("build", "--vars", "{n: 10100000}")
+    write(
+        folder,
+        {
+            "models/c.sql": "{{ config(materialized='snapshot', unique_key='id') }}"
+            + ROWS.format("{{ var('m', 1000000) }}")
+        },
+    )
+    yield None, ("build", "-s", "c")
+    yield "A snapshot of a million rows, 1% new", ("build", "-s", "c", "--vars", "{m: 1010000}")
+
+
+def thousands(folder):
+    pipeline(folder, 3000)
+    yield "3,000 models, 6,000 tests", BUILD
+    yield "the same, nothing changed", BUILD
+
+
+def chain(folder):
+    write(
+        folder,
+        {"models/m0.sql": "select 0 as n"}
+        | {f"models/m{n}.sql": f"select n + 1 as n from m{n - 1}" for n in range(1, 2000)},
+    )
+    yield "A chain 2,000 deep", BUILD
+
+
+def huge(folder):
+    pipeline(folder, 8, 50_000_000)
+    write(folder, {"project.yml": "name: bench\ntargets: {dev: {settings: {memory_limit: 1GB}}}"})
+    yield "8 models, 50 million rows (2 GB), `memory_limit: 1GB`", BUILD
+
+
+def run_cases(cases, scratch, only):
+    header("what", "time", "peak memory")
+    for case in [case for case in cases if case.__name__ in only] or cases:
+        folder = scratch / case.__name__
+        write(folder, {"project.yml": "name: bench\n"})
+        for label, arguments in case(folder):
+            subprocess.run(["sync"], check=True)
+            seconds, peak = timed([program("etl-sql", "etl-sql"), *arguments], folder)
+            if label:
+                row(label, f"{seconds:.2f} s", f"{peak:.0f} MB")
+        shutil.rmtree(folder)
+
+
+def features(scratch, repeats, only):
+    run_cases([many_models, jinja, many_seeds, wide, glob, formats, exports, keeping], scratch, only)
+
+
+def scale(scratch, repeats, only):
+    run_cases([thousands, chain, huge], scratch, only)
