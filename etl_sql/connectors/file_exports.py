@@ -34,6 +34,8 @@ def write_file(database: DuckDB, select: str, destination: FileDestination) -> i
         for leftover in (aside, Path(f"{aside}.wal")):
             leftover.unlink(missing_ok=True)
         rows = _write(database, select, destination, aside)
+        if path.suffix.lower() == ".gz":
+            _pack(aside)
         if path.exists():
             shutil.copymode(path, aside)
         with aside.open("rb+") as written:
@@ -44,8 +46,19 @@ def write_file(database: DuckDB, select: str, destination: FileDestination) -> i
     return rows
 
 
+def _pack(path: Path) -> None:
+    """DuckDB's own gzip has no quicker level to choose."""
+    packed = Path(f"{path}.gz")
+    try:
+        with path.open("rb") as plain, packed.open("wb") as out, gzip.GzipFile("", "wb", 3, out, mtime=0) as packer:
+            shutil.copyfileobj(plain, packer, 2**20)
+        packed.replace(path)
+    finally:
+        packed.unlink(missing_ok=True)
+
+
 def _write(database: DuckDB, select: str, destination: FileDestination, path: Path) -> int:
-    kind, is_packed = extension_of(destination.path.name), destination.path.suffix.lower() == ".gz"
+    kind = extension_of(destination.path.name)
     if kind == ".duckdb":
         return _write_database(database, select, destination, path)
     if kind == ".xlsx":
@@ -54,7 +67,7 @@ def _write(database: DuckDB, select: str, destination: FileDestination, path: Pa
         return write_xlsx(database.rows(select, None), destination.table, path)
     columns = database.columns(select)
     if destination.key:
-        return _write_object(database, select, columns, destination, path, is_packed)
+        return _write_object(database, select, columns, destination, path)
     if kind == ".parquet":
         # DuckDB would write these, which is what sum() gives, as doubles.
         values = {
@@ -75,7 +88,7 @@ def _write(database: DuckDB, select: str, destination: FileDestination, path: Pa
             if is_json
             else f"FORMAT csv, HEADER true, DELIMITER {literal(',' if kind == '.csv' else chr(9))}"
         )
-        settings += f", COMPRESSION {'gzip' if is_packed else 'none'}"
+        settings += ", COMPRESSION none"
     listed = ", ".join(f"{values.get(name, identifier(name))} AS {identifier(name)}" for name in columns)
     rows = int(
         database.execute(f"COPY (SELECT {listed} FROM ({select})) TO {literal(path)} ({settings}, USE_TMP_FILE false)")[
@@ -83,7 +96,7 @@ def _write(database: DuckDB, select: str, destination: FileDestination, path: Pa
         ][0]
     )
     if kind == ".json" and not rows:
-        path.write_bytes(gzip.compress(b"[]\n", mtime=0) if is_packed else b"[]\n")
+        path.write_bytes(b"[]\n")
     return rows
 
 
@@ -104,7 +117,7 @@ def _as_json(name: str, type_name: str) -> str:
 
 
 def _write_object(
-    database: DuckDB, select: str, columns: dict[str, str], destination: FileDestination, path: Path, is_packed: bool
+    database: DuckDB, select: str, columns: dict[str, str], destination: FileDestination, path: Path
 ) -> int:
     """Laid out as json.dumps(indent=2, sort_keys=True) would. With no `value`, each key holds the rest of its row."""
     key = _column(destination.key or "", columns)
@@ -116,7 +129,7 @@ def _write_object(
         value = f"json_object({', '.join(rest)})"
     entries = f"SELECT {identifier(key)} AS key, {value}::VARCHAR AS value FROM ({select}) ORDER BY 1 NULLS FIRST"
     count, previous = 0, None
-    with gzip.open(path, "wt", newline="") if is_packed else path.open("w", newline="") as out:
+    with path.open("w", newline="") as out:
         for count, (text, item) in enumerate(database.rows(entries, None).values, start=1):
             if text is None or text == previous:
                 cause = f"The key column '{key}' " + (

@@ -69,7 +69,9 @@ def _differences(local: Engine, node: Table, one: Side, other: Side, step: Step)
     if counts[0] != counts[1]:
         findings.append(f"There are {counted(counts[0], 'row')} in {one.target} and {counts[1]:,} in {other.target}.")
     if shared and (
-        rows := _unmatched(local, node, sides, {name: (columns[0][name], columns[1][name]) for name in shared})
+        rows := _unmatched(
+            local, node, sides, {name: (columns[0][name], columns[1][name]) for name in shared}, counts[0] == counts[1]
+        )
     ):
         findings.append(rows)
     return findings
@@ -82,7 +84,7 @@ def _family(type_name: str) -> str:
 
 
 def _unmatched(
-    local: Engine, node: Table, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]]
+    local: Engine, node: Table, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]], is_same_size: bool
 ) -> str | None:
     values, floats = {}, {}
     for name, pair in types.items():
@@ -99,6 +101,8 @@ def _unmatched(
     exact = [f"c{at}" for at, name in enumerate(values) if name not in floats]
     near = {f"c{at}": floats[name] for at, name in enumerate(values) if name in floats}
     rows = [f"SELECT {listed} FROM ({side.rows[node.key]})" for side in sides]
+    if is_same_size and not local.execute(f"SELECT 1 FROM ({rows[0]} EXCEPT ALL {rows[1]}) LIMIT 1"):
+        return None
     # Equal rows are taken out first. The rest are paired by their exact columns, in the order of their floats.
     window = f"PARTITION BY {', '.join(exact) or 'true'} ORDER BY {', '.join(near) or 'true'}"
     for name, (own, theirs) in zip(("one", "other"), (rows, rows[::-1]), strict=True):

@@ -20,7 +20,7 @@ from etl_sql.connectors.files.base import (
 )
 from etl_sql.connectors.files.footer import find_end
 from etl_sql.connectors.files.formats import extension_of
-from etl_sql.connectors.files.layout import Layout, Row, find_layout
+from etl_sql.connectors.files.layout import Layout, Row, find_layout, layout_like
 from etl_sql.connectors.files.plain import find_line
 from etl_sql.connectors.files.records import NO_DELIMITER, Record, unquoted
 from etl_sql.connectors.files.tidy import tidy
@@ -31,6 +31,7 @@ from etl_sql.sql.quoting import literal
 # Tidying counts blank lines, which DuckDB passes over in silence. Below this size it costs nothing.
 _ALWAYS_TIDIED_BYTES = 2**18
 _SAMPLE_ROWS = 300
+_STUDIED_FILES = 20  # After so many, a file with the same header as the last is taken to be laid out like it.
 
 
 class _Part(NamedTuple):
@@ -44,12 +45,16 @@ class _Part(NamedTuple):
 def read_delimited(reader: Reader, files: Sequence[DataFile], tidied: bool, delimiter: str | None = None) -> Cells:
     """Unless `tidied`, a large file whose first rows are sound goes to DuckDB as it is, with checks on the way."""
     given = NO_DELIMITER if reader.options.delimiter == "none" else reader.options.delimiter
-    parts = [_prepare(reader, file, tidied, delimiter or given) for file in files]
+    parts: list[_Part] = []
+    for file in files:
+        like = parts[-1].layout if len(parts) >= _STUDIED_FILES else None
+        parts.append(_prepare(reader, file, tidied, delimiter or given, like))
     names: dict[str, str] = {}
     samples: dict[str, list[str]] = {}
     named: set[str] = set()
     for layout in (part.layout for part in parts):
-        rows = [row.record.fields for row in layout.sample if _is_sound(row.record, layout)]
+        is_wanted = any(len(samples.get(fold(name), ())) < _SAMPLE_ROWS for name in layout.names)
+        rows = [row.record.fields for row in layout.sample if is_wanted and _is_sound(row.record, layout)]
         named.update(map(fold, layout.names[: layout.named]))
         for at, name in enumerate(layout.names):
             names.setdefault(fold(name), name)
@@ -101,8 +106,8 @@ def read_delimited(reader: Reader, files: Sequence[DataFile], tidied: bool, deli
     )
 
 
-def _prepare(reader: Reader, file: DataFile, tidied: bool, delimiter: str | None) -> _Part:
-    layout = find_layout(reader, file, delimiter)
+def _prepare(reader: Reader, file: DataFile, tidied: bool, delimiter: str | None, like: Layout | None) -> _Part:
+    layout = (like and layout_like(reader, file, like)) or find_layout(reader, file, delimiter)
     usual = "\t" if extension_of(file.shown) == ".tsv" else ","
     if not delimiter and layout.grammar.delimiter not in (usual, NO_DELIMITER) and len(layout.names) > 1:
         reader.note(f"the delimiter is {layout.grammar.delimiter!r}", file)

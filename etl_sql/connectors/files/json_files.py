@@ -51,7 +51,9 @@ def read_json(reader: Reader, files: Sequence[DataFile]) -> Cells:
     if renamed := [name for name, key in zip(names, shape, strict=True) if name != key.strip()]:
         reader.note(f"keys that are blank or differ only in case became {', '.join(renamed[:4])}")
     pointers = literals(map(_pointer, shape))
-    source = f"(SELECT json_extract_string({_EXACT}, [{pointers}]) AS cell FROM {objects})"
+    has_fractions = any(leaf & {"DOUBLE", "JSON"} for leaf in _leaves(shape))
+    text = _EXACT if has_fractions else "json"
+    source = f"(SELECT json_extract_string({text}, [{pointers}]) AS cell FROM {objects})"
     sample = [row[0] for row in reader.execute(f"FROM {source} LIMIT {_SAMPLE_ROWS}")] if shape else []
     fields = []
     for at, (name, kinds) in enumerate(zip(names, shape.values(), strict=True)):
@@ -146,7 +148,7 @@ def _scan(files: Sequence[DataFile], frame: str) -> str:
 
 
 def _shape(reader: Reader, objects: str, file: DataFile) -> dict[str, Any]:
-    """Every key in the order of first sight, with all the kinds of value that it has."""
+    """Every key, with all the kinds of value that it has."""
     place = Place(file.shown)
     # The depth of a row is checked before DuckDB descends into it.
     brackets = f"regexp_replace(json, {literal(_STRING + '|[^][{}]+')}, '', 'g')"
@@ -154,13 +156,20 @@ def _shape(reader: Reader, objects: str, file: DataFile) -> dict[str, Any]:
         lambda a, b: [a[1] + b[1], greatest(a[2], a[1] + b[1])])[2]"""
     is_deep = f"CASE WHEN strlen(json) > 4000 THEN {depth} > {DEEPEST_JSON} END"
     described = f"CASE WHEN {is_deep} THEN NULL ELSE json_structure(json) END"
-    select = (
-        f"SELECT {described} AS structure, len(json_keys(json)) AS keys, row_number() OVER () AS row FROM {objects}"
-    )
+    select = f"SELECT {described} AS structure, len(json_keys(json)) AS keys FROM {objects}"
+
+    def row_of(structure: str, keys: int) -> str:
+        numbered = f"SELECT *, row_number() OVER () AS row FROM ({select})"
+        found = reader.execute(
+            f"SELECT min(row) FROM ({numbered}) WHERE structure = {literal(structure)} AND keys = {keys}"
+        )
+        return f"Row {found[0][0]:,}"
+
     shape: Any = {}
-    for structure, keys, row in reader.execute(
-        f"SELECT structure, keys, min(row) AS row FROM ({select}) GROUP BY ALL ORDER BY row"
-    ):
+    # The first rows give the keys their order. All the rows are then scanned in parallel, which keeps no order.
+    first = reader.execute(f"{select} LIMIT {_SAMPLE_ROWS}")
+    rest = reader.execute(f"SELECT DISTINCT * FROM ({select}) ORDER BY ALL") if len(first) == _SAMPLE_ROWS else []
+    for structure, keys in dict.fromkeys(first + rest):
         try:
             kinds = _kinds(json.loads(structure)) if structure else None
         except RecursionError:
@@ -169,10 +178,14 @@ def _shape(reader: Reader, objects: str, file: DataFile) -> dict[str, Any]:
             raise _not_json(reader, file, RecursionError())
         if not isinstance(kinds, dict):
             raise reader.refusal(
-                f"Row {row:,} is not a JSON object.", place, fix='Each row needs names for its values: {"id": 1}.'
+                f"{row_of(structure, keys)} is not a JSON object.",
+                place,
+                fix='Each row needs names for its values: {"id": 1}.',
             )
         if len(kinds) != keys:
-            raise reader.refusal(f"Row {row:,} has the same key twice, so one of its values would be lost.", place)
+            raise reader.refusal(
+                f"{row_of(structure, keys)} has the same key twice, so one of its values would be lost.", place
+            )
         shape = _merged(shape, kinds)
         require_few_enough_columns(len(shape), place)
     return dict(shape)

@@ -21,6 +21,7 @@ from etl_sql.errors import FAILED, EtlError, Place, counted
 
 _HEAD_BYTES, _HEAD_RECORDS, _FEWEST_LINES = 2**17, 300, 60
 _ROWS_FOR_CLUES = 40
+_GLANCED_ROWS = 16
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t| ]*(?:\r\n|\n|\r)', re.IGNORECASE)
 
@@ -104,6 +105,17 @@ def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout
     return Layout(grammar, names, named, top.record if header else None, first_line, extra, body, is_all)
 
 
+def layout_like(reader: Reader, file: DataFile, other: Layout) -> Layout | None:
+    """The other file's layout, if this one starts with the very same header."""
+    if not other.header or other.first_line != 2 or other.extra_separator:
+        return None
+    text, is_all = _head(reader, file)
+    rows = _rows(other.grammar, text, is_all, 1, most=_GLANCED_ROWS)
+    if not rows or rows[0].record != other.header or any(len(row.cells) != len(other.names) for row in rows[1:]):
+        return None
+    return other._replace(sample=rows[1:], is_all=is_all and len(rows) < _GLANCED_ROWS)
+
+
 BROKEN_QUOTE = "A quote on this line is not closed, or there is text after its closing quote."
 QUOTE_ADVICE = 'Close it. A quote inside a quoted cell is written twice: "5"" pipe".'
 
@@ -124,7 +136,7 @@ def _head(reader: Reader, file: DataFile) -> tuple[str, bool]:
     return "".join(parts), True
 
 
-def _rows(grammar: Grammar, text: str, is_all: bool, line: int) -> list[Row]:
+def _rows(grammar: Grammar, text: str, is_all: bool, line: int, most: int = _HEAD_RECORDS) -> list[Row]:
     def filled() -> Iterator[Row]:
         after_blank = False
         for record in grammar.records(text, is_all, line):
@@ -132,7 +144,7 @@ def _rows(grammar: Grammar, text: str, is_all: bool, line: int) -> list[Row]:
                 yield Row(record, record.cells, after_blank)
             after_blank = record.is_blank
 
-    return list(islice(filled(), _HEAD_RECORDS))
+    return list(islice(filled(), most))
 
 
 def _place(file: DataFile, row: Row) -> Place:

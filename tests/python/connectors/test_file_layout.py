@@ -232,6 +232,13 @@ def test_limits(load):
     assert len(load(f'a,b\n1,"{"x" * 3_000_000}"\n2,y\n').rows[0][1]) == 3_000_000
 
 
+def test_a_late_file_of_a_large_glob_is_checked_like_the_first(load):
+    many = [f"id,n\n{number},2\n" for number in range(30)]
+    table = load(*many, "id,n\n30,2.5\n", "Title\nn;id\n3;31\n")
+    assert table.types["n"] == "DOUBLE" and [row[0] for row in table.rows] == [str(number) for number in range(32)]
+    assert "30data.csv:3: This looks like a totals row" in load.refusal(*many, "id,n\n30,2\nTotal,2\n")
+
+
 def test_files_are_joined_by_name_and_typed_together(load):
     table = load("id,day\n1,01/02/2024\n", "Day;ID;extra\n13/02/2024;2.5;x\n", "id,day\n")
     assert table.rows == [("1.0", "2024-02-01", None), ("2.5", "2024-02-13", "x")]
