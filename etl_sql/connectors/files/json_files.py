@@ -78,8 +78,9 @@ def _framed(reader: Reader, file: DataFile) -> tuple[DataFile, str]:
         raise reader.refusal("This file is empty.", Place(file.shown), fix="Did the export that makes it fail?")
     if start.startswith("["):
         return file, "array"
-    if is_lines:
-        return file, "unstructured"
+    if is_lines:  # Only where each row has a line to itself can DuckDB read the file in parallel.
+        is_regular = re.match(r"[^\r\n]*\}[ \t]*(\r?\n|$)|[^\r\n]*$", start)
+        return file, "newline_delimited" if is_regular else "unstructured"
     if file.path.stat().st_size > _LARGEST_DOCUMENT:
         cause = "This JSON object is larger than 1 GB, which is the limit."
         raise reader.refusal(

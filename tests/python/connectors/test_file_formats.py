@@ -16,6 +16,7 @@ ROWS = '{"id": 1, "zip": "02134", "n": "7", "day": "2024-01-31"}', '{"id": 2, "l
     [
         ("data.json", "\ufeff[\r\n{}, {}\r\n]", {}),
         ("data.jsonl", "{}\r\n\r\n{}", {}),
+        ("data.jsonl", "{}\r{}\r", {}),
         ("data.json", "{}\n{}\n", {}),
         ("data.json", '{{"count": 2, "records": [{}, {}], "errors": []}}', {}),
         ("data.json", '{{"data": [{}, {}]}}', {}),
