@@ -4,6 +4,9 @@ vars:
   min_age: 30
 
 seeds:
+  raw_online_retail: # One day's file may not show the order of its dates, nor hold a cancellation.
+    date_format: "%m/%d/%y %H:%M"
+    column_types: {InvoiceNo: text, StockCode: text}
   raw_people:
     column_types: {age: text} # as the database that it stands in for holds it
 

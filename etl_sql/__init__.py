@@ -23,24 +23,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etl_sql.api import (
-        EtlError,
-        Result,
-        Step,
-        add,
-        build,
-        check,
-        clean,
-        diff,
-        docs,
-        export,
-        init,
-        run,
-        seed,
-        show,
-        test,
-    )
+    from etl_sql.api import add, build, check, clean, diff, docs, export, init, run, seed, show, test
     from etl_sql.api import list_steps as list
+    from etl_sql.errors import EtlError
+    from etl_sql.runner.results import Result, Step
 
 
 def __getattr__(name: str) -> Any:

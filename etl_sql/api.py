@@ -23,25 +23,6 @@ from etl_sql.runner.selection import Selection, choose
 from etl_sql.runner.state import State
 from etl_sql.secrets import Secrets
 
-__all__ = [
-    "EtlError",
-    "Result",
-    "Step",
-    "add",
-    "build",
-    "check",
-    "clean",
-    "diff",
-    "docs",
-    "export",
-    "init",
-    "list_steps",
-    "run",
-    "seed",
-    "show",
-    "test",
-]
-
 Folder = str | os.PathLike[str]
 _EVERYTHING = ("seed", "source", "model", "test", "export")
 

@@ -185,9 +185,10 @@ def docs(as_json: bool, verbose: bool, **options: Any) -> None:
     """Write target/docs.html: the graph, each table, and column lineage."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.runner.results import Result
 
         console.tell(f"Wrote {api.docs(observer=console, **options)}")
-        console.document(api.Result())
+        console.document(Result())
 
 
 @main.command()

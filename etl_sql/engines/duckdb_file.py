@@ -3,15 +3,15 @@
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from etl_sql.errors import BUSY, FAILED, EtlError
+from etl_sql.engines.waiting import take_turn
+from etl_sql.errors import FAILED, EtlError
 
 _CONFIG: dict[str, Any] = {
     "storage_compatibility_version": "v1.4.0",  # so that 1.x clients can open the file
@@ -23,7 +23,6 @@ _CONFIG: dict[str, Any] = {
 }
 _HELD = re.compile(r"Could not set lock|already open in|being used by another process|different configuration")
 _HOLDER = re.compile(r"(?:lock is held in|already open in)\s+(.*?) ?\(PID (\d+)\)")
-_RETRY_SECONDS = 0.05
 # The file's own lock keeps other processes out, but not other threads of this one.
 _turns: dict[Path, threading.Lock] = {}
 
@@ -37,26 +36,22 @@ def opened(
     path: Path, read_only: bool, wait: float, on_wait: Callable[[str], None]
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection to the file. For reading, a file that is not there yet is an empty database."""
-    turn = _turns.setdefault(path, threading.Lock())
-    deadline, told = time.monotonic() + wait, False
+    turn, connections = _turns.setdefault(path, threading.Lock()), []
+
+    def attempt() -> str | None:
+        if not turn.acquire(blocking=False):
+            return "another thread of this process"
+        with ExitStack() as trying:
+            trying.callback(turn.release)
+            if isinstance(outcome := _connect(path, read_only), str):
+                return outcome
+            connections.append(trying.enter_context(closing(outcome)))
+            held.push(trying.pop_all())
+        return None
+
     with ExitStack() as held:
-        while True:
-            attempt: duckdb.DuckDBPyConnection | str = "another thread of this process"
-            if turn.acquire(blocking=False):
-                held.callback(turn.release)
-                attempt = _connect(path, read_only)
-            if not isinstance(attempt, str):
-                break
-            held.close()
-            if time.monotonic() >= deadline:
-                fix = "Close it there or let it finish, or wait longer with --wait SECONDS."
-                raise EtlError(f"{path} is still held by {attempt} after {wait:g} s.", fix=fix, exit_code=BUSY)
-            if not told:
-                on_wait(f"Waiting up to {wait:g} s for {path.name}, which is held by {attempt}.")
-                told = True
-            time.sleep(_RETRY_SECONDS)
-        held.callback(attempt.close)
-        yield attempt
+        take_turn(attempt, str(path), wait, on_wait)
+        yield connections[0]
 
 
 def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection | str:

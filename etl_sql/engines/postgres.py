@@ -3,14 +3,14 @@
 import json
 import re
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from etl_sql.engines.base import Change, Engine, Stored
-from etl_sql.errors import BUSY, FAILED, EtlError, SqlError, missing_extra
+from etl_sql.engines.waiting import take_turn
+from etl_sql.errors import FAILED, EtlError, SqlError, missing_extra
 from etl_sql.hashing import digest
 from etl_sql.nodes import Relation, Target
 from etl_sql.sql.quoting import identifier, literal
@@ -35,16 +35,13 @@ _NOT_SYSTEM = "nspname !~ '^pg_' AND nspname <> 'information_schema'"
 def connect(target: Target, read_only: bool, wait: float, on_wait: Callable[[str], None]) -> Iterator["Postgres"]:
     with ExitStack() as connections:
         engine = Postgres(target, wait, connections)
-        deadline, told = time.monotonic() + wait, False
-        while not read_only and not engine.execute(f"SELECT pg_try_advisory_lock({_LOCK})")[0][0]:
-            holder = engine.holders(f"locktype = 'advisory' AND objid = {_LOCK}")
-            if time.monotonic() >= deadline:
-                fix = "Let it finish, or wait longer with --wait SECONDS."
-                raise EtlError(f"The database is still held by {holder} after {wait:g} s.", fix=fix, exit_code=BUSY)
-            if not told:
-                on_wait(f"Waiting up to {wait:g} s for the database, which is held by {holder}.")
-                told = True
-            time.sleep(0.05)
+
+        def attempt() -> str | None:
+            is_taken = engine.execute(f"SELECT pg_try_advisory_lock({_LOCK})")[0][0]
+            return None if is_taken else engine.holders(f"locktype = 'advisory' AND objid = {_LOCK}")
+
+        if not read_only:
+            take_turn(attempt, "The database", wait, on_wait)
         yield engine
 
 

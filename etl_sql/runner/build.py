@@ -11,15 +11,15 @@ from etl_sql.errors import BUSY, EtlError, Problems
 from etl_sql.nodes import Export, Node, Rejects, Source, Table, Test, UnitTest, fold
 from etl_sql.project.loader import Project
 from etl_sql.runner.cleaning import orphans
-from etl_sql.runner.exports import unsafe_destinations, unsent_batches
+from etl_sql.runner.exports import appends_batches, unsafe_destinations
 from etl_sql.runner.history import require_no_loss
 from etl_sql.runner.journal import record_run
 from etl_sql.runner.plan import Planner, outdated, redefined_views
 from etl_sql.runner.publish import publish, require_ownership, uninterrupted
-from etl_sql.runner.results import Observer, Result
+from etl_sql.runner.results import Observer, Result, Step
 from etl_sql.runner.schedule import run_in_order
 from etl_sql.runner.selection import choose
-from etl_sql.runner.state import CANDIDATE_PREFIX, UNPUBLISHED, State, candidate_of
+from etl_sql.runner.state import CANDIDATE_PREFIX, UNPUBLISHED, UNSENT, Record, State, candidate_of
 from etl_sql.runner.steps import Steps
 from etl_sql.runner.workspace import Workspace
 
@@ -57,10 +57,8 @@ class Build:
         self._prepare(work, exports)
         self._observer.planned([node.name for node in nodes if not isinstance(node, Rejects)])
         result = Result(leftovers=[str(entry.relation) for entry in orphans(self._project, self._state)])
-        if work and (unsent := unsent_batches(self._project, self._state, exports)):
-            # Their rows go out before this build replaces them. If they cannot, it does not.
-            self._export([export for export in exports if export.key in unsent], result)
-            self._state = State(self._engine, self._project.settings)
+        if work and (unsent := [export for export in exports if self._state.is_unsent(export, self._table_of(export))]):
+            result.steps += self._send_before_replacing(unsent)
         steps = self._run(work, self._request.threads, result)
         if not self._request.read_only and work:
             (self._publish if result.ok else self._keep_candidates)(steps, result)
@@ -124,7 +122,7 @@ class Build:
             show_command=request.show_command,
         )
         if not result.ok:
-            steps.hold_back("an earlier step failed")
+            steps.hold_back("nothing was published")
         # Unit tests come first, so that a wrong model is not built.
         inputs = {
             node.key: sorted(self._graph.read_by(node) & keys) or ([] if node.key in units else units) for node in nodes
@@ -165,7 +163,32 @@ class Build:
         if result.published:
             self._state = State(self._engine, self._project.settings)
         steps = self._run(exports, 1, result)
-        if records := steps.records():
+        records = steps.records()
+        sent = [UNSENT + key for key in records]
+        for export in exports:
+            if steps.done[export.key].status == "failed" and appends_batches(self._project, export):
+                records[UNSENT + export.key] = Record(
+                    self._state.version(self._table_of(export).relation) or "", {}, {}
+                )
+        if records:
             # Without its record an export is only written again, which does no harm.
             with suppress(EtlError):
-                self._engine.apply(self._state.writing(records))
+                self._engine.apply(self._state.writing(records, forget=sent))
+
+    def _send_before_replacing(self, exports: Sequence[Export]) -> list[Step]:
+        """The batch itself may be what the destination refuses, so a failure here must not stop its replacement."""
+        observer, self._observer, early = self._observer, Observer(), Result()
+        self._export(exports, early)
+        self._observer, self._state = observer, State(self._engine, self._project.settings)
+        for step in early.steps:
+            step.reason = "its last batch was not sent"
+            if step.status == "failed":
+                step.status = "warned"
+                step.note("That batch is lost if this build replaces its table.")
+            observer.finished(step)
+        return early.steps
+
+    def _table_of(self, export: Export) -> Table:
+        table = self._graph.nodes[export.inputs[0]]
+        assert isinstance(table, Table)
+        return table

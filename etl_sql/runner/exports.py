@@ -14,7 +14,6 @@ from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import FOLDERS, Project
 from etl_sql.runner.plan import absolute
 from etl_sql.runner.results import Step
-from etl_sql.runner.state import State
 from etl_sql.runner.workspace import Workspace
 from etl_sql.secrets import without_credentials
 
@@ -72,17 +71,11 @@ def _databases(project: Project) -> set[Path]:
     return {Path(project.settings.target.database), *((root / str(path)).resolve() for path in named if path)}
 
 
-def unsent_batches(project: Project, state: State, exports: Sequence[Export]) -> set[str]:
-    """The keys of the `append` exports whose published table they have not sent. Replacing it loses that batch."""
-    unsent = set()
-    for export in exports:
-        table, destination, record = project.graph.nodes[export.inputs[0]], export.destination(), state.record(export)
-        assert isinstance(table, Table)
-        appends = isinstance(destination, DatabaseDestination) and destination.mode == "append" and not table.keeps_rows
-        version = state.version(table.relation)
-        if appends and record and version and not table.is_view and version not in record.recipe.values():
-            unsent.add(export.key)
-    return unsent
+def appends_batches(project: Project, export: Export) -> bool:
+    """Whether each version of its table is a batch, which is gone for good once the next replaces it."""
+    table, destination = project.graph.nodes[export.inputs[0]], export.destination()
+    is_append = isinstance(destination, DatabaseDestination) and destination.mode == "append"
+    return is_append and isinstance(table, Table) and table.materialized == "table"
 
 
 def write_export(workspace: Workspace, export: Export, step: Step) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from etl_sql.graph import Graph
-from etl_sql.nodes import Export, Model, Node, Rejects, Seed, Source, Table, Test, UnitTest
+from etl_sql.graph import Graph, reach
+from etl_sql.nodes import Model, Node, Rejects, Table, Test, UnitTest
 
 
 class Selection(NamedTuple):
@@ -27,65 +27,55 @@ def choose(
     excluded = graph.select(exclude)
     matched = (graph.select(select) if select else set(graph.nodes)) - excluded
     asked = {key for key in matched if graph.nodes[key].kind in kinds}
-    implied: set[str] = set()
+    implied = _needed(graph, asked, excluded)
     if "model" in kinds:
-        # A model's seeds are loaded for it. Views hold no rows, so those that it reads are kept current too.
-        models = [node for node in graph.in_order(asked) if isinstance(node, Table)]
-        needed = graph.through_views(key for node in models for key in node.inputs) - excluded
-        implied = {key for key in needed if graph.is_view(key) or not isinstance(graph.nodes[key], Model)}
-        # So are views that this command would change anyway, through their tables or their stored macros.
-        macros = {macro for view in _views(graph, asked | implied) for macro in view.query.macros}
-        sharing = {view.key for view in _views(graph, graph.nodes) if not macros.isdisjoint(view.query.macros)}
-        implied |= redefined((graph.views_over(asked | implied) - excluded | sharing) - asked)
-    # A rule of a seed or a source can read another one.
-    while (
-        more := {
-            key
-            for node in graph.in_order(asked | implied)
-            if isinstance(node, Seed | Source)
-            for key in node.inputs
-            if isinstance(graph.nodes[key], Seed | Source)
-        }
-        - asked
-        - implied
-        - excluded
-    ):
-        implied |= more
+        implied |= redefined(_views_affected(graph, asked | implied, excluded) - asked)
     # A table and its rejects go together, whichever was named.
     for rejects in (node for node in graph.nodes.values() if isinstance(node, Rejects)):
         (owner,) = rejects.inputs
         if rejects.key in matched and graph.nodes[owner].kind in kinds and owner not in excluded:
             asked.add(owner)
-        if rejects.key in implied and not isinstance(graph.nodes[owner], Model) and owner not in excluded:
-            implied.add(owner)
-        implied.discard(rejects.key)
-        if owner in asked | implied:
-            implied.add(rejects.key)
-        if owner in matched:
-            matched.add(rejects.key)
-    if "test" in kinds:
-        units = (node for node in graph.nodes.values() if isinstance(node, UnitTest))
-        asked |= {node.key for node in units if node.subject in matched and node.key not in excluded}
-        asked -= {key for key in asked if isinstance(node := graph.nodes[key], UnitTest) and node.subject in excluded}
-    if "export" in kinds:
-        exports = (node for node in graph.nodes.values() if isinstance(node, Export))
-        asked |= {node.key for node in exports if node.inputs[0] in matched and not _is_excluded(node, excluded)}
-    if "test" in kinds:
-        for test in (node for node in graph.nodes.values() if isinstance(node, Test)):
-            read = graph.read_by(test)
-            if _is_excluded(test, excluded):
-                asked.discard(test.key)
-            elif not matched.isdisjoint(read if "model" in kinds else test.inputs):
-                asked.add(test.key)
-            elif not implied.isdisjoint(read):
-                implied.add(test.key)
+        implied |= {rejects.key} if owner in asked or owner in implied else set()
+        matched |= {rejects.key} if owner in matched else set()
+    # Tests and exports come along with the tables that they are about.
+    for node in graph.nodes.values():
+        if isinstance(node, Table) or node.kind not in kinds:
+            continue
+        about = _about(node)
+        read = graph.read_by(node) if isinstance(node, Test) and "model" in kinds else {*about, *node.inputs}
+        if node.key in excluded or (about and excluded.issuperset(about)):
+            asked.discard(node.key)
+        elif not matched.isdisjoint(read):
+            asked.add(node.key)
+        elif isinstance(node, Test) and not implied.isdisjoint(read):
+            implied.add(node.key)
     return Selection(asked, implied - asked)
+
+
+def _needed(graph: Graph, asked: set[str], excluded: set[str]) -> set[str]:
+    """The seeds and sources that the tables read are loaded for them. Views hold no rows, and are kept current too."""
+
+    def is_brought(key: str) -> bool:
+        node = graph.nodes[key]
+        return is_brought(node.inputs[0]) if isinstance(node, Rejects) else not isinstance(node, Model) or node.is_view
+
+    tables = [key for key in asked if isinstance(graph.nodes[key], Table)]
+    return (
+        reach(tables, lambda key: [up for up in graph.nodes[key].inputs if is_brought(up) and up not in excluded])
+        - asked
+    )
+
+
+def _views_affected(graph: Graph, changing: set[str], excluded: set[str]) -> set[str]:
+    """Those that would change anyway, through their tables or through the stored macros that they share."""
+    macros = {macro for view in _views(graph, changing) for macro in view.query.macros}
+    sharing = {view.key for view in _views(graph, graph.nodes) if not macros.isdisjoint(view.query.macros)}
+    return graph.views_over(changing) - excluded | sharing
 
 
 def _views(graph: Graph, keys: Iterable[str]) -> list[Model]:
     return [node for key in keys if isinstance(node := graph.nodes[key], Model) and node.is_view]
 
 
-def _is_excluded(node: Node, excluded: set[str]) -> bool:
-    about = [node.subject] if isinstance(node, Test) and node.subject else node.inputs
-    return node.key in excluded or (bool(about) and excluded.issuperset(about))
+def _about(node: Node) -> Sequence[str]:
+    return [node.subject] if isinstance(node, Test | UnitTest) and node.subject else node.inputs

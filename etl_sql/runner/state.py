@@ -16,6 +16,7 @@ FORMAT = 1
 SCHEMA = "_etl_sql"
 CANDIDATE_PREFIX = "_etl_sql_new_"
 UNPUBLISHED = "unpublished:"  # before the key of a record that describes a candidate
+UNSENT = "unsent:"  # before the key of an export that failed to append the version in its record
 MACRO, MATERIALIZED = "macro ", "materialized"  # parts of a recipe
 CHANGES = "changes"  # what the label of a candidate says if it is to be merged into its table
 _FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS = (Relation(SCHEMA, name) for name in ("format", "state", "runs", "steps"))
@@ -131,6 +132,10 @@ class State:
         named = (entry for entry in self.relations.values() if entry.relation.name.startswith(CANDIDATE_PREFIX))
         # One with no label was cut short.
         return [entry for entry in named if self.our_label(entry) or not entry.comment]
+
+    def is_unsent(self, export: Node, table: Table) -> bool:
+        record = self._records.get(UNSENT + export.key)
+        return record is not None and record.version == self.version(table.relation)
 
     def row_counts(self) -> dict[str, int]:
         return {key: record.counts.get("rows", 0) for key, record in self._records.items()}

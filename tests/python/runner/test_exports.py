@@ -168,8 +168,8 @@ def test_a_batch_whose_append_failed_is_sent_before_it_is_replaced(project):
     url = f"sqlite:///{project.root / 'out.db'}"
     project.configure("exports: [{model: a, to: 'sqlite:///out.db', mode: append}]").models(a="select 1 as n").build()
     run_sql(url, "create trigger closed before insert on a begin select raise(abort, 'closed'); end")
-    for number in (2, 3):
-        assert not etl_sql.build(project.models(a=f"select {number} as n").root).ok
+    assert not etl_sql.build(project.models(a="select 9 as n").root).ok
+    assert "batch is lost" in export_of(etl_sql.build(project.models(a="select 2 as n").root)).message
     run_sql(url, "drop trigger closed")
-    project.build()
+    project.models(a="select 3 as n").build()
     assert run_sql(url, "select n from a") == [(1,), (2,), (3,)]
