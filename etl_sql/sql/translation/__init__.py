@@ -1,0 +1,41 @@
+"""Turns DuckDB's SQL into PostgreSQL's or Spark's, with the same answers, or refuses.
+
+sqlglot only parses. Every value is typed as DuckDB types it, and written by an entry in constructs/.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from etl_sql.sql.findings import SqlMistake
+from etl_sql.sql.translation.inlining import inline_macros
+from etl_sql.sql.translation.queries import Translator
+from etl_sql.sql.translation.scopes import Known
+from etl_sql.sql.translation.values import Refusal
+
+__all__ = ["Known", "inline_macros", "translate", "unsupported"]
+
+
+def translate(
+    sql: str,
+    dialect: str,
+    resolve: Callable[[Sequence[str]], Known],
+    macros: Mapping[str, str],
+    output: Sequence[tuple[str, str]],
+) -> str:
+    """One SELECT that DuckDB has bound, as the engine's SQL. `output` is DuckDB's description of its columns."""
+    translator = Translator(dialect, resolve)
+    try:
+        return translator.statement(sql, macros).conformed(output, dialect)
+    except Refusal as refusal:
+        raise refusal.mistake(dialect) from None
+
+
+def unsupported(sql: str, dialect: str, macros: Mapping[str, str]) -> list[SqlMistake]:
+    """Every refusal that can be told without the types of columns."""
+    translator = Translator(dialect, None)
+    try:
+        translator.statement(sql, macros)
+    except Refusal as refusal:
+        translator.refusals.append(refusal)
+    mistakes = (refusal.mistake(dialect) for refusal in translator.refusals)
+    distinct = {(mistake.offset or 0, mistake.cause): mistake for mistake in mistakes}
+    return [distinct[key] for key in sorted(distinct)]

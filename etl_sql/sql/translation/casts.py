@@ -1,0 +1,142 @@
+"""Casts. Where an engine might read text differently from DuckDB, the query fails instead."""
+
+import re
+
+from etl_sql.sql.translation import types
+from etl_sql.sql.translation.types import INTEGER_BITS, MOMENTS, NULL, UNKNOWN, ZONED
+from etl_sql.sql.translation.values import Refusal, Value, string
+
+_DAY = (
+    "(?!0000)([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    "|([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29)"
+)
+_MOMENT = _DAY + "([ T]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6})?(Z|[+]00(:00)?)?)?)?"
+_NUMBER = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)"
+_ODD_NUMBER = "[+-]?([0-9._]+([eE][-+0-9_.]*)?|0[xXbB][0-9a-fA-F_]*)?"
+_WORDS = "[+-]?([iI][nN][fF]|[nN][aA][nN]|[eE][pP][oO][cC][hH]).*"
+# For each kind of target: the text that every engine reads alike, and the other text that DuckDB might accept.
+_READABLE = {
+    "exact": (_NUMBER, rf"(?!\s*$)\s*{_ODD_NUMBER}\s*"),
+    "DOUBLE": (_NUMBER + "([eE][+-]?[0-9]{1,2})?", rf"(?!\s*$)\s*({_ODD_NUMBER}|{_WORDS})\s*"),
+    "moment": (_MOMENT, rf"(?![1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}$)\s*(-?[0-9]+[-/ \\][0-9]+[-/ \\][0-9].*|{_WORDS})"),
+}
+_BOOLEANS = "WHEN {0} IN ('true', 't', 'yes', 'y', '1') THEN TRUE WHEN {0} IN ('false', 'f', 'no', 'n', '0') THEN FALSE"
+
+
+def plain_cast(sql: str, kind: str, dialect: str) -> str:
+    return f"CAST({sql} AS {types.engine_name(kind, dialect)})"
+
+
+def round_double(sql: str, dialect: str) -> str:
+    """Halves go away from zero. PostgreSQL's own ROUND takes them to the even side."""
+    if dialect == "spark":
+        return f"ROUND({sql})"
+    return f"TRUNC({sql} + SIGN({sql}) * 0.49999999999999994::float8)"
+
+
+def convert(value: Value, kind: str, dialect: str, *, trying: bool = False) -> Value:
+    if UNKNOWN in (value.type, kind):
+        return Value(value.sql, kind)
+    if value.type == kind:
+        return Value(value.sql, kind)
+    if value.type == NULL:
+        return Value(plain_cast("NULL", kind, dialect) if types.is_plain(kind) or types.is_list(kind) else "NULL", kind)
+    if value.type == "VARCHAR":
+        return Value(_from_text(value, kind, dialect, trying), kind)
+    if trying and not _cannot_fail(value.type, kind):
+        raise Refusal(f"TRY_CAST from {value.type} to {kind}")
+    sql = _to_text(value, dialect) if kind == "VARCHAR" else _between(value, kind, dialect)
+    if sql is None:
+        raise Refusal(f"A cast from {value.type} to {kind}")
+    return Value(sql, kind)
+
+
+def _cannot_fail(source: str, target: str) -> bool:
+    if types.is_exact(source) and types.is_exact(target):
+        return types.common([Value("", source), Value("", target)]) == target and types.digits(source)[0] < 38
+    return target in ("VARCHAR", "DOUBLE", "BOOLEAN", *MOMENTS)
+
+
+def _between(value: Value, kind: str, dialect: str) -> str | None:
+    source, sql = value.type, value.sql
+    if source in MOMENTS and kind in MOMENTS:
+        if dialect == "postgres" and source == ZONED:
+            sql = f"({sql} AT TIME ZONE 'UTC')"
+        elif dialect == "postgres" and kind == ZONED:
+            return f"(CAST({sql} AS TIMESTAMP) AT TIME ZONE 'UTC')"
+    elif types.is_number(source) and kind == "BOOLEAN":
+        return f"({sql} <> 0)"
+    elif source == "BOOLEAN" and types.is_number(kind):
+        sql = plain_cast(sql, "INTEGER", dialect)
+    elif source == "DOUBLE" and kind in INTEGER_BITS and kind != "HUGEINT":
+        sql = f"RINT({sql})" if dialect == "spark" else sql
+    elif source == "DOUBLE" and types.is_decimal(kind) and types.digits(kind)[1] <= 18:
+        # DuckDB scales in floating point. The engines would go by the digits that the double prints as.
+        scale = types.digits(kind)[1]
+        units = plain_cast(round_double(f"({sql} * {plain_cast(f'1e{scale}', 'DOUBLE', dialect)})", dialect), "BIGINT", dialect)
+        sql = f"({plain_cast(units, 'DECIMAL(19,0)', dialect)} * {10**-scale:.{scale}f})"
+    elif types.is_decimal(source) and kind in INTEGER_BITS:
+        sql = f"ROUND({sql})"
+    elif not ((types.is_exact(source) and types.is_exact(kind)) or (types.is_number(source) and kind == "DOUBLE")):
+        return None
+    return plain_cast(sql, kind, dialect)
+
+
+def _to_text(value: Value, dialect: str) -> str | None:
+    source, sql = value.type, value.sql
+    if dialect == "postgres" and source in ("DATE", "TIMESTAMP"):
+        if source == "DATE":
+            return f"TO_CHAR(CAST({sql} AS TIMESTAMP), 'YYYY-MM-DD')"
+        return f"RTRIM(RTRIM(TO_CHAR({sql}, 'YYYY-MM-DD HH24:MI:SS.US'), '0'), '.')"
+    # With no room for a whole part, DuckDB writes .5 for 0.5.
+    if types.is_decimal(source) and types.digits(source)[0] > types.digits(source)[1]:
+        return plain_cast(plain_cast(sql, source, dialect), "VARCHAR", dialect)
+    if source in INTEGER_BITS or source in ("BOOLEAN", "DATE", "TIMESTAMP", "UUID"):
+        return plain_cast(sql, "VARCHAR", dialect)
+    return None
+
+
+def _from_text(value: Value, kind: str, dialect: str, trying: bool) -> str:
+    failure = plain_cast(f"'Not in a form that every engine reads alike: ' || {value}", "INTEGER", dialect)
+    if kind == "BOOLEAN":
+        lowered = f"LOWER({value:bytewise})" if dialect == "postgres" else f"LOWER({value})"
+        return f"(CASE {_BOOLEANS.format(lowered)}{'' if trying else f' ELSE {failure} = 0'} END)"
+    family = "exact" if types.is_exact(kind) else "moment" if kind in MOMENTS else kind
+    if family not in _READABLE or (family == "exact" and types.digits(kind)[1] > 18):
+        raise Refusal(f"A cast from VARCHAR to {kind}")
+    readable, doubtful = _READABLE[family]
+    if isinstance(value.constant, str) and not trying:
+        if not re.fullmatch(f" *{readable} *", value.constant) and (kind, value.constant.lower()) not in _SPECIAL:
+            raise Refusal(f"Reading '{value.constant}' as {kind}")
+        return _read(value.sql, kind, dialect, False)
+    is_readable = matches(value, f" *{readable} *", dialect)
+    failure = plain_cast(f"'Not in a form that every engine reads alike: ' || {value}", kind, dialect)
+    otherwise = f"WHEN {matches(value, doubtful, dialect)} THEN" if trying else "ELSE"
+    return f"(CASE WHEN {is_readable} THEN {_read(value.sql, kind, dialect, trying)} {otherwise} {failure} END)"
+
+
+_SPECIAL = {("DOUBLE", word) for word in ("nan", "inf", "-inf", "infinity", "-infinity")}
+
+
+def matches(value: Value, pattern: str, dialect: str) -> str:
+    if dialect == "spark":
+        return f"({value} RLIKE " + string(rf"(?s)\A(?:{pattern})\z", dialect) + ")"
+    return f"({value:bytewise} ~ {string(f'^(?:{pattern})$', dialect)})"
+
+
+def _read(sql: str, kind: str, dialect: str, trying: bool) -> str:
+    if kind == ZONED:
+        return convert(Value(plain_cast(sql, "TIMESTAMP", dialect), "TIMESTAMP"), kind, dialect).sql
+    if not types.is_exact(kind):
+        return plain_cast(sql, kind, dialect)
+    precision, scale = types.digits(kind)
+    if dialect == "spark":
+        cast = "TRY_CAST" if trying else "CAST"
+        return f"{cast}({cast}({sql} AS DECIMAL(38,{scale})) AS {types.engine_name(kind, dialect)})"
+    number = f"ROUND(CAST({sql} AS DECIMAL), {scale})"
+    if trying and kind in INTEGER_BITS:
+        limit = 1 << INTEGER_BITS[kind] - 1
+        number = f"CASE WHEN {number} BETWEEN {-limit} AND {limit - 1} THEN {number} END"
+    elif trying:
+        number = f"CASE WHEN ABS({number}) < 1e{precision - scale} THEN {number} END"
+    return plain_cast(number, kind, dialect)

@@ -1,0 +1,40 @@
+"""The list of what is translated. Anything that is not in it is refused.
+
+Samples read the tables in tests/python/sql/test_translation_tables.sql.
+"""
+
+from etl_sql.sql.translation.constructs import aggregates, clauses, dates, lists, logic, numbers, regexes, text
+from etl_sql.sql.translation.constructs.rules import Call, Rule, apply, describe, matches
+from etl_sql.sql.translation.types import UNKNOWN
+from etl_sql.sql.translation.values import Refusal, Value
+
+SECTIONS = {
+    "Clauses": clauses.CLAUSES,
+    "Values and casts": clauses.VALUES,
+    "Comparisons and conditions": logic.RULES,
+    "Numbers": numbers.RULES,
+    "Text": text.RULES,
+    "Regular expressions": regexes.RULES,
+    "Dates and times": dates.RULES,
+    "Lists": lists.RULES,
+    "Aggregates": aggregates.AGGREGATES,
+    "Window functions": aggregates.WINDOWS,
+}
+
+BY_NAME: dict[str, list[Rule]] = {}
+for _rule in (rule for rules in SECTIONS.values() for rule in rules if rule.role != "syntax"):
+    for _name in _rule.names.split(", "):
+        BY_NAME.setdefault(_name, []).append(_rule)
+
+
+def translate_call(call: Call) -> Value:
+    if call.name not in BY_NAME:
+        raise Refusal(f"The function {call.name}()")
+    rules = [rule for rule in BY_NAME[call.name] if matches(rule, call.args)]
+    if any(arg.type == UNKNOWN for arg in call.args):
+        rules = [rule for rule in rules if rule.rewrite(call.dialect)]
+    if not rules:
+        wanted = [rule.parameters for rule in BY_NAME[call.name] if rule.rewrite(call.dialect)]
+        hint = f" (it takes {' or '.join(f'[{each}]' for each in wanted)})" if wanted and call.name.islower() else ""
+        raise Refusal(describe(call) + hint)
+    return apply(rules[0], call)

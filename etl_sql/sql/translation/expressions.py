@@ -1,0 +1,234 @@
+"""Translates an expression: finds its columns and its type, and hands each call to its entry in constructs/."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sqlglot import exp
+
+from etl_sql.nodes import fold
+from etl_sql.sql.translation import literals, types
+from etl_sql.sql.translation.casts import convert
+from etl_sql.sql.translation.constructs import translate_call
+from etl_sql.sql.translation.constructs.rules import Call
+from etl_sql.sql.translation.scopes import ANYTHING, REST, Known, Query, Scope
+from etl_sql.sql.translation.values import Refusal, SortKey, Value, blaming, quoted
+
+_PAIR = ("this", "expression")
+# Syntax that is only another way to write a call: its name in constructs/, and where its arguments are.
+_SPELLINGS: dict[type[exp.Expr], tuple[str, tuple[str, ...]]] = {
+    exp.Add: ("+", _PAIR), exp.Sub: ("-", _PAIR), exp.Mul: ("*", _PAIR), exp.Div: ("/", _PAIR),
+    exp.IntDiv: ("//", _PAIR), exp.Mod: ("%", _PAIR), exp.Pow: ("pow", _PAIR), exp.DPipe: ("||", _PAIR),
+    exp.EQ: ("=", _PAIR), exp.NEQ: ("<>", _PAIR), exp.LT: ("<", _PAIR), exp.LTE: ("<=", _PAIR), exp.GT: (">", _PAIR),
+    exp.GTE: (">=", _PAIR), exp.NullSafeEQ: ("IS NOT DISTINCT FROM", _PAIR),
+    exp.NullSafeNEQ: ("IS DISTINCT FROM", _PAIR), exp.And: ("AND", _PAIR), exp.Or: ("OR", _PAIR),
+    exp.Not: ("NOT", ("this",)), exp.Neg: ("-", ("this",)), exp.Between: ("BETWEEN", ("this", "low", "high")),
+    exp.In: ("IN", ("this", "expressions")), exp.Like: ("LIKE", _PAIR), exp.ILike: ("ILIKE", _PAIR),
+    exp.RegexpFullMatch: ("regexp_full_match", _PAIR), exp.StartsWith: ("starts_with", _PAIR),
+    exp.StrPosition: ("strpos", ("this", "substr")), exp.Substring: ("substring", ("this", "start", "length")),
+    exp.Array: ("list_value", ("expressions",)), exp.Bracket: ("list_extract", ("this", "expressions")),
+    exp.CurrentDate: ("today", ()), exp.CurrentTimestamp: ("now", ()),
+}  # fmt: skip
+_NAMES = {
+    "joins": "A join in brackets", "pivots": "PIVOT", "pivot": "PIVOT", "sample": "SAMPLE", "regexplike": "The ~ operator",
+    "tuple": "A row value", "bytestring": "An e'…' string", "propertyeq": "A named argument", "dot": "A field or method",
+    "limit_options": "LIMIT with PERCENT or TIES", "when": "AT", "offset": "WITH ORDINALITY", "catalog": "A catalog",
+}  # fmt: skip
+
+
+class Expressions(ABC):
+    def __init__(self, dialect: str, resolve: Callable[[Sequence[str]], Known] | None) -> None:
+        """With no `resolve`, tables have unknown columns, and refusals are collected instead of raised."""
+        self.dialect, self.resolve = dialect, resolve
+        self.refusals: list[Refusal] = []
+        self._aliases: set[str] = set()
+
+    @abstractmethod
+    def query(self, node: exp.Expr, outer: Scope | None) -> Query: ...
+
+    @abstractmethod
+    def function(self, node: exp.Expr, scope: Scope) -> Value: ...
+
+    @abstractmethod
+    def unnest(self, node: exp.Expr, scope: Scope) -> Value: ...
+
+    def refuse(self, refusal: Refusal) -> None:
+        if self.resolve:
+            raise refusal
+        self.refusals.append(refusal)
+
+    def allow(self, node: exp.Expr, *keys: str) -> None:
+        """Refuses every part of a node but these, so that nothing which sqlglot parsed is dropped unseen."""
+        for key, part in node.args.items():
+            if part and key not in keys:
+                place = part[0] if isinstance(part, list) else part
+                name = _NAMES.get(key) or f"{key.strip('_').upper()} in {node.key.upper()}"
+                self.refuse(Refusal(name, place if isinstance(place, exp.Expr) else node))
+
+    def alias(self, name: str) -> str:
+        """A name that no other table in the statement has, so that a subquery never hides one."""
+        stem = candidate = name.encode()[:50].decode(errors="ignore")
+        while candidate.lower() in self._aliases:
+            candidate = f"{stem}_{len(self._aliases)}{'_' * (len(candidate) - len(stem))}"
+        self._aliases.add(candidate.lower())
+        return quoted(candidate, self.dialect)
+
+    def call(self, name: str, *args: Value) -> Value:
+        return translate_call(Call(name, self.dialect, args))
+
+    def value(self, node: exp.Expr, scope: Scope) -> Value:
+        try:
+            return self._value(node, scope)
+        except Refusal as refusal:
+            refusal.node = refusal.node or node
+            self.refuse(refusal)
+            return ANYTHING
+
+    def condition(self, node: exp.Expr, scope: Scope) -> str:
+        with blaming(node):
+            return convert(self.value(node, scope), "BOOLEAN", self.dialect).sql
+
+    def sort_key(self, node: exp.Expr, value: Value) -> SortKey:
+        self.allow(node, "this", "desc", "nulls_first")
+        if not types.is_ordered(value.type):
+            raise Refusal(f"Sorting by {value.type}", node)
+        return SortKey(self.non_literal(value), bool(node.args.get("desc")), bool(node.args.get("nulls_first")))
+
+    def non_literal(self, value: Value) -> Value:
+        """In GROUP BY and ORDER BY, an engine takes a bare number for a position."""
+        if re.fullmatch(r"[-(\d)]+|NULL|TRUE|FALSE", value.sql):
+            return Value(f"COALESCE({value}, NULL)", value.type)
+        return value
+
+    def require_comparable(self, values: Iterable[Value], node: exp.Expr) -> None:
+        for value in values:
+            if not types.is_ordered(value.type) and not types.is_list(value.type):
+                raise Refusal(f"Comparing values of {value.type}", node)
+
+    def _value(self, node: exp.Expr, scope: Scope) -> Value:
+        if (literal := literals.read(node, self.dialect)) is not None:
+            return literal
+        if isinstance(node, exp.In) and node.args.get("query"):
+            return self._in_query(node, scope)
+        if type(node) in _SPELLINGS:
+            return self._spelled(node, scope)
+        if isinstance(node, exp.Anonymous | exp.Window | exp.Filter | exp.IgnoreNulls):
+            return self.function(node, scope)
+        if isinstance(node, exp.Unnest | exp.Explode):
+            return self.unnest(node, scope)
+        if handler := _HANDLERS.get(type(node)):
+            return handler(self, node, scope)
+        raise unknown(node)
+
+    def _spelled(self, node: exp.Expr, scope: Scope, *more: Value) -> Value:
+        name, keys = _SPELLINGS[type(node)]
+        self.allow(node, *keys, "negate", "safe", "value_constructor", "returns_list_for_maps")
+        parts = [part for key in keys for part in (node.expressions if key == "expressions" else [node.args.get(key)])]
+        args = [self.value(part, scope) for part in parts if part is not None]
+        if name == "-" and len(args) == 1 and isinstance(args[0].constant, int) and args[0].type in types.INTEGER_BITS:
+            return Value(f"(- {args[0]})", args[0].type, -args[0].constant)
+        result = self.call(name, *args, *more)
+        return self.call("NOT", result) if node.args.get("negate") else result
+
+    def _column(self, node: exp.Column, scope: Scope) -> Value:
+        self.allow(node, "this", "table", "db")
+        if not isinstance(node.this, exp.Identifier):
+            raise Refusal("This use of *")
+        value, depth = scope.find(node.table, node.name)
+        if depth < node.meta.get("subqueries", 0) and self.resolve:
+            raise Refusal(f"Passing {node.name} to a macro whose subquery has a column of that name")
+        return value
+
+    def _paren(self, node: exp.Paren, scope: Scope) -> Value:
+        return self.value(node.this, scope)
+
+    def _escape(self, node: exp.Escape, scope: Scope) -> Value:
+        if not isinstance(node.this, exp.Like | exp.ILike):
+            raise unknown(node)
+        return self._spelled(node.this, scope, self.value(node.expression, scope))
+
+    def _is(self, node: exp.Is, scope: Scope) -> Value:
+        self.allow(node, *_PAIR, "negate")
+        if not isinstance(node.expression, exp.Null | exp.Boolean):
+            raise unknown(node)
+        result = self.call(f"IS {self.value(node.expression, scope)}", self.value(node.this, scope))
+        return self.call("NOT", result) if node.args.get("negate") else result
+
+    def _cast(self, node: exp.Cast, scope: Scope) -> Value:
+        self.allow(node, "this", "to", "safe", "requires_string")
+        value = self.value(node.this, scope)
+        if node.to.is_type("interval") and isinstance(value.constant, str):
+            return self._interval(exp.Interval(this=exp.Literal.string(value.constant)), scope)
+        return convert(value, literals.type_name(node.to), self.dialect, trying=isinstance(node, exp.TryCast))
+
+    def _case(self, node: exp.Case, scope: Scope) -> Value:
+        subject = self.value(node.this, scope) if node.this else None
+        tests = [
+            self.call("=", subject, self.value(branch.this, scope)).sql if subject else self.condition(branch.this, scope)
+            for branch in node.args["ifs"]
+        ]
+        otherwise = self.value(node.args.get("default") or exp.Null(), scope)
+        results = [self.value(branch.args["true"], scope) for branch in node.args["ifs"]]
+        kind = types.common([otherwise, *results])
+        whens = (f"WHEN {test} THEN {convert(each, kind, self.dialect)}" for test, each in zip(tests, results, strict=True))
+        return Value(f"(CASE {' '.join(whens)} ELSE {convert(otherwise, kind, self.dialect)} END)", kind)
+
+    def _trim(self, node: exp.Trim, scope: Scope) -> Value:
+        self.allow(node, *_PAIR, "position")
+        name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(node.args.get("position") or "", "trim")
+        return self.call(name, *(self.value(part, scope) for part in (node.this, node.expression) if part))
+
+    def _extract(self, node: exp.Extract, scope: Scope) -> Value:
+        part, moment = fold(node.this.name), self.value(node.expression, scope)
+        return self.call("epoch", moment) if part == "epoch" else self.call("date_part", Value("", "VARCHAR", part), moment)
+
+    def _interval(self, node: exp.Interval, scope: Scope) -> Value:
+        unit = node.args.get("unit")
+        if unit and not isinstance(unit, exp.Var):
+            raise Refusal("This INTERVAL")
+        return literals.interval(self.value(node.this, scope), unit.name if unit else "", self.dialect)
+
+    def _single_column(self, node: exp.Expr, scope: Scope) -> Query:
+        query = self.query(node, scope)
+        if len(query.columns) != 1 and REST not in query.columns:
+            raise Refusal("A subquery with several columns")
+        return query._replace(columns=query.columns[:1])
+
+    def _scalar(self, node: exp.Subquery, scope: Scope) -> Value:
+        query = self._single_column(node, scope)
+        return Value(f"({query.sql(['value'], self.dialect)})", query.columns[0].value.type)
+
+    def _exists(self, node: exp.Exists, scope: Scope) -> Value:
+        query = self.query(node.this, scope)
+        names = [f"column{index}" for index in range(len(query.columns))]
+        return Value(f"(EXISTS ({query.sql(names, self.dialect)}))", "BOOLEAN")
+
+    def _in_query(self, node: exp.In, scope: Scope) -> Value:
+        self.allow(node, "this", "query")
+        value, query = self.value(node.this, scope), self._single_column(node.args["query"], scope)
+        members = query.columns[0].value._replace(constant=None)
+        self.call("=", value, members)
+        kind = types.common([value, members])
+        query = query if members.type == kind else query.converted([kind], self.dialect)
+        return Value(f"({convert(value, kind, self.dialect)} IN ({query.sql(['value'], self.dialect)}))", "BOOLEAN")
+
+
+_HANDLERS: dict[type[exp.Expr], Callable[[Expressions, Any, Scope], Value]] = {
+    exp.Column: Expressions._column,
+    exp.Paren: Expressions._paren,
+    exp.Escape: Expressions._escape,
+    exp.Is: Expressions._is,
+    exp.Cast: Expressions._cast,
+    exp.TryCast: Expressions._cast,
+    exp.Case: Expressions._case,
+    exp.Trim: Expressions._trim,
+    exp.Extract: Expressions._extract,
+    exp.Interval: Expressions._interval,
+    exp.Subquery: Expressions._scalar,
+    exp.Exists: Expressions._exists,
+}
+
+
+def unknown(node: exp.Expr) -> Refusal:
+    return Refusal(_NAMES.get(node.key) or re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(node).__name__).upper(), node)

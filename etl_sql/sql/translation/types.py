@@ -1,0 +1,120 @@
+"""DuckDB's rules for types, and each engine's names for them."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from etl_sql.sql.translation.values import Refusal, Value
+
+UNKNOWN = "unknown"  # before any table is built
+NULL = '"NULL"'
+ZONED = "TIMESTAMP WITH TIME ZONE"
+# An interval is carried as a count, which only arithmetic on dates accepts.
+MONTHS, SECONDS = "INTERVAL of months", "INTERVAL of days or less"
+
+INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
+_INTEGER_DIGITS = {"TINYINT": 3, "SMALLINT": 5, "INTEGER": 10, "BIGINT": 19, "HUGEINT": 38}
+MOMENTS = ("DATE", "TIMESTAMP", ZONED)
+
+# DuckDB's name: PostgreSQL's, Spark's.
+NAMES = {
+    "BOOLEAN": ("BOOLEAN", "BOOLEAN"),
+    "TINYINT": ("SMALLINT", "TINYINT"),
+    "SMALLINT": ("SMALLINT", "SMALLINT"),
+    "INTEGER": ("INTEGER", "INT"),
+    "BIGINT": ("BIGINT", "BIGINT"),
+    "HUGEINT": ("DECIMAL(38,0)", "DECIMAL(38,0)"),
+    "FLOAT": ("REAL", "FLOAT"),
+    "DOUBLE": ("FLOAT8", "DOUBLE"),
+    "VARCHAR": ("TEXT", "STRING"),
+    "DATE": ("DATE", "DATE"),
+    "TIMESTAMP": ("TIMESTAMP", "TIMESTAMP_NTZ"),
+    ZONED: ("TIMESTAMPTZ", "TIMESTAMP_LTZ"),
+}
+
+
+def is_decimal(kind: str) -> bool:
+    return kind.startswith("DECIMAL(") and kind.endswith(")")
+
+
+def is_exact(kind: str) -> bool:
+    return kind in INTEGER_BITS or is_decimal(kind)
+
+
+def is_number(kind: str) -> bool:
+    return is_exact(kind) or kind in ("FLOAT", "DOUBLE")
+
+
+def is_plain(kind: str) -> bool:
+    return kind in NAMES or is_decimal(kind)
+
+
+def is_list(kind: str) -> bool:
+    return kind.endswith("[]") and is_plain(kind[:-2])
+
+
+def is_ordered(kind: str) -> bool:
+    return is_plain(kind) or kind in (NULL, UNKNOWN, "UUID")
+
+
+def digits(kind: str) -> tuple[int, int]:
+    """The precision and scale of an integer or a decimal."""
+    if kind in _INTEGER_DIGITS:
+        return _INTEGER_DIGITS[kind], 0
+    precision, scale = kind[len("DECIMAL(") : -1].split(",")
+    return int(precision), int(scale)
+
+
+def decimal(precision: int, scale: int) -> str:
+    return f"DECIMAL({min(precision, 38)},{scale})"
+
+
+def fits(number: int, kind: str) -> bool:
+    return -(1 << INTEGER_BITS[kind] - 1) <= number < 1 << INTEGER_BITS[kind] - 1
+
+
+def engine_name(kind: str, dialect: str) -> str:
+    if is_list(kind):
+        element = engine_name(kind[:-2], dialect)
+        return f"ARRAY<{element}>" if dialect == "spark" else f"{element}[]"
+    if not is_plain(kind):
+        raise Refusal(f"The type {kind}")
+    return kind if is_decimal(kind) else NAMES[kind][dialect == "spark"]
+
+
+def common(values: Sequence[Value]) -> str:
+    """The type that DuckDB brings values to, to compare them or to choose among them."""
+    return reduce(_combine, values).type
+
+
+def _combine(left: Value, right: Value) -> Value:
+    if UNKNOWN in (left.type, right.type):
+        return Value("", UNKNOWN)
+    for one, other in ((left, right), (right, left)):
+        if one.type == NULL:
+            return Value("", other.type)
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one.constant, str):
+            return other if isinstance(other.constant, str) else Value("", other.type)
+    for one, other in ((left, right), (right, left)):
+        is_fitted = isinstance(one.constant, int) and other.type in INTEGER_BITS and fits(one.constant, other.type)
+        if is_fitted and other.constant is None:
+            return other
+    return Value("", _wider(left.type, right.type))
+
+
+def _wider(left: str, right: str) -> str:
+    if left == right:
+        return left
+    if left in INTEGER_BITS and right in INTEGER_BITS:
+        return max(left, right, key=INTEGER_BITS.__getitem__)
+    if is_exact(left) and is_exact(right):
+        scale = max(digits(left)[1], digits(right)[1])
+        whole = max(digits(kind)[0] - digits(kind)[1] for kind in (left, right))
+        # Past 38 digits, DuckDB may round one of two decimals.
+        if whole + scale <= 38 or not (is_decimal(left) and is_decimal(right)):
+            return decimal(whole + scale, scale)
+    if is_number(left) and is_number(right) and "DOUBLE" in (left, right):
+        return "DOUBLE"
+    if left in MOMENTS and right in MOMENTS:
+        return max(left, right, key=MOMENTS.index)
+    raise Refusal(f"Mixing {left} with {right}")

@@ -1,0 +1,215 @@
+"""Runs every sample on DuckDB and, translated, on the real engines, and requires DuckDB's answer."""
+
+import datetime
+import math
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import pytest
+from servers import connect, run_sql
+
+from etl_sql.sql.findings import SqlMistake
+from etl_sql.sql.functions import SHIPPED
+from etl_sql.sql.quoting import identifier
+from etl_sql.sql.translation import Known, translate, types, unsupported
+from etl_sql.sql.translation.constructs import SECTIONS
+from etl_sql.sql.translation.queries import Translator
+from etl_sql.sql.translation.values import quoted, string
+
+HERE = Path(__file__).parent
+_LAST_DIGITS = 1e-13  # of a double, which depend on the order of additions and on the maths library
+
+
+class Engine:
+    """An engine beside a DuckDB that holds the same tables."""
+
+    def __init__(self, dialect, duck):
+        self.dialect, self.duck, self.tables, self.macros = dialect, duck, {}, dict(SHIPPED)
+
+    def copy(self, table):
+        columns = dict(self.describe(f"from {table}"))
+        texts = self.duck.execute(f"select {', '.join(map(_as_text, columns.items()))} from {table}").fetchall()
+        rows = [", ".join(map(self._literal, row, columns.values())) for row in texts]
+        names = ", ".join(quoted(name, self.dialect) for name in columns)
+        self.create(f"real_{table}", f"select * from (values ({'), ('.join(rows)})) as t({names})")
+        self.tables[table] = Known(identifier(f"real_{table}"), columns)
+
+    def _literal(self, text, kind):
+        if isinstance(text, list):
+            items = ", ".join(self._literal(item, kind[:-2]) for item in text)
+            sql = f"array({items})" if self.dialect == "spark" else f"array[{items}]"
+        else:
+            sql = "null" if text is None else string(text, self.dialect)
+        name = {"spark": "string", "postgres": "uuid"}[self.dialect] if kind == "UUID" else None
+        return f"cast({sql} as {name or types.engine_name(kind, self.dialect)})"
+
+    def define(self, name, definition):
+        self.duck.execute(f"create or replace macro {name}{definition}")
+        self.macros[name] = definition
+
+    def describe(self, sql):
+        return [row[:2] for row in self.duck.execute(f"describe {sql}").fetchall()]
+
+    def resolve(self, parts):
+        return self.tables[parts[-1].lower()]
+
+    def answer(self, sql):
+        return self.run(translate(sql, self.dialect, self.resolve, self.macros, self.describe(sql)))
+
+    def differences(self, sql):
+        output = self.describe(sql)
+        found = [mistake.cause for mistake in unsupported(sql, self.dialect, self.macros)]
+        # A wrong type would be hidden by the final cast, and would mislead any expression around this one.
+        inferred = [each.value.type for each in Translator(self.dialect, self.resolve).statement(sql, self.macros).columns]
+        found += [f"{name} is {kind}, not {ours}" for (name, kind), ours in zip(output, inferred, strict=True) if kind != ours]
+        columns, rows = self.answer(sql)
+        for (name, kind), column in zip(output, columns, strict=True):
+            if column[0] != name[: 63 if self.dialect == "postgres" else None] and name.isascii():
+                found.append(f"{name} came back as {column[0]}")
+            if types.is_plain(kind) and column[1] != self.type_name(kind):
+                found.append(f"{name} is {kind}, but came back as {column[1]}")
+        plain = ", ".join(f"#{n}::timestamp" if kind == types.ZONED else f"#{n}" for n, (_, kind) in enumerate(output, 1))
+        expected = self.duck.execute(f"select {plain} from ({sql}\n)").fetchall()
+        expected, rows = ([tuple(map(_normal, row)) for row in each] for each in (expected, rows))
+        if "order by" not in sql.rpartition(")")[2] and "order by" not in sql.rpartition("\n")[2][:8]:
+            expected, rows = sorted(expected, key=_rank), sorted(rows, key=_rank)
+        if len(rows) != len(expected):
+            return [*found, f"{sql} gave {rows}, not {expected}"]
+        for ours, theirs in zip(rows, expected, strict=True):
+            pairs = zip(output, ours, theirs, strict=True)
+            found += [f"{name} gave {a!r}, not {b!r}, in row {theirs[0]}" for (name, _), a, b in pairs if not _same(a, b)]
+        return found
+
+
+class Postgres(Engine):
+    def __init__(self, connection, duck):
+        super().__init__("postgres", duck)
+        self.connection = connection
+
+    def create(self, name, sql):
+        self.connection.execute(f"drop table if exists {name}; create table {name} as {sql}")
+
+    def run(self, sql):
+        cursor = self.connection.execute(sql)
+        return [(column.name, column.type_display) for column in cursor.description], cursor.fetchall()
+
+    def type_name(self, kind):
+        name = types.engine_name(kind, "postgres").lower().replace("decimal", "numeric")
+        return {"boolean": "bool", "smallint": "int2", "integer": "int4", "bigint": "int8", "real": "float4"}.get(name, name)
+
+
+class Spark(Engine):
+    def __init__(self, session, duck):
+        super().__init__("spark", duck)
+        self.session = session
+
+    def create(self, name, sql):
+        # A checkpoint, so that Spark runs each query as it would on a table, and does not fold it to constants.
+        self.session.sql(sql).coalesce(1).localCheckpoint().createOrReplaceTempView(name)
+
+    def run(self, sql):
+        frame = self.session.sql(sql)
+        columns = [(field.name, field.dataType.simpleString()) for field in frame.schema]
+        frame = frame.toDF(*(f"c{index}" for index in range(len(columns))))
+        # The client would move a zoned time to its own zone.
+        plain = [f"cast(c{n} as timestamp_ntz)" if kind == "timestamp" else f"c{n}" for n, (_, kind) in enumerate(columns)]
+        return columns, frame.selectExpr(*plain).collect()
+
+    def type_name(self, kind):
+        return types.engine_name(kind, "spark").lower().removesuffix("_ltz")
+
+
+def _as_text(column):
+    return f"{identifier(column[0])}::varchar{'[]' * column[1].endswith('[]')}"
+
+
+def _normal(value):
+    if isinstance(value, datetime.datetime) and value.tzinfo:
+        return value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return str(value) if type(value).__name__ == "UUID" else value
+
+
+def _rank(row):
+    return [(value is None, repr(value) if isinstance(value, list) else value or 0 if value is None else value) for value in row]
+
+
+def _same(ours, theirs):
+    if isinstance(ours, float) and isinstance(theirs, float):
+        is_single = math.isclose(ours, theirs, rel_tol=1e-7) and ours == -0.1  # PostgreSQL prints a REAL in short
+        return is_single or math.isclose(ours, theirs, rel_tol=_LAST_DIGITS) or (math.isnan(ours) and math.isnan(theirs))
+    return ours == theirs
+
+
+@pytest.fixture(scope="module", params=["postgres", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request):
+    with closing(duckdb.connect(config={"threads": 1})) as duck:
+        duck.execute("set TimeZone = 'UTC'")
+        duck.execute(f"create macro initcap{SHIPPED['initcap']}")
+        duck.execute((HERE / "test_translation_tables.sql").read_text())
+        if request.param == "spark":
+            pytest.importorskip("pyspark", reason="Spark is not installed: there is no pyspark")
+            yield _filled(Spark(request.getfixturevalue("spark_session"), duck))
+            return
+        server = request.getfixturevalue("postgres_server")
+        # In this collation, a sorts before B.
+        run_sql(server, "drop database if exists translation")
+        run_sql(server, "create database translation template template0 locale_provider icu icu_locale 'en-US'")
+        with closing(connect(server.rpartition("/")[0] + "/translation")) as connection:
+            connection.execute("set timezone = 'UTC'; set jit = off")
+            yield _filled(Postgres(connection, duck))
+
+
+def _filled(engine):
+    for (table,) in engine.duck.execute("show tables").fetchall():
+        engine.copy(table)
+    return engine
+
+
+def samples(rule):
+    names = [""] if rule.role == "syntax" else rule.names.split(", ")
+    written = (_named(sample, name) for name in names for sample in rule.samples.split("; ") if sample)
+    return list(dict.fromkeys(written))
+
+
+def _named(sample, name):
+    """@ stands for the name, except in quotes and in the ^@ operator."""
+    pieces = sample.split("'")
+    pieces[::2] = [piece.replace("@", name).replace(f"^{name}", "^@") for piece in pieces[::2]]
+    return "'".join(pieces)
+
+
+def queries(section, expressions):
+    if section == "Clauses":
+        return expressions
+    batches = [expressions[start : start + 40] for start in range(0, len(expressions), 40)]
+    lists = [", ".join(f"{each} as {identifier(each)}" for each in batch) for batch in batches]
+    if section == "Aggregates":
+        return [f"select id % 3, {items} from edge group by 1" for items in lists] + [
+            f"select {items} from edge where id < 0" for items in lists
+        ]
+    return [f"select id, {items} from edge" for items in lists]
+
+
+def test_every_construct_has_a_sample():
+    assert [rule.names for rules in SECTIONS.values() for rule in rules if not samples(rule)] == []
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_samples_give_duckdbs_answer(engine, section):
+    allowed = [sample for rule in SECTIONS[section] if rule.rewrite(engine.dialect) for sample in samples(rule)]
+    found = []
+    for sql in queries(section, list(dict.fromkeys(allowed))):
+        try:
+            found += engine.differences(sql)
+        except Exception as error:
+            found.append(f"{sql[:200]} failed: {str(error)[:500]}")
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_what_the_list_refuses_is_refused(engine, section):
+    for rule in SECTIONS[section]:
+        for sample in samples(rule) if rule.rewrite(engine.dialect) is None else []:
+            with pytest.raises(SqlMistake, match="has no translation"):
+                engine.answer(queries(section, [sample])[0])
