@@ -11,12 +11,11 @@ from typing import Any, TypedDict, Unpack
 
 from etl_sql import engines, scaffold
 from etl_sql.engines.base import Engine
-from etl_sql.engines.duckdb import scratch
 from etl_sql.errors import EtlError, did_you_mean
 from etl_sql.nodes import Rows
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.settings import find_root
-from etl_sql.runner import browse, cleaning
+from etl_sql.runner import browse, cleaning, rehearsal
 from etl_sql.runner.build import Build, Request
 from etl_sql.runner.results import Added, Observer, Result, Step
 from etl_sql.runner.selection import Selection, choose
@@ -82,6 +81,7 @@ def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
 
 def check(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Finds the mistakes that need no data. A step that could not be checked is `skipped`, and says why."""
+    from etl_sql.engines.duckdb import scratch
     from etl_sql.runner import checking
     from etl_sql.runner.binding import Binder
     from etl_sql.runner.unit_tests import UnitTester
@@ -101,6 +101,7 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
     """Compares the tables of two targets. A step has `failed` where they differ."""
     import tempfile
 
+    from etl_sql.engines.duckdb import scratch
     from etl_sql.runner import diffing
 
     began, sides = time.perf_counter(), []
@@ -229,14 +230,31 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
         if request.select and set(kinds) <= {"seed", "source", "model"} and matched.isdisjoint(kinds):
             cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(kinds)}."
             raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
-        with _connected(project, options, request.read_only) as engine:
-            work = Build(project, engine, request, _observer(options))
-            result = work.run()
-        if request.read_only and (disproved := work.passes_disproved(result)):
-            # Or the next build would skip them. Tests must not wait for readers, so this is given up if any is there.
-            with suppress(EtlError), _connected(project, {"wait": 0}, read_only=False) as engine:
-                engine.apply(State(engine, project.settings).writing({}, disproved))
+        result = _rehearsed(project, request, _observer(options)) or _performed(project, request, options)
     result.seconds = _since(began)
+    return result
+
+
+def _rehearsed(project: Project, request: Request, observer: Observer) -> Result | None:
+    result = rehearsal.rehearse(project.settings, lambda engine, silent: Build(project, engine, request, silent).run())
+    if result:
+        project.settings.cache.save()
+        observer.planned([step.name for step in result.steps])
+        for step in result.steps:
+            observer.finished(step)
+    return result
+
+
+def _performed(project: Project, request: Request, options: Options) -> Result:
+    with _connected(project, options, request.read_only) as engine:
+        work = Build(project, engine, request, _observer(options))
+        result = work.run()
+        if result.ok and not request.read_only:
+            rehearsal.remember(project.settings, engine)
+    if request.read_only and (disproved := work.passes_disproved(result)):
+        # Or the next build would skip them. Tests must not wait for readers, so this is given up if any is there.
+        with suppress(EtlError), _connected(project, {"wait": 0}, read_only=False) as engine:
+            engine.apply(State(engine, project.settings).writing({}, disproved))
     return result
 
 

@@ -1,19 +1,17 @@
 """Remembers what templates gave and what SQL reads, so that a warm run needs neither Jinja nor sqlglot."""
 
+import hashlib
 import json
-import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from etl_sql import __version__
-from etl_sql.hashing import digest, digest_file
+from etl_sql.hashing import digest, digest_file, stamp_of
 
 T = TypeVar("T")
 _ALWAYS_HASHED_BYTES = 1 << 20
-_CLOCK_TICK_NANOSECONDS = 2 * 10**9  # of the coarsest file systems
 
 
 class Cache:
@@ -26,33 +24,37 @@ class Cache:
         self._stamp = f"{__version__} {max(file.stat().st_mtime_ns for file in code)}"
         self._stored: dict[str, Any] = {}
         self._used: dict[str, Any] = {}
+        self._is_changed = False
         with suppress(OSError, ValueError):
             stamp, checksum, entries = self._path.read_text(encoding="utf-8").split("\n")
-            if stamp == self._stamp and checksum == digest(entries):
+            if stamp == self._stamp and checksum == _checksum(entries):
                 self._stored = json.loads(entries)
 
     def remember(
         self, key: tuple[object, ...], compute: Callable[[], T], keep: Callable[[T], bool] = lambda _: True
     ) -> T:
-        name = digest(*key)
-        value: Any = self._used.get(name, self._stored.get(name))
+        value = self.get(key)
         result: T = compute() if value is None else value
-        if value is not None or keep(result):
-            self._used[name] = result
+        if value is None and keep(result):
+            self.put(key, result)
         return result
+
+    def get(self, key: tuple[object, ...]) -> Any:
+        name = digest(*key)
+        if name in self._stored:
+            self._used.setdefault(name, self._stored[name])
+        return self._used.get(name)
+
+    def put(self, key: tuple[object, ...], value: object) -> None:
+        self._used[digest(*key)], self._is_changed = value, True
 
     def digest_file(self, path: Path) -> str:
         """A digest of the content. A large file is read again whenever the system says that it was touched."""
-        status = path.stat()
-        # No program can set ctime, except on Windows. A write in the same tick as the last one would not move it.
-        tick = _CLOCK_TICK_NANOSECONDS if status.st_ctime_ns % 10**7 == 0 else 10**8
-        if status.st_size <= _ALWAYS_HASHED_BYTES or os.name == "nt" or time.time_ns() - status.st_ctime_ns < tick:
-            return digest_file(path)
-        key = (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return self.remember(key, lambda: digest_file(path))
+        stamp = stamp_of(path) if path.stat().st_size > _ALWAYS_HASHED_BYTES else None
+        return self.remember((path, stamp), lambda: digest_file(path)) if stamp else digest_file(path)
 
     def save(self) -> None:
-        if self._used.keys() <= self._stored.keys():
+        if not self._is_changed:
             return
         # Unused entries may be another target's, so some are kept.
         unused = [name for name in self._stored if name not in self._used][-len(self._used) - 100 :]
@@ -63,4 +65,8 @@ class Cache:
             if not (ignore := self._path.with_name(".gitignore")).exists():
                 ignore.write_text("*\n")
             # The checksum catches a write that was cut short or overlapped another.
-            self._path.write_text(f"{self._stamp}\n{digest(entries)}\n{entries}", encoding="utf-8")
+            self._path.write_text(f"{self._stamp}\n{_checksum(entries)}\n{entries}", encoding="utf-8")
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

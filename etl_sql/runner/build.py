@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -106,16 +106,11 @@ class Build:
         is_forced = request.full_refresh or request.command == "export"
         planner = Planner(self._project, self._state, self._selection.asked if is_forced else (), request.full_refresh)
         tested = {key for node in nodes if isinstance(node, Test) for key in self._graph.read_by(node)}
-        tester, units = None, [node.key for node in nodes if isinstance(node, UnitTest)]
-        if units:
-            from etl_sql.runner.unit_tests import UnitTester
-
-            tester = UnitTester(self._project, self._engine)
+        units = [node.key for node in nodes if isinstance(node, UnitTest)]
         steps = Steps(
             workspace,
             planner,
             self._observer,
-            tester,
             implied=self._selection.implied,
             behind=set() if request.read_only else outdated(self._project, self._state, tested - keys),
             read_only=request.read_only,
@@ -127,7 +122,7 @@ class Build:
         inputs = {
             node.key: sorted(self._graph.read_by(node) & keys) or ([] if node.key in units else units) for node in nodes
         }
-        with workspace, tester or nullcontext():
+        with workspace:
             run_in_order(inputs, steps.begin, steps.finish, threads, workspace.interrupt)
         result.steps += [steps.done[node.key] for node in nodes if node.key in steps.done]
         result.ok = result.ok and all(step.status != "failed" for step in result.steps)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from etl_sql.endpoints import DatabaseSource, FileSource, HttpSource, Since
 from etl_sql.engines.base import Engine
-from etl_sql.engines.duckdb import empty_table
 from etl_sql.errors import FAILED, EtlError, counted
 from etl_sql.hashing import digest, digest_file
 from etl_sql.nodes import FileOptions, Seed, Source
@@ -115,6 +114,8 @@ def _local_files(workspace: Workspace, node: Seed | Source) -> list["DataFile"]:
 
 def _no_rows(workspace: Workspace, engine: Engine, node: Seed | Source, options: FileOptions) -> str:
     """An empty reply names no columns, so the table keeps the ones that it has."""
+    from etl_sql.engines.duckdb import empty_table
+
     columns = dict.fromkeys(options.column_types, "VARCHAR")
     if workspace.state.version(node.relation):
         published = engine.columns(f"SELECT * FROM {engine.name(node.relation)}")

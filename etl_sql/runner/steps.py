@@ -1,10 +1,11 @@
 """What happens to each node: it is skipped, found unchanged, or worked on."""
 
 import shlex
+import threading
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from etl_sql.errors import EtlError
@@ -41,7 +42,6 @@ class Steps:
         workspace: Workspace,
         planner: Planner,
         observer: Observer,
-        unit_tester: "UnitTester | None",
         *,
         implied: Collection[str],
         behind: set[str],
@@ -52,7 +52,7 @@ class Steps:
         self.workspace, self._planner, self._observer = workspace, planner, observer
         self._implied, self._behind, self._read_only, self._show_command = implied, behind, read_only, show_command
         self._graph, self._state = workspace.project.graph, workspace.state
-        self._unit_tester = unit_tester
+        self._one_unit_test_at_a_time = threading.Lock()
         self.done: dict[str, Step] = {}
         self.to_look_at: set[str] = set()  # tables that failed, and whose candidates show why
         self._decisions: dict[str, Decision] = {}
@@ -123,6 +123,12 @@ class Steps:
             for key in (*self.workspace.pending, *succeeded)
         }
 
+    @cached_property
+    def _unit_tester(self) -> "UnitTester":
+        from etl_sql.runner.unit_tests import UnitTester
+
+        return self.workspace.enter_context(UnitTester(self.workspace.project, self.workspace.engine))
+
     def _is_unchanged(self, node: Node, step: Step, extracted: Extracted | None = None) -> bool:
         decision = self._decisions[node.key] = self._planner.decide(node, fetched=extracted and extracted.digest)
         step.reason = decision.reason
@@ -138,8 +144,9 @@ class Steps:
         try:
             if isinstance(node, Test):
                 audit(self.workspace, self.workspace.session(wary=is_opaque), node, step)
-            elif isinstance(node, UnitTest) and self._unit_tester:
-                self._unit_tester.run(node, step)
+            elif isinstance(node, UnitTest):
+                with self._one_unit_test_at_a_time:
+                    self._unit_tester.run(node, step)
             elif isinstance(node, Export):
                 self._export(node, step)
             elif isinstance(node, Table):

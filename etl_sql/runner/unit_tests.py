@@ -1,7 +1,6 @@
 """Runs a model on given rows, in memory."""
 
 import json
-import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from decimal import Decimal, InvalidOperation
@@ -30,7 +29,7 @@ class UnitTester(ExitStack):
 
     def __init__(self, project: Project, engine: Engine | None) -> None:
         super().__init__()
-        self._project, self._database, self._turn = project, engine, threading.Lock()
+        self._project, self._database = project, engine
         self._variants = {"{}": project}
 
     @cached_property
@@ -54,8 +53,7 @@ class UnitTester(ExitStack):
 
     def run(self, test: UnitTest, step: Step) -> None:
         try:
-            with self._turn:
-                step.rows, table = self.differences(test)
+            step.rows, table = self.differences(test)
         except Unknown as reason:
             step.status, step.reason = "skipped", str(reason)
             return

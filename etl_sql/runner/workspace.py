@@ -40,7 +40,7 @@ class Session:
 class Workspace(ExitStack):
     def __init__(self, project: Project, engine: Engine, state: State) -> None:
         super().__init__()
-        self.project, self.state, self._engine = project, state, engine
+        self.project, self.state, self.engine = project, state, engine
         self.pending: set[str] = set()  # keys of what is built and not yet published
         self.merging: set[str] = set()  # those whose candidates are changes to the published table
         self.row_counts = state.row_counts()  # as last known, which is enough to tell large from small
@@ -55,14 +55,14 @@ class Workspace(ExitStack):
 
     def interrupt(self) -> None:
         self.stopping.set()
-        self._engine.interrupt()
+        self.engine.interrupt()
 
     def session(self, wary: bool = False, fresh: bool = False) -> Session:
         """This thread's session, or one that has been taught nothing."""
-        if (wary or fresh) and self._engine.has_macros:
-            return Session(self._engine.fork(), wary)
+        if (wary or fresh) and self.engine.has_macros:
+            return Session(self.engine.fork(), wary)
         if not hasattr(self._local, "session"):
-            self._local.session = Session(self._engine.fork())
+            self._local.session = Session(self.engine.fork())
         session: Session = self._local.session
         return Session(session.engine, wary) if wary or fresh else session
 

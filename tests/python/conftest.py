@@ -1,11 +1,12 @@
 import pytest
+from clusters import spark_connect_url, spark_session, spark_target  # noqa: F401
 from harness import Project
 from loading import Loader
+from servers import mysql_server, mysql_url, postgres_server, postgres_url  # noqa: F401
+from web import other_web, web  # noqa: F401
 
 from etl_sql.connectors.files import delimited
 from etl_sql.engines.duckdb import scratch
-
-pytest_plugins = ["clusters", "servers", "web"]
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 
+import duckdb
 import pytest
 from click.testing import CliRunner
 from harness import REPOSITORY
@@ -95,7 +96,28 @@ def test_libraries_are_loaded_only_when_they_have_work(project):
     assert imported_by(project, "--help") == set()
     assert "jinja2" not in imported_by(project.models(a="select 1"), "build")
     assert "jinja2" in imported_by(project.models(b="select {{ 1 + 1 }}"), "build")
-    assert imported_by(project, "build").isdisjoint({"jinja2", "sqlglot"})
+    assert imported_by(project, "build") == {"yaml"}
+    assert imported_by(project, "build", "--full-refresh") == {"yaml", "duckdb"}
+
+
+def test_a_run_that_spares_itself_the_database_still_notices_everything(project):
+    def build(*arguments):
+        process = project.start("build", "--json", *arguments)
+        steps = json.loads(process.communicate()[0])["steps"]
+        return process.returncode, [step["name"] for step in steps if step["status"] != "unchanged"]
+
+    project.write({"seeds/raw.csv": "n\n1\n"}).models(a="from raw")
+    assert [build(), build()] == [(0, ["raw", "a"]), (0, [])]
+    with duckdb.connect(project.database):
+        assert build("--wait", "0") == (3, [])
+    project.sql("drop table a")
+    assert build() == (0, ["a"])
+    # Changes that are only in the log of a process that was killed.
+    script = "import duckdb, os, sys; duckdb.connect(sys.argv[1]).execute('drop table a'); os._exit(0)"
+    subprocess.run([sys.executable, "-c", script, project.database], check=True)
+    assert build() == (0, ["a"])
+    project.write({"seeds/raw.csv": "n\n2\n"})
+    assert build() == (0, ["raw", "a"])
 
 
 def test_every_command_and_option_is_documented():
