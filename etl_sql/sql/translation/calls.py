@@ -38,7 +38,9 @@ class Calls(Expressions):
     def _nullif(self, value: Value, other: Value) -> Value:
         return Value(f"(CASE WHEN {self.call('=', value, other)} THEN NULL ELSE {value} END)", value.type)
 
-    def _over_rows(self, name: str, parts: list[exp.Expr], wrappers: dict[type[exp.Expr], exp.Expr], scope: Scope) -> Value:
+    def _over_rows(
+        self, name: str, parts: list[exp.Expr], wrappers: dict[type[exp.Expr], exp.Expr], scope: Scope
+    ) -> Value:
         role, window = BY_NAME[name][0].role, wrappers.get(exp.Window)
         distinct, order, only = exp.Distinct in wrappers, wrappers.get(exp.Order), wrappers.get(exp.Filter)
         if window and (distinct or order):

@@ -18,7 +18,10 @@ _WORDS = "[+-]?([iI][nN][fF]|[nN][aA][nN]|[eE][pP][oO][cC][hH]).*"
 _READABLE = {
     "exact": (_NUMBER, rf"(?!\s*$)\s*{_ODD_NUMBER}\s*"),
     "DOUBLE": (_NUMBER + "([eE][+-]?[0-9]{1,2})?", rf"(?!\s*$)\s*({_ODD_NUMBER}|{_WORDS})\s*"),
-    "moment": (_MOMENT, rf"(?![1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}$)\s*(-?[0-9]+[-/ \\][0-9]+[-/ \\][0-9].*|{_WORDS})"),
+    "moment": (
+        _MOMENT,
+        rf"(?![1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}$)\s*(-?[0-9]+[-/ \\][0-9]+[-/ \\][0-9].*|{_WORDS})",
+    ),
 }
 _BOOLEANS = "WHEN {0} IN ('true', 't', 'yes', 'y', '1') THEN TRUE WHEN {0} IN ('false', 'f', 'no', 'n', '0') THEN FALSE"
 
@@ -73,7 +76,9 @@ def _between(value: Value, kind: str, dialect: str) -> str | None:
     elif source == "DOUBLE" and types.is_decimal(kind) and types.digits(kind)[1] <= 18:
         # DuckDB scales in floating point. The engines would go by the digits that the double prints as.
         scale = types.digits(kind)[1]
-        units = plain_cast(round_double(f"({sql} * {plain_cast(f'1e{scale}', 'DOUBLE', dialect)})", dialect), "BIGINT", dialect)
+        units = plain_cast(
+            round_double(f"({sql} * {plain_cast(f'1e{scale}', 'DOUBLE', dialect)})", dialect), "BIGINT", dialect
+        )
         sql = f"({plain_cast(units, 'DECIMAL(19,0)', dialect)} * {10**-scale:.{scale}f})"
     elif types.is_decimal(source) and kind in INTEGER_BITS:
         sql = f"ROUND({sql})"

@@ -165,13 +165,17 @@ class Expressions(ABC):
     def _case(self, node: exp.Case, scope: Scope) -> Value:
         subject = self.value(node.this, scope) if node.this else None
         tests = [
-            self.call("=", subject, self.value(branch.this, scope)).sql if subject else self.condition(branch.this, scope)
+            self.call("=", subject, self.value(branch.this, scope)).sql
+            if subject
+            else self.condition(branch.this, scope)
             for branch in node.args["ifs"]
         ]
         otherwise = self.value(node.args.get("default") or exp.Null(), scope)
         results = [self.value(branch.args["true"], scope) for branch in node.args["ifs"]]
         kind = types.common([otherwise, *results])
-        whens = (f"WHEN {test} THEN {convert(each, kind, self.dialect)}" for test, each in zip(tests, results, strict=True))
+        whens = (
+            f"WHEN {test} THEN {convert(each, kind, self.dialect)}" for test, each in zip(tests, results, strict=True)
+        )
         return Value(f"(CASE {' '.join(whens)} ELSE {convert(otherwise, kind, self.dialect)} END)", kind)
 
     def _trim(self, node: exp.Trim, scope: Scope) -> Value:
@@ -181,7 +185,11 @@ class Expressions(ABC):
 
     def _extract(self, node: exp.Extract, scope: Scope) -> Value:
         part, moment = fold(node.this.name), self.value(node.expression, scope)
-        return self.call("epoch", moment) if part == "epoch" else self.call("date_part", Value("", "VARCHAR", part), moment)
+        return (
+            self.call("epoch", moment)
+            if part == "epoch"
+            else self.call("date_part", Value("", "VARCHAR", part), moment)
+        )
 
     def _interval(self, node: exp.Interval, scope: Scope) -> Value:
         unit = node.args.get("unit")
@@ -211,7 +219,15 @@ class Expressions(ABC):
         self.call("=", value, members)
         kind = types.common([value, members])
         query = query if members.type == kind else query.converted([kind], self.dialect)
-        return Value(f"({convert(value, kind, self.dialect)} IN ({query.sql(['value'], self.dialect)}))", "BOOLEAN")
+        value, rows = convert(value, kind, self.dialect), query.sql(["value"], self.dialect)
+        if self.dialect == "postgres" or _only_filters(node):
+            return Value(f"({value} IN ({rows}))", "BOOLEAN")
+        # Anywhere else, Spark's IN gives false where it should give NULL.
+        alias = self.alias("_members")
+        exists, test = f"EXISTS (SELECT 1 FROM ({rows}) AS {alias} WHERE", f"({alias}.value = {value})"
+        return Value(
+            f"(CASE WHEN {exists} {test}) THEN TRUE WHEN NOT {exists} {test} IS NULL) THEN FALSE END)", "BOOLEAN"
+        )
 
 
 _HANDLERS: dict[type[exp.Expr], Callable[[Expressions, Any, Scope], Value]] = {
@@ -228,6 +244,15 @@ _HANDLERS: dict[type[exp.Expr], Callable[[Expressions, Any, Scope], Value]] = {
     exp.Subquery: Expressions._scalar,
     exp.Exists: Expressions._exists,
 }
+
+
+def _only_filters(node: exp.Expr) -> bool:
+    """Whether a condition is where NULL and false are alike, or is a plain NOT IN of a WHERE."""
+    is_negated = isinstance(node.parent, exp.Not)
+    above = node.parent.parent if node.parent and is_negated else node.parent
+    while isinstance(above, exp.And | exp.Paren) or (isinstance(above, exp.Or) and not is_negated):
+        above = above.parent
+    return isinstance(above, exp.Where | exp.Having) and isinstance(above.parent, exp.Select)
 
 
 def unknown(node: exp.Expr) -> Refusal:

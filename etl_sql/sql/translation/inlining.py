@@ -14,7 +14,9 @@ from etl_sql.sql.references import spelling, split_statements
 Argument = TypeVar("Argument")
 DEEPEST = 40
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
-_AFTER_TABLE = frozenset({"", ",", ")", ";", "on", "using", "where", "group by", "order by", "having", "window", "limit"})
+_AFTER_TABLE = frozenset(
+    {"", ",", ")", ";", "on", "using", "where", "group by", "order by", "having", "window", "limit"}
+)
 _JOINING = frozenset({"join", "left", "right", "full", "inner", "cross", "natural", "union", "except", "intersect"})
 
 

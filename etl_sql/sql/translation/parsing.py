@@ -102,7 +102,11 @@ def _expand(tree: exp.Expr, macros: Mapping[str, str], refuse: Callable[[Refusal
 
 def _body(call: exp.Anonymous, macros: Mapping[str, str], refuse: Callable[[Refusal], None], depth: int) -> exp.Expr:
     name = fold(call.name)
-    named = {fold(each.this.name): each.expression for each in call.expressions if isinstance(each, exp.PropertyEQ | exp.Kwarg)}
+    named = {
+        fold(each.this.name): each.expression
+        for each in call.expressions
+        if isinstance(each, exp.PropertyEQ | exp.Kwarg)
+    }
     positional = [each for each in call.expressions if not isinstance(each, exp.PropertyEQ | exp.Kwarg)]
     choices = overloads(macros[name], "duckdb")
     overload = next((each for each in choices if each.bind(positional, named) is not None), None)

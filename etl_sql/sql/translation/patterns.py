@@ -77,7 +77,17 @@ class Pattern:
             if count := _COUNT.match(self._text, self._at):
                 self._at = count.end()
                 least = int(count[2] or count[1] == "+")
-                most = 1 if count[1] == "?" else None if count[1] else int(count[4]) if count[4] else None if count[3] else least
+                most = (
+                    1
+                    if count[1] == "?"
+                    else None
+                    if count[1]
+                    else int(count[4])
+                    if count[4]
+                    else None
+                    if count[3]
+                    else least
+                )
                 # Engines disagree about which turn of a loop a group keeps, and about turns that match nothing.
                 if part.can_be_empty() or (most != 1 and self.groups > groups):
                     raise self._refusal("Repeating a capturing group or a part that can be empty")
@@ -105,7 +115,9 @@ class Pattern:
         if character == "\\" and (letter := self._text[self._at : self._at + 1]).lower() in _SHORTHANDS:
             self._at += 1
             return Part("character", f"[{'^' * letter.isupper()}{_SHORTHANDS[letter.lower()]}]")
-        return Part("character", self._class() if character == "[" else r"[^\n]" if character == "." else self._one(character))
+        return Part(
+            "character", self._class() if character == "[" else r"[^\n]" if character == "." else self._one(character)
+        )
 
     def _one(self, character: str) -> str:
         if character == "\\":
@@ -113,7 +125,11 @@ class Pattern:
             if character.isalnum() and character not in _CONTROLS:
                 raise self._refusal(f"\\{character}")
             character = _CONTROLS.get(character, character)
-        return "\\" + character if character.isascii() and character.isprintable() and not character.isalnum() else character
+        return (
+            "\\" + character
+            if character.isascii() and character.isprintable() and not character.isalnum()
+            else character
+        )
 
     def _class(self) -> str:
         opening, members = "[^" if self._take("^") else "[", ""

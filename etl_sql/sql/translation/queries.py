@@ -86,7 +86,9 @@ class Translator(Selects):
         """PostgreSQL wants the same types and collations in every turn of a recursion."""
         query, spec = query.converted(kinds, self.dialect), "bytewise" if self.dialect == "postgres" else ""
         values = [column.value._replace(sql=format(column.value, spec)) for column in query.columns]
-        return query._replace(columns=[each._replace(value=value) for each, value in zip(query.columns, values, strict=True)])
+        return query._replace(
+            columns=[each._replace(value=value) for each, value in zip(query.columns, values, strict=True)]
+        )
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> Query:
         self.allow(node, "this", "expression", "distinct", "by_name", "with_", *ENDING)

@@ -24,7 +24,11 @@ class Selects(Sources):
         columns = [column for item in node.expressions for column in self._items(item, scope)]
         unnested, scope.unnested = scope.unnested, None
         if unnested:
-            if node.args.get("group") or node.args.get("qualify") or any(each.uses & {AGGREGATE, WINDOW} for each in columns):
+            if (
+                node.args.get("group")
+                or node.args.get("qualify")
+                or any(each.uses & {AGGREGATE, WINDOW} for each in columns)
+            ):
                 self.refuse(Refusal("unnest() beside grouping or a window", node.find(exp.Explode, exp.Unnest)))
             tables = f"{tables}, LATERAL {unnested[0]}" if tables else unnested[0]
         if node.args.get("where"):
@@ -63,7 +67,9 @@ class Selects(Sources):
         excluded = star.args.get("except_") or []
         names = {fold(each.name) for each in excluded if not each.table}
         qualified = {scope.find(each.table, each.name)[0] for each in excluded if each.table}
-        replaced = {fold(each.alias): self._item(each.this, each.alias, scope) for each in star.args.get("replace") or []}
+        replaced = {
+            fold(each.alias): self._item(each.this, each.alias, scope) for each in star.args.get("replace") or []
+        }
         renamed = {fold(each.this.name): each.alias for each in star.args.get("rename") or []}
         if REST in columns:
             return [REST]
@@ -75,7 +81,9 @@ class Selects(Sources):
             replaced.get(fold(name)) or Column(renamed.get(fold(name), name), value, frozenset({value.sql}))
             for name, value, _ in kept
         ]
-        scope.aliases |= {fold(new.name): new for old, new in zip(kept, result, strict=True) if fold(old.name) in changed}
+        scope.aliases |= {
+            fold(new.name): new for old, new in zip(kept, result, strict=True) if fold(old.name) in changed
+        }
         return result
 
     def _group_by(self, group: exp.Group, columns: Sequence[Column], scope: Scope) -> str:
@@ -141,14 +149,18 @@ class Selects(Sources):
             partitions = [query.columns[index].value for index in picks]
             self.require_comparable(partitions, distinct)
             by = ", ".join(key.sql(self.dialect) for key in keys(query) or [SortKey(partitions[0])])
-            query = self._filtered(query, f"(ROW_NUMBER() OVER (PARTITION BY {', '.join(map(format, partitions))} ORDER BY {by}) = 1)")
+            query = self._filtered(
+                query, f"(ROW_NUMBER() OVER (PARTITION BY {', '.join(map(format, partitions))} ORDER BY {by}) = 1)"
+            )
         elif distinct:
             self.require_comparable((column.value for column in query.columns), node)
             query = self.wrapped(query._replace(head="SELECT DISTINCT"))
         elif sorts:
             query = self.wrapped(query)
         tail = f" ORDER BY {', '.join(key.sql(self.dialect) for key in keys(query))}" if sorts else ""
-        tail += "".join(self._count(word, node.args[word], scope) for word in ("limit", "offset") if node.args.get(word))
+        tail += "".join(
+            self._count(word, node.args[word], scope) for word in ("limit", "offset") if node.args.get(word)
+        )
         return Query(query.columns[:shown], query.tail + tail, query.head)
 
     def _count(self, word: str, clause: exp.Expr, scope: Scope) -> str:

@@ -49,7 +49,9 @@ class Sources(Calls):
         for key in join.args.get("using") or []:
             left, right = (Scope(columns=side).find("", key.name)[0] for side in (before, columns))
             conditions.append(self.call("=", left, right).sql)
-            merged = self.call("coalesce", left, right) if join.side == "FULL" else right if join.side == "RIGHT" else left
+            merged = (
+                self.call("coalesce", left, right) if join.side == "FULL" else right if join.side == "RIGHT" else left
+            )
             kept = [each._replace(value=merged) if fold(each.name) == fold(key.name) else each for each in kept]
             added = [each for each in added if fold(each.name) != fold(key.name)]
         if name in tables:
@@ -132,7 +134,9 @@ class Sources(Calls):
 
     def columns_of(self, alias: str, kinds: Mapping[str, str]) -> list[Column]:
         return [
-            REST if (name, kind) == (REST.name, types.UNKNOWN) else Column(name, Value(f"{alias}.{quoted(name, self.dialect)}", kind))
+            REST
+            if (name, kind) == (REST.name, types.UNKNOWN)
+            else Column(name, Value(f"{alias}.{quoted(name, self.dialect)}", kind))
             for name, kind in kinds.items()
         ]
 
@@ -151,6 +155,11 @@ class Sources(Calls):
         if len({len(row) for row in rows}) > 1:
             raise Refusal("VALUES with rows of different lengths")
         kinds = {f"col{index}": types.common(cells) for index, cells in enumerate(zip(*rows, strict=True))}
-        written = (", ".join(convert(cell, kind, self.dialect).sql for cell, kind in zip(row, kinds.values(), strict=True)) for row in rows)
+        written = (
+            ", ".join(convert(cell, kind, self.dialect).sql for cell, kind in zip(row, kinds.values(), strict=True))
+            for row in rows
+        )
         alias = self.alias("_values")
-        return Query(self.columns_of(alias, kinds), f" FROM (VALUES ({'), ('.join(written)})) AS {alias}({', '.join(kinds)})")
+        return Query(
+            self.columns_of(alias, kinds), f" FROM (VALUES ({'), ('.join(written)})) AS {alias}({', '.join(kinds)})"
+        )

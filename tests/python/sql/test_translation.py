@@ -7,10 +7,12 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from harness import REPOSITORY
 from servers import connect, run_sql
 
 from etl_sql.sql.findings import SqlMistake
 from etl_sql.sql.functions import SHIPPED
+from etl_sql.sql.macros import examine_macros
 from etl_sql.sql.quoting import identifier
 from etl_sql.sql.translation import Known, translate, types, unsupported
 from etl_sql.sql.translation.constructs import SECTIONS
@@ -61,24 +63,32 @@ class Engine:
         output = self.describe(sql)
         found = [mistake.cause for mistake in unsupported(sql, self.dialect, self.macros)]
         # A wrong type would be hidden by the final cast, and would mislead any expression around this one.
-        inferred = [each.value.type for each in Translator(self.dialect, self.resolve).statement(sql, self.macros).columns]
-        found += [f"{name} is {kind}, not {ours}" for (name, kind), ours in zip(output, inferred, strict=True) if kind != ours]
+        inferred = [
+            each.value.type for each in Translator(self.dialect, self.resolve).statement(sql, self.macros).columns
+        ]
+        found += [
+            f"{name} is {kind}, not {ours}" for (name, kind), ours in zip(output, inferred, strict=True) if kind != ours
+        ]
         columns, rows = self.answer(sql)
         for (name, kind), column in zip(output, columns, strict=True):
             if column[0] != name[: 63 if self.dialect == "postgres" else None] and name.isascii():
                 found.append(f"{name} came back as {column[0]}")
             if types.is_plain(kind) and column[1] != self.type_name(kind):
                 found.append(f"{name} is {kind}, but came back as {column[1]}")
-        plain = ", ".join(f"#{n}::timestamp" if kind == types.ZONED else f"#{n}" for n, (_, kind) in enumerate(output, 1))
+        plain = ", ".join(
+            f"#{n}::timestamp" if kind == types.ZONED else f"#{n}" for n, (_, kind) in enumerate(output, 1)
+        )
         expected = self.duck.execute(f"select {plain} from ({sql}\n)").fetchall()
         expected, rows = ([tuple(map(_normal, row)) for row in each] for each in (expected, rows))
-        if "order by" not in sql.rpartition(")")[2] and "order by" not in sql.rpartition("\n")[2][:8]:
+        if "order by" not in sql.rpartition(")")[2]:
             expected, rows = sorted(expected, key=_rank), sorted(rows, key=_rank)
         if len(rows) != len(expected):
             return [*found, f"{sql} gave {rows}, not {expected}"]
         for ours, theirs in zip(rows, expected, strict=True):
             pairs = zip(output, ours, theirs, strict=True)
-            found += [f"{name} gave {a!r}, not {b!r}, in row {theirs[0]}" for (name, _), a, b in pairs if not _same(a, b)]
+            found += [
+                f"{name} gave {a!r}, not {b!r}, in row {theirs[0]}" for (name, _), a, b in pairs if not _same(a, b)
+            ]
         return found
 
 
@@ -96,7 +106,9 @@ class Postgres(Engine):
 
     def type_name(self, kind):
         name = types.engine_name(kind, "postgres").lower().replace("decimal", "numeric")
-        return {"boolean": "bool", "smallint": "int2", "integer": "int4", "bigint": "int8", "real": "float4"}.get(name, name)
+        return {"boolean": "bool", "smallint": "int2", "integer": "int4", "bigint": "int8", "real": "float4"}.get(
+            name, name
+        )
 
 
 class Spark(Engine):
@@ -113,7 +125,9 @@ class Spark(Engine):
         columns = [(field.name, field.dataType.simpleString()) for field in frame.schema]
         frame = frame.toDF(*(f"c{index}" for index in range(len(columns))))
         # The client would move a zoned time to its own zone.
-        plain = [f"cast(c{n} as timestamp_ntz)" if kind == "timestamp" else f"c{n}" for n, (_, kind) in enumerate(columns)]
+        plain = [
+            f"cast(c{n} as timestamp_ntz)" if kind == "timestamp" else f"c{n}" for n, (_, kind) in enumerate(columns)
+        ]
         return columns, frame.selectExpr(*plain).collect()
 
     def type_name(self, kind):
@@ -131,13 +145,12 @@ def _normal(value):
 
 
 def _rank(row):
-    return [(value is None, repr(value) if isinstance(value, list) else value or 0 if value is None else value) for value in row]
+    return [(value is None, repr(value) if isinstance(value, list | None) else value) for value in row]
 
 
 def _same(ours, theirs):
     if isinstance(ours, float) and isinstance(theirs, float):
-        is_single = math.isclose(ours, theirs, rel_tol=1e-7) and ours == -0.1  # PostgreSQL prints a REAL in short
-        return is_single or math.isclose(ours, theirs, rel_tol=_LAST_DIGITS) or (math.isnan(ours) and math.isnan(theirs))
+        return math.isclose(ours, theirs, rel_tol=_LAST_DIGITS) or (math.isnan(ours) and math.isnan(theirs))
     return ours == theirs
 
 
@@ -148,7 +161,6 @@ def engine(request):
         duck.execute(f"create macro initcap{SHIPPED['initcap']}")
         duck.execute((HERE / "test_translation_tables.sql").read_text())
         if request.param == "spark":
-            pytest.importorskip("pyspark", reason="Spark is not installed: there is no pyspark")
             yield _filled(Spark(request.getfixturevalue("spark_session"), duck))
             return
         server = request.getfixturevalue("postgres_server")
@@ -213,3 +225,40 @@ def test_what_the_list_refuses_is_refused(engine, section):
         for sample in samples(rule) if rule.rewrite(engine.dialect) is None else []:
             with pytest.raises(SqlMistake, match="has no translation"):
                 engine.answer(queries(section, [sample])[0])
+
+
+@pytest.mark.parametrize(
+    "sql",
+    (HERE / "test_translation_queries.sql").read_text().split(";")[:-1],
+    ids=lambda sql: sql.split("-- ")[1].split("\n")[0],
+)
+def test_whole_queries_give_duckdbs_answer(engine, sql):
+    engine.define("net", "(price, cut := 0.1) as price * (1 - cut), (a, b, c) as net(a, cut := b) + c")
+    engine.define("dear", "(floor) as table select * from pair where price > floor")
+    assert engine.answer(sql)[1]
+    assert engine.differences(sql) == []
+
+
+def test_the_root_project_gives_duckdbs_answer(engine):
+    text = (REPOSITORY / "macros/domain_of_url.sql").read_text()
+    [macro] = examine_macros(text, "duckdb")
+    engine.define(macro["name"], text[macro["start"] :][: macro["found"]["end"]])
+    inputs = {
+        "original": "select id, s as name, ['http://[::1]:8/', '[a@b/c]', '[a]b', s][id % 4 + 1] as url from edge",
+        "raw_registrations": "select s as name, n as score, u as city from edge",
+        "raw_people": "select s as name, d as age from edge",
+        "raw_online_retail": "select s InvoiceNo, u StockCode, s Description, b Quantity, ts::text InvoiceDate, "
+        "f UnitPrice, i CustomerID, u Country from edge",
+    } | dict.fromkeys(
+        ("api_customers", "csv_customers", "customers__rejects"),
+        "select id, s as name, s as email, f as amount from edge",
+    )
+    first = ("customer_feeds", "customers", "registrations")
+    models = sorted(REPOSITORY.glob("models/*/*.sql"), key=lambda path: (path.stem not in first, path.stem))
+    checks = [path for path in REPOSITORY.glob("tests/*/*.sql") if path.parent.name not in ("python", "benchmarks")]
+    for name, sql in [*inputs.items(), *((path.stem, path.read_text()) for path in models + checks)]:
+        sql = sql.replace("{{ var('min_age') }}", "30").replace("order by id", "")
+        assert name in inputs or engine.differences(sql) == [], name
+        if name not in [path.stem for path in checks]:
+            engine.duck.execute(f"create or replace table {name} as {sql}")
+            engine.copy(name)

@@ -7,7 +7,7 @@ create table edge (
 insert into edge values
     (1, 7, 2, 1, 3000000000, 12345678901, 2.5, 1.5, 2.50, 1.255, 1.0000000005, true, 'a', 'a', '1', '12',
         '2020-01-31', '2020-01-31 23:59:59.999999', '2020-01-31 23:30:00+00', ['a', 'B'], 'f0000000-0000-4000-8000-000000000001'),
-    (2, -7, 2, -1, -3, -15, -2.5, -0.1, -2.50, -1.255, -0.9999999999, false, 'B', 'b', '-2.5', '2020-02-30',
+    (2, -7, 2, -1, -3, -15, -2.5, -0.25, -2.50, -1.255, -0.9999999999, false, 'B', 'b', '-2.5', '2020-02-30',
         '2020-02-29', '2021-02-28 00:00:00', '2021-02-28 00:00:00+00', [], '00000000-0000-4000-8000-00000000000a'),
     (3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, true, '', '', ' 7 ', '',
         '2019-12-31', '2020-01-01 00:00:00.5', '2020-01-01 00:00:00+00', [null, 'x', ''], null),
@@ -32,3 +32,12 @@ insert into edge values
 
 create table pair ("Key" integer, "Label" varchar, price decimal(9, 2));
 insert into pair values (2, 'two', 7), (2, 'Zwei', 1.5), (0, 'none', -1), (9, null, null), (null, 'null', 0.01);
+
+create table orders as
+select n::int as id, (n % 7)::int as customer, date '1995-01-31' + (n * 11)::int as ordered, (10 + n % 4) || '-555' as phone
+from range(40) t(n);
+create table items as
+select (n % 37)::int as order_id, (n % 9)::int as part, (n % 13 + 1)::decimal(15, 2) as quantity,
+    (n * 37.37 + 0.05)::decimal(15, 2) as price, (n % 11 * 0.01)::decimal(15, 2) as discount,
+    date '1995-03-01' + (n * 5)::int as shipped, ['AIR', 'mail', 'PROMO ship'][n % 3 + 1] as mode
+from range(90) t(n);

@@ -96,37 +96,112 @@ _TALLY = "CAST(SUM({distinct}CAST({0} AS INTEGER)){over} AS {type})"
 
 AGGREGATES = [
     _aggregate("count", "", "BIGINT", "COUNT(*){over}", "@(*); @(); @(*) filter (where i > 0)"),
-    _aggregate("count", "any", "BIGINT", AS_IS, "@(i); @(distinct s); @(l); @(distinct j) filter (where o); @(1); @(null)"),
-    _aggregate("sum", "exact", _total_type, _total, "@(i); @(b); @(d); @(w); @(distinct j); @(d) filter (where i > 99); @(d * e)"),
+    _aggregate(
+        "count", "any", "BIGINT", AS_IS, "@(i); @(distinct s); @(l); @(distinct j) filter (where o); @(1); @(null)"
+    ),
+    _aggregate(
+        "sum",
+        "exact",
+        _total_type,
+        _total,
+        "@(i); @(b); @(d); @(w); @(distinct j); @(d) filter (where i > 99); @(d * e)",
+    ),
     _aggregate("sum", "DOUBLE", "DOUBLE", AS_IS, "@(f); @(distinct f)"),
     _aggregate("sum, count_if, countif", "BOOLEAN", "HUGEINT", _TALLY, "@(o); @(i > 99); @(o) filter (where i > 99)"),
     _aggregate("avg, mean", "exact", "DOUBLE", _mean, "@(i); @(d); @(w); @(distinct j); @(e) filter (where i > 99)"),
     _aggregate("avg, mean", "DOUBLE", "DOUBLE", "AVG({distinct}{0}){over}", "@(f)"),
-    Rule("min, max", "ordered", "same", _extreme, AS_IS, "@(i); @(s); @(u); @(d); @(f); @(ts); @(o); @(g); @(i / j)", role="aggregate"),
+    Rule(
+        "min, max",
+        "ordered",
+        "same",
+        _extreme,
+        AS_IS,
+        "@(i); @(s); @(u); @(d); @(f); @(ts); @(o); @(g); @(i / j)",
+        role="aggregate",
+    ),
     _aggregate("bool_and, bool_or", "BOOLEAN", "BOOLEAN", AS_IS, "@(o); @(i > 0)"),
-    _aggregate("stddev, stddev_samp, stddev_pop, variance, var_samp, var_pop", "DOUBLE", "DOUBLE", AS_IS, "@(f); @(i); @(d) filter (where i = 7)"),
+    _aggregate(
+        "stddev, stddev_samp, stddev_pop, variance, var_samp, var_pop",
+        "DOUBLE",
+        "DOUBLE",
+        AS_IS,
+        "@(f); @(i); @(d) filter (where i = 7)",
+    ),
     _aggregate("median", "decimal", "same", REFUSED, "@(d)", "Cast to DOUBLE first."),
     _aggregate("median", "DOUBLE", "DOUBLE", _median, "@(f); @(i); @(i) filter (where o)"),
-    _aggregate("arg_max, arg_min, max_by, min_by", "plain, plain", "same", _by, "@(s, id); @(id, s); @(i, dt); @(id, d) filter (where d is null)"),
-    _ordered("list, array_agg", "plain", list_of, _list, "@(s order by s); @(i order by o desc, s nulls first, id); @(distinct u order by u desc); @(d order by id) filter (where i > 99)"),
-    _ordered("string_agg, group_concat, listagg", "printable", "VARCHAR", _joined, "@(s order by s); @(i order by id desc)"),
-    _ordered("string_agg, group_concat, listagg", "printable, 'text'", "VARCHAR", _joined, "@(s, ' {} ' order by id); @(distinct u, '' order by u); @(s, '-') filter (where s is null)"),
+    _aggregate(
+        "arg_max, arg_min, max_by, min_by",
+        "plain, plain",
+        "same",
+        _by,
+        "@(s, id); @(id, s); @(i, dt); @(id, d) filter (where d is null)",
+    ),
+    _ordered(
+        "list, array_agg",
+        "plain",
+        list_of,
+        _list,
+        "@(s order by s); @(i order by o desc, s nulls first, id); @(distinct u order by u desc); "
+        "@(d order by id) filter (where i > 99)",
+    ),
+    _ordered(
+        "string_agg, group_concat, listagg", "printable", "VARCHAR", _joined, "@(s order by s); @(i order by id desc)"
+    ),
+    _ordered(
+        "string_agg, group_concat, listagg",
+        "printable, 'text'",
+        "VARCHAR",
+        _joined,
+        "@(s, ' {} ' order by id); @(distinct u, '' order by u); @(s, '-') filter (where s is null)",
+    ),
     _ordered("first, last", "plain", "same", _end, "@(s order by id); @(i order by s desc, id)", "With ORDER BY."),
-]  # fmt: skip
+]
 
 _window, _framed = partial(both, role="window"), partial(both, role="framed window")
 _COUNTED = "CAST({name}({all}){over} AS BIGINT)"
 _BY_ID = "over (partition by o order by id)"
 
 WINDOWS = [
-    _window("row_number", "", "BIGINT", _COUNTED, f"@() {_BY_ID}; @() over (order by s desc, id); @() over (partition by id)"),
-    _window("rank, dense_rank", "", "BIGINT", _COUNTED, "@() over (order by j); @() over (order by u nulls first); @() over ()"),
+    _window(
+        "row_number",
+        "",
+        "BIGINT",
+        _COUNTED,
+        f"@() {_BY_ID}; @() over (order by s desc, id); @() over (partition by id)",
+    ),
+    _window(
+        "rank, dense_rank",
+        "",
+        "BIGINT",
+        _COUNTED,
+        "@() over (order by j); @() over (order by u nulls first); @() over ()",
+    ),
     _window("percent_rank, cume_dist", "", "DOUBLE", AS_IS, "@() over (partition by o order by j desc)"),
     _window("ntile", "positive", "BIGINT", _COUNTED, f"@(3) {_BY_ID}"),
     _window("lag, lead", "plain", "same", AS_IS, f"@(s) {_BY_ID}; @(i) over (order by id rows 1 preceding)"),
     _window("lag, lead", "plain, count", "same", AS_IS, f"@(d, 2) {_BY_ID}; @(d, 0) {_BY_ID}"),
-    _window("lag, lead", "T, count, T", "same", AS_IS, f"@(d, 1, 0) {_BY_ID}; @(s, 2, 'none') {_BY_ID}; @(i, 1, 0.5) {_BY_ID}; @(i, 1, j) {_BY_ID}"),
-    _framed("first_value, last_value", "plain", "same", AS_IS, f"@(s) {_BY_ID}; @(i) over (order by id rows between 1 preceding and 2 following)"),
+    _window(
+        "lag, lead",
+        "T, count, T",
+        "same",
+        AS_IS,
+        f"@(d, 1, 0) {_BY_ID}; @(s, 2, 'none') {_BY_ID}; @(i, 1, 0.5) {_BY_ID}; @(i, 1, j) {_BY_ID}",
+    ),
+    _framed(
+        "first_value, last_value",
+        "plain",
+        "same",
+        AS_IS,
+        f"@(s) {_BY_ID}; @(i) over (order by id rows between 1 preceding and 2 following)",
+    ),
     _framed("nth_value", "plain, positive", "same", AS_IS, f"@(s, 2) {_BY_ID}"),
-    Rule("first_value IGNORE NULLS, last_value IGNORE NULLS", "plain", "same", REFUSED, lambda call: call.fill(call.name.split()[0] + "({0}) IGNORE NULLS{over}"), f"last_value(i ignore nulls) {_BY_ID}; first_value(s ignore nulls) {_BY_ID}", role="framed window"),
-]  # fmt: skip
+    Rule(
+        "first_value IGNORE NULLS, last_value IGNORE NULLS",
+        "plain",
+        "same",
+        REFUSED,
+        lambda call: call.fill(call.name.split()[0] + "({0}) IGNORE NULLS{over}"),
+        f"last_value(i ignore nulls) {_BY_ID}; first_value(s ignore nulls) {_BY_ID}",
+        role="framed window",
+    ),
+]

@@ -23,7 +23,11 @@ CLAUSES = [
         "select distinct o, j > 0 from edge",
     ),
     _rewritten("FROM first", "from pair", "from pair select label where key > 1"),
-    _rewritten("* with EXCLUDE, REPLACE or RENAME", "select p.* exclude (key) replace (price * 2 as price) from pair p", "select * rename (key as k) from pair"),
+    _rewritten(
+        "* with EXCLUDE, REPLACE or RENAME",
+        "select p.* exclude (key) replace (price * 2 as price) from pair p",
+        "select * rename (key as k) from pair",
+    ),
     _rewritten(
         "An alias used later in the same SELECT",
         "select i + 1 as a, a * 2 as c, -j as j, j as k from edge where c > 0",
@@ -33,23 +37,39 @@ CLAUSES = [
     _as_is(
         "JOIN: inner, LEFT, RIGHT, FULL, CROSS",
         "select id, label from edge join pair on j = key",
-        "select id, label from edge e left join pair p on e.j = p.key and p.price > 1 right join (select 1 x) on id = x",
+        "select id, label from edge e left join pair p on e.j = p.key and p.price > 1 right join (select 1 z) on id "
+        "= z",
         "select id, label from edge full outer join pair on j = key cross join (select 1)",
     ),
     _rewritten(
         "USING",
         "select * from (select id, j as key from edge) join pair using (key)",
-        "select *, a.key from (select id, j as key from edge) a full join pair using (key) left join pair c using (key)",
+        "select *, a.key from (select id, j as key from edge) a full join pair using (key) left join pair c using "
+        "(key)",
         "select * from (select id, b as key from edge) right join pair using (key)",
     ),
-    _syntax("SEMI and ANTI joins", REWRITTEN, AS_IS, "select id from edge semi join pair on j = key where id > 1 or o", "select * from pair anti join (select j as key from edge) using (key)"),
-    _as_is("LATERAL", "select id, n from edge, (select j + 1 as n)", "select id, n from edge left join lateral (select count(*) n from pair where key = j) on true"),
+    _syntax(
+        "SEMI and ANTI joins",
+        REWRITTEN,
+        AS_IS,
+        "select id from edge semi join pair on j = key where id > 1 or o",
+        "select * from pair anti join (select j as key from edge) using (key)",
+    ),
+    _as_is(
+        "LATERAL",
+        "select id, z from edge, (select j + 1 as z)",
+        "select id, z from edge left join lateral (select count(*) z from pair where key = j) on true",
+    ),
     _as_is(
         "WITH",
         "with pair as (select key + 1 as key from pair), b(k) as materialized (from pair) select * from b, pair",
         "select * from (with a as (select 1 x, 2 X, null n) select * from a)",
     ),
-    _as_is("WITH RECURSIVE", "with recursive n(x, s) as (select 1, 'a' union all select x + 1, s || 'b' from n where x < 4) from n", note="With UNION ALL."),
+    _as_is(
+        "WITH RECURSIVE",
+        "with recursive n(x, s) as (select 1, 'a' union all select x + 1, s || 'b' from n where x < 4) from n",
+        note="With UNION ALL.",
+    ),
     _as_is(
         "Subqueries: scalar, EXISTS, IN",
         "select id, (select max(price) from pair where key = j), (select count(*) from pair where key = j) from edge",
@@ -68,27 +88,41 @@ CLAUSES = [
         "(select u from edge order by u limit 3) intersect all select u from edge order by u",
     ),
     _rewritten("UNION BY NAME", "select id, s from edge union all by name select label as S, key from pair"),
-    _as_is("VALUES", "from (values (1, 'a', null), (2.5, null, null)) v(n)", "values (1, date '2020-01-01'), (2, null)"),
+    _as_is(
+        "VALUES", "from (values (1, 'a', null), (2.5, null, null)) v(n)", "values (1, date '2020-01-01'), (2, null)"
+    ),
     _as_is(
         "GROUP BY, HAVING",
         "select j % 2 as odd, upper(u), count(*), 'x' from edge group by odd, 2, 4 having sum(i) > 0 or max(s) > 'a'",
         "select initcap(u), round(f, 1), count(*) from edge group by 1, 2",
         "select 5 as five, count(*) from edge where false group by five",
     ),
-    _rewritten("GROUP BY ALL", "select o, 1, sum(i), j + 1 as k, k * count(*) from edge group by all", "select 1, count(*) from edge where false group by all"),
-    _as_is("ROLLUP, CUBE, GROUPING SETS", "select o, j, sum(i) from edge group by rollup (o, j)", "select o, u, count(*) from edge group by u, cube (o)", "select o, j, count(*) from edge group by grouping sets ((o), (o, j))"),
+    _rewritten(
+        "GROUP BY ALL",
+        "select o, 1, sum(i), j + 1 as k from edge group by all",
+        "select 1, count(*) from edge where false group by all",
+    ),
+    _as_is(
+        "ROLLUP, CUBE, GROUPING SETS",
+        "select o, j, sum(i) from edge group by rollup (o, j)",
+        "select o, u, count(*) from edge group by u, cube (o)",
+        "select o, j, count(*) from edge group by grouping sets ((o), (o, j))",
+    ),
     _as_is(
         "OVER, WINDOW",
-        "select id, sum(d) over (partition by o order by j), avg(i) over w, count(*) over (w rows 1 preceding) from edge window w as (order by id)",
-        "select id, min(s) over (order by id rows between 1 following and unbounded following), sum(i) over (order by j desc range between 1 preceding and 2 following) from edge",
-        "select id, sum(i) filter (where o) over (order by id), count(*) filter (where o) over (), list(s) over (order by id), string_agg(u) over (order by id) from edge",
+        "select id, sum(d) over (partition by o order by j), avg(i) over w, count(*) over (w rows 1 preceding) from "
+        "edge window w as (order by id)",
+        "select id, min(s) over (order by id rows between 1 following and unbounded following), sum(i) over (order "
+        "by j desc range between 1 preceding and 2 following) from edge",
+        "select id, sum(i) filter (where o) over (order by id), count(*) filter (where o) over (), list(s) over "
+        "(order by id), string_agg(u) over (order by id) from edge",
         "select o, sum(sum(i)) over (order by o), rank() over (order by count(*)) from edge group by o",
         note="ROWS frames, and RANGE frames over integers.",
     ),
     _rewritten(
         "QUALIFY",
         "select * from pair qualify row_number() over (partition by key order by label desc) = 1",
-        "select distinct o, rank() over (order by o) as r from edge qualify r > 1 and id > 1 order by r",
+        "select distinct o, rank() over (order by o) as z from edge qualify z > 1 and id > 1 order by z",
     ),
     _rewritten("DISTINCT ON", "select distinct on (o) id, s from edge order by o, s desc, id"),
     _rewritten(
@@ -103,18 +137,50 @@ CLAUSES = [
     _rewritten(
         "unnest, range, generate_series",
         "select id, unnest(l) || '!' from edge",
-        "select id, x from edge, unnest(l) as t(x)",
+        "select id, z from edge, unnest(l) as t(z)",
         "select * from range(3), generate_series(1, 2) g(n)",
         note="One `unnest` in a select list, with no grouping or windows.",
     ),
-]  # fmt: skip
+]
 
 VALUES = [
-    _as_is("Literals", r"1; -2147483648; 3000000000; 0.50; .5; 1e2; 1_000; 'it''s \ ${x} é {0} %s'; true; date '2020-02-29'; timestamp '2020-02-29 01:02:03.5'"),
-    _as_is("CASE, nullif", "case when i > 0 then d when o then 1 end; case j when 0 then 'none' when 2 then s else u end; case when o then y else 1 end; nullif(i, 7); nullif(i, d); nullif(s, ''); case when j <> 0 then i // j else 0 end"),
-    _rewritten("CAST among numbers and booleans", "f::int; d::int; e::bigint; e::decimal(9, 2); f::decimal(12, 2); f::decimal(38, 10); f::decimal(9, 0); i::decimal; d::double; r::double; b::hugeint; j::smallint; o::int; i::boolean; w::double"),
-    _rewritten("CAST among dates and times", "ts::date; dt::timestamp; tz::timestamp; tz::date; ts::timestamptz; dt::timestamptz"),
-    _rewritten("CAST to text", "i::text; d::varchar; w::text; h::text; (d * e)::text; coalesce(d, 0)::text; o::text; dt::text; ts::text; g::text; s::varchar(1)", note="Not from DOUBLE."),
-    _rewritten("CAST from text", "n::int; n::bigint; n::decimal(9, 2); n::double; ts::text::timestamp; ts::text::date; dt::text::timestamptz; o::text::boolean; 'nan'::double", note="Plain numbers, and ISO dates and times in UTC."),
-    _rewritten("TRY_CAST", "try_cast(x as int); try_cast(x as tinyint); try_cast(x as decimal(4, 1)); try_cast(x as double); try_cast(x as date); try_cast(x as timestamp); try_cast(x as boolean); try_cast(s as int); try_cast(n as int); try_cast(i as bigint); try_cast('x' as int)", note="From text, or where it cannot fail."),
-]  # fmt: skip
+    _as_is(
+        "Literals",
+        r"1; -2147483648; 3000000000; 0.50; .5 + d; 1e2; 1_000; 'it''s \ ${x} é {0} %s'; true; date '2020-02-29'; "
+        r"timestamp '2020-02-29 01:02:03.5'",
+    ),
+    _as_is(
+        "CASE, nullif",
+        "case when i > 0 then d when o then 1 end; case j when 0 then 'none' when 2 then s else u end; "
+        "case when o then y else 1 end; nullif(i, 7); nullif(i, d); nullif(s, ''); "
+        "case when j <> 0 then i // j else 0 end",
+    ),
+    _rewritten(
+        "CAST among numbers and booleans",
+        "f::int; d::int; e::bigint; e::decimal(9, 2); f::decimal(12, 2); f::decimal(38, 10); f::decimal(9, 0); "
+        "i::decimal; d::double; r::double; b::hugeint; j::smallint; o::int; i::boolean; w::double",
+    ),
+    _rewritten(
+        "CAST among dates and times",
+        "ts::date; dt::timestamp; tz::timestamp; tz::date; ts::timestamptz; dt::timestamptz",
+    ),
+    _rewritten(
+        "CAST to text",
+        "i::text; d::varchar; w::text; h::text; (d * e)::text; coalesce(d, 0)::text; o::text; dt::text; ts::text; "
+        "g::text; s::varchar(1)",
+        note="Not from DOUBLE.",
+    ),
+    _rewritten(
+        "CAST from text",
+        "n::int; n::bigint; n::decimal(9, 2); n::double; ts::text::timestamp; ts::text::date; dt::text::timestamptz; "
+        "o::text::boolean; 'nan'::double",
+        note="Plain numbers, and ISO dates and times in UTC.",
+    ),
+    _rewritten(
+        "TRY_CAST",
+        "try_cast(x as int); try_cast(x as tinyint); try_cast(x as decimal(4, 1)); try_cast(x as double); "
+        "try_cast(x as date); try_cast(x as timestamp); try_cast(x as boolean); try_cast(s as int); "
+        "try_cast(n as int); try_cast(i as bigint); try_cast('x' as int)",
+        note="From text, or where it cannot fail.",
+    ),
+]

@@ -2,6 +2,7 @@
 
 import re
 
+from etl_sql.sql.translation.casts import plain_cast
 from etl_sql.sql.translation.constructs.rules import AS_IS, Call, Rule, both
 from etl_sql.sql.translation.types import MONTHS, SECONDS, ZONED
 from etl_sql.sql.translation.values import Refusal, string
@@ -58,7 +59,7 @@ def _date_part(call: Call) -> str:
 
 
 def _truncate(call: Call) -> str:
-    return call.fill(f"CAST(DATE_TRUNC('{_unit(call)}', {{1}}) AS {{type}})")
+    return plain_cast(f"DATE_TRUNC('{_unit(call)}', {call.args[1]})", "TIMESTAMP", call.dialect)
 
 
 def _difference(call: Call) -> str:
@@ -112,21 +113,69 @@ _LAST_DAY = "CAST(DATE_TRUNC('month', {0}) + INTERVAL '1 month - 1 day' AS DATE)
 
 RULES = [
     Rule("+, -", "DATE, index", "DATE", AS_IS, AS_IS, "dt @ 1; dt @ j"),
-    Rule("-", "DATE, DATE", "BIGINT", "CAST({0} - {1} AS BIGINT)", "CAST(DATEDIFF({0}, {1}) AS BIGINT)", "dt - date '2020-03-01'; cast(ts as date) - dt"),
-    both("+, -", "TIMESTAMP, interval", "TIMESTAMP", _shift, _each_unit("dt @ interval 1 UNIT; ts @ interval (j) UNIT") + "; ts @ interval '3 months'; tz @ interval '90' day; dt @ j * interval 1 day; dt @ interval '-2 days'"),
+    Rule(
+        "-",
+        "DATE, DATE",
+        "BIGINT",
+        "CAST({0} - {1} AS BIGINT)",
+        "CAST(DATEDIFF({0}, {1}) AS BIGINT)",
+        "dt - date '2020-03-01'; cast(ts as date) - dt",
+    ),
+    both(
+        "+, -",
+        "TIMESTAMP, interval",
+        "TIMESTAMP",
+        _shift,
+        _each_unit("dt @ interval 1 UNIT; ts @ interval (j) UNIT")
+        + "; ts @ interval '3 months'; tz @ interval '90' day; dt @ j * interval 1 day; dt @ interval '-2 days'",
+    ),
     both("+", "interval, TIMESTAMP", "TIMESTAMP", _shift, "interval 1 month + dt"),
     both("date_add", "TIMESTAMP, interval", "TIMESTAMP", _shift, "@(dt, interval 1 month)"),
     both("*", "interval, index", "same", "({0} * {1})", "ts + interval 2 month * j"),
     both("*", "index, interval", lambda args: args[1].type, "({0} * {1})", "ts + j * interval 36 hour"),
-    both(", ".join(part for part in _PARTS if part not in ("dow", "doy")), "TIMESTAMP", "BIGINT", _named_part, "@(dt); @(ts); @(tz)"),
-    both("date_part, datepart", "'text', TIMESTAMP", "BIGINT", _date_part, "; ".join(f"@('{part}', ts); extract({part} from dt)" for part in _PARTS), "Also as `extract(part from x)`. The parts are those above, `dow` and `doy`."),
-    both("date_trunc, datetrunc", "'text', TIMESTAMP", "TIMESTAMP", _truncate, _each_unit("@('UNIT', ts)") + "; @('month', dt); @('day', tz)"),
-    both("date_diff, datediff", "'text', TIMESTAMP, TIMESTAMP", "BIGINT", _difference, _each_unit("@('UNIT', dt, ts); @('UNIT', ts, timestamp '2020-03-01 10:30:30.25'); @('UNIT', dt, date '2021-01-03')")),
+    both(
+        ", ".join(part for part in _PARTS if part not in ("dow", "doy")),
+        "TIMESTAMP",
+        "BIGINT",
+        _named_part,
+        "@(dt); @(ts); @(tz)",
+    ),
+    both(
+        "date_part, datepart",
+        "'text', TIMESTAMP",
+        "BIGINT",
+        _date_part,
+        "; ".join(f"@('{part}', ts); extract({part} from dt)" for part in _PARTS),
+        "Also as `extract(part from x)`. The parts are those above, `dow` and `doy`.",
+    ),
+    both(
+        "date_trunc, datetrunc",
+        "'text', TIMESTAMP",
+        "TIMESTAMP",
+        _truncate,
+        _each_unit("@('UNIT', ts)") + "; @('month', dt); @('day', tz)",
+    ),
+    both(
+        "date_diff, datediff",
+        "'text', TIMESTAMP, TIMESTAMP",
+        "BIGINT",
+        _difference,
+        _each_unit(
+            "@('UNIT', dt, ts); @('UNIT', ts, timestamp '2020-03-01 10:30:30.25'); @('UNIT', dt, date '2021-01-03')"
+        ),
+    ),
     Rule("last_day", "TIMESTAMP", "DATE", _LAST_DAY, "LAST_DAY(CAST({0} AS DATE))", "@(dt); @(ts)"),
     both("make_date", "index, index, index", "DATE", AS_IS, "@(2020, abs(j) + 1, 28); @(year(dt), month(dt), 1)"),
-    both("strftime", "TIMESTAMP, 'text'", "VARCHAR", _format, f"@(ts, '{' '.join(_FORMATS)}'); @(dt, '%Y%m%d at 100%% o''clock')", f"With {' '.join(f'`{code}`' for code in _FORMATS)}."),
+    both(
+        "strftime",
+        "TIMESTAMP, 'text'",
+        "VARCHAR",
+        _format,
+        f"@(ts, '{' '.join(_FORMATS)}'); @(dt, '%Y%m%d at 100%% o''clock')",
+        f"With {' '.join(f'`{code}`' for code in _FORMATS)}.",
+    ),
     both("dayname, monthname", "TIMESTAMP", "VARCHAR", _format, "@(dt); @(ts)"),
     both("epoch", "TIMESTAMP", "DOUBLE", _epoch, "@(ts); @(dt); extract(epoch from ts)"),
     both("today", "", "DATE", "CURRENT_DATE", "@() > dt; current_date - @()", "Also as `current_date`."),
     both("now", "", ZONED, "CURRENT_TIMESTAMP", "@() > ts; current_timestamp = @()", "Also as `current_timestamp`."),
-]  # fmt: skip
+]

@@ -51,6 +51,8 @@ def initcap(call: Call) -> str:
         runs = string(r"[\p{L}\p{M}\p{N}]+|[^\p{L}\p{M}\p{N}]+", dialect)
         return f"ARRAY_JOIN(TRANSFORM(REGEXP_EXTRACT_ALL({text}, {runs}, 0), _word -> {changed}), '')"
     inside = f"[:alnum:]{_marks_and_numbers()}"
-    words = f"REGEXP_MATCHES({text} {_UNICODE}, '[{inside}]+|[^{inside}]+', 'g') WITH ORDINALITY AS _words(_word, _place)"
+    words = (
+        f"REGEXP_MATCHES({text} {_UNICODE}, '[{inside}]+|[^{inside}]+', 'g') WITH ORDINALITY AS _words(_word, _place)"
+    )
     general = f"(SELECT STRING_AGG({changed}, '' ORDER BY _place) FROM {words})"
     return f"""(CASE WHEN {text} COLLATE "C" ~ '[^ -~]' THEN {general} ELSE INITCAP({text} COLLATE "C") END)"""

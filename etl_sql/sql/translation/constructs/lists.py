@@ -32,31 +32,82 @@ def _series(call: Call) -> str:
     first, last = args[:2] if args[1:] else ["0", *args]
     step = "1"
     if call.type == "TIMESTAMP[]":
-        if call.args[2].type != types.SECONDS or not isinstance(call.args[2].constant, int) or call.args[2].constant <= 0:
+        if (
+            call.args[2].type != types.SECONDS
+            or not isinstance(call.args[2].constant, int)
+            or call.args[2].constant <= 0
+        ):
             raise Refusal(f"{call.name}() with a step other than a fixed number of days or less")
         step = f"INTERVAL '{call.args[2].constant} seconds'"
     if call.name == "range":
         last = f"({last} - {'1' if step == '1' else _MICROSECOND})"
     if call.dialect == "postgres":
-        series = f"CASE WHEN {first} <= {last} IS NOT NULL THEN ARRAY(SELECT GENERATE_SERIES({first}, {last}, {step})) END"
+        series = (
+            f"CASE WHEN {first} <= {last} IS NOT NULL THEN ARRAY(SELECT GENERATE_SERIES({first}, {last}, {step})) END"
+        )
     else:
-        series = f"CASE WHEN {first} <= {last} THEN SEQUENCE({first}, {last}, {step}) WHEN {first} > {last} THEN ARRAY() END"
+        series = (
+            f"CASE WHEN {first} <= {last} THEN SEQUENCE({first}, {last}, {step}) WHEN {first} > {last} THEN ARRAY() END"
+        )
     return f"CAST({series} AS {types.engine_name(call.type, call.dialect)})"
 
 
+# A list of nothing but NULLs gives NULL.
+_JOINED_ON_POSTGRES = (
+    "(CASE WHEN CARDINALITY({0}) = 0 OR ARRAY_REMOVE({0}, NULL) <> '{{}}' THEN ARRAY_TO_STRING({all}) END)"
+)
+_JOINED_ON_SPARK = "IF(SIZE({0}) = 0 OR SIZE(ARRAY_COMPACT({0})) > 0, ARRAY_JOIN({all}), NULL)"
 _MICROSECOND = "INTERVAL '1 microsecond'"
 
 RULES = [
-    Rule("list_value", "ordered, ...", list_of, "(ARRAY[{all}])", "ARRAY({all})", "[i, j, null]; @(s, 'a'); [d, 1]", "Also as `[a, b]`."),
-    Rule("len, length, array_length", "list", "BIGINT", "CAST(CARDINALITY({0}) AS BIGINT)", "CAST(SIZE({0}) AS BIGINT)", "@(l)"),
     Rule(
-        "list_extract", "list, index", element_of,
-        "(({0})[CASE WHEN {1} < 0 THEN CARDINALITY({0}) + 1 + {1} ELSE {1} END])", "TRY_ELEMENT_AT({0}, IF({1} = 0, NULL, {1}))",
-        "l[1]; l[-1]; l[j]; @(l, 0); l[1 + 1]; string_split(s, ' ')[2]", "Also as `list[n]`.",
+        "list_value",
+        "ordered, ...",
+        list_of,
+        "(ARRAY[{all}])",
+        "ARRAY({all})",
+        "[i, j, null]; @(s, 'a'); [d, 1]",
+        "Also as `[a, b]`.",
     ),
-    both("string_split, str_split, string_to_array, split", "VARCHAR, 'text'", "VARCHAR[]", _split, "@(s, ' '); @(s, '.'); @(s, 'aa')"),
-    Rule("array_to_string", "VARCHAR[], 'text'", "VARCHAR", "ARRAY_TO_STRING({all})", "ARRAY_JOIN({all})", "@(l, ', '); @([s, u], '')"),
+    Rule(
+        "len, length, array_length",
+        "list",
+        "BIGINT",
+        "CAST(CARDINALITY({0}) AS BIGINT)",
+        "CAST(SIZE({0}) AS BIGINT)",
+        "@(l)",
+    ),
+    Rule(
+        "list_extract",
+        "list, index",
+        element_of,
+        "(({0})[CASE WHEN {1} < 0 THEN CARDINALITY({0}) + 1 + {1} ELSE {1} END])",
+        "TRY_ELEMENT_AT({0}, IF({1} = 0, NULL, {1}))",
+        "l[1]; l[-1]; l[j]; @(l, 0); l[1 + 1]; string_split(s, ' ')[2]",
+        "Also as `list[n]`.",
+    ),
+    both(
+        "string_split, str_split, string_to_array, split",
+        "VARCHAR, 'text'",
+        "VARCHAR[]",
+        _split,
+        "@(s, ' '); @(s, '.'); @(s, 'aa')",
+    ),
+    Rule(
+        "array_to_string",
+        "VARCHAR[], 'text'",
+        "VARCHAR",
+        _JOINED_ON_POSTGRES,
+        _JOINED_ON_SPARK,
+        "@(l, ', '); @([s, u], '')",
+    ),
     both("range, generate_series", "integer", "BIGINT[]", _series, "@(j)"),
     both("range, generate_series", "integer, integer", "BIGINT[]", _series, "@(j, 2); @(1, 3)"),
-    both("range, generate_series", "TIMESTAMP, TIMESTAMP, interval", "TIMESTAMP[]", _series, "@(dt, dt + j, interval 1 day); @(ts, ts + interval 1 day, interval 7 hour)"),
-]  # fmt: skip
+    both(
+        "range, generate_series",
+        "TIMESTAMP, TIMESTAMP, interval",
+        "TIMESTAMP[]",
+        _series,
+        "@(dt, dt + j, interval 1 day); @(ts, ts + interval 1 day, interval 7 hour)",
+    ),
+]

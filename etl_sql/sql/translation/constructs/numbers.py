@@ -48,7 +48,9 @@ def _divide(call: Call) -> str:
 def _divide_whole(call: Call) -> str:
     if call.dialect == "postgres":
         return call.fill("DIV({0}, {1})" if call.type == "HUGEINT" else "({0} / {1})")
-    return call.fill("CAST(({0} - {0} % {1}) / {1} AS {type})" if call.type == "HUGEINT" else "CAST({0} DIV {1} AS {type})")
+    return call.fill(
+        "CAST(({0} - {0} % {1}) / {1} AS {type})" if call.type == "HUGEINT" else "CAST({0} DIV {1} AS {type})"
+    )
 
 
 def _places(args: Sequence[Value]) -> int:
@@ -61,13 +63,23 @@ def _rounded_type(args: Sequence[Value]) -> str:
 
 
 def _round_double(call: Call) -> str:
-    places = _places(call.args)
-    if abs(places) > 22:
-        raise Refusal(f"round() to {places} places")
+    """DuckDB rounds the exact binary value: 2.675 is a little less than it looks, though 2.675 * 100 is 267.5."""
+    value, places = call.args[0].sql, _places(call.args)
+    if abs(places) > 11:
+        raise Refusal(f"round() of a DOUBLE to {places} places")
     if not places:
-        return round_double(call.args[0].sql, call.dialect)
-    factor, (there, back) = plain_cast(f"1e{abs(places)}", "DOUBLE", call.dialect), "*/" if places > 0 else "/*"
-    return f"({round_double(f'({call.args[0]} {there} {factor})', call.dialect)} {back} {factor})"
+        return round_double(value, call.dialect)
+    factor = plain_cast(f"1e{abs(places)}", "DOUBLE", call.dialect)
+    if places > 0:
+        # Dekker's split gives two halves whose products are exact, and so the error in the whole product.
+        scaled, high = f"({value} * {factor})", f"({value} * 134217729 - ({value} * 134217729 - {value}))"
+        shortfall = f"({high} * {factor} - {scaled} + ({value} - {high}) * {factor})"
+    else:
+        scaled = f"({value} / {factor})"
+        shortfall = f"({value} - {scaled} * {factor})"
+    is_false_half = f"ABS({scaled} - ROUND({scaled})) = 0.5 AND {shortfall} * {value} < 0"
+    whole = f"CASE WHEN {is_false_half} THEN {scaled} - SIGN({value}) / 2 ELSE {round_double(scaled, call.dialect)} END"
+    return f"({whole} {'/' if places > 0 else '*'} {factor})"
 
 
 def _spark_whole(call: Call) -> str:
@@ -94,7 +106,14 @@ RULES = [
     both("+, -, *", "DOUBLE, DOUBLE", "DOUBLE", AS_IS, "f @ f; f @ i; d @ f; f @ 1e2"),
     both("-, abs", "number", "same", AS_IS, "@(i); @(d); @(f); @(h); @(-1); @(w)"),
     both("/", "DOUBLE, positive", "DOUBLE", "({0} / {1})", "i / 2; d / 3; f / 7"),
-    both("/", "DOUBLE, DOUBLE", "DOUBLE", _divide, "i / j; d / e; f / f; h / 7.0; i / 0; 1 / f; i / nullif(j, 0)", "Dividing by zero gives infinity or NaN."),
+    both(
+        "/",
+        "DOUBLE, DOUBLE",
+        "DOUBLE",
+        _divide,
+        "i / j; d / e; f / f; h / 7.0; i / 0; 1 / f; i / nullif(j, 0)",
+        "Dividing by zero gives infinity or NaN.",
+    ),
     both("//", "integer, integer", "same", _divide_whole, "i // nullif(j, 0); b // 2; h // -2; y // 2"),
     both("%, mod", "integer, integer", "same", "({0} % {1})", "mod(i, nullif(j, 0)); b % 2; h % -2"),
     both("%, mod", "exact, exact", types.common, "CAST({0} % {1} AS {type})", "d % 2; mod(e, 0.7); i % 1.5"),
@@ -103,20 +122,47 @@ RULES = [
     both("round", "decimal", _rounded_type, _CAST, "@(d); @(e)"),
     both("round", "decimal, constant", _rounded_type, _CAST, "@(e, 2); @(d, 1); @(d, 5); @(d, -1); @(w, 8)"),
     both("round", "DOUBLE", "DOUBLE", _round_double, "@(f); @(i / j); @(f * 1e20); @(0.49999999999999994e0)"),
-    both("round", "DOUBLE, constant", "DOUBLE", _round_double, "@(f, 2); @(f, 1); @(f * 10, -1); @(i / j, 3); @(f, 0)"),
+    both(
+        "round",
+        "DOUBLE, constant",
+        "DOUBLE",
+        _round_double,
+        "@(f, 2); @(-f, 2); @(e::double, 2); @(f, 1); @(f * 10, -1); @(i / j, 3); @(f, 0)",
+    ),
     both("floor, ceil, ceiling", "decimal", _rounded_type, _CAST, "@(d); @(w)"),
     Rule("floor, ceil, ceiling", "DOUBLE", "DOUBLE", AS_IS, _spark_whole, "@(f); @(i); @(f * 1e20); @(i / j)"),
     Rule("trunc", "decimal", _rounded_type, _CAST, "CAST({0} - {0} % 1 AS {type})", "@(d); @(w)"),
     both("trunc", "integer", "same", "{0}", "@(i)"),
-    Rule("trunc", "DOUBLE", "DOUBLE", AS_IS, "IF(ABS({0}) < 1e18, CAST(CAST({0} AS BIGINT) AS DOUBLE), {0})", "@(f); @(i / j)"),
+    Rule(
+        "trunc",
+        "DOUBLE",
+        "DOUBLE",
+        AS_IS,
+        "IF(ABS({0}) < 1e18, CAST(CAST({0} AS BIGINT) AS DOUBLE), {0})",
+        "@(f); @(i / j)",
+    ),
     both("sign", "number", "TINYINT", "CAST(SIGN({0}) AS {type})", "@(i); @(d); @(f)"),
     Rule("sqrt", "DOUBLE", "DOUBLE", f"(CASE WHEN {{0}} < 0 THEN {_NAN} ELSE SQRT({{0}}) END)", AS_IS, "@(f); @(i)"),
     both("ln", "DOUBLE", "DOUBLE", _logarithm("LN"), "@(f); @(i)"),
     both("log, log10", "DOUBLE", "DOUBLE", _logarithm("LOG10"), "@(f); @(i)"),
-    both("exp, sin, cos, atan, radians, degrees", "DOUBLE", "DOUBLE", AS_IS, "@(f); @(j)"),
+    both("exp, sin, cos, atan, radians, degrees", "DOUBLE", "DOUBLE", AS_IS, "@(i / 4); @(j)"),
     both("pi", "", "DOUBLE", AS_IS, "@()"),
-    Rule("pow, power", "DOUBLE, DOUBLE", "DOUBLE", _POWER, "IF({0} = 1 AND {1} IS NOT NULL, 1D, POWER({0}, {1}))", "@(i, j); @(f, 0.5); d ** 2; 2 ^ j"),
+    Rule(
+        "pow, power",
+        "DOUBLE, DOUBLE",
+        "DOUBLE",
+        _POWER,
+        "IF({0} = 1 AND {1} IS NOT NULL, 1D, POWER({0}, {1}))",
+        "@(i, j); @(f, 0.5); d ** 2; 2 ^ j",
+    ),
     Rule("isnan", "DOUBLE", "BOOLEAN", "({0} = 'NaN'::float8)", "({0} = DOUBLE('NaN'))", "@(i / j)"),
     both("isfinite", "DOUBLE", "BOOLEAN", "(ABS({0}) <= 1.7976931348623157e308)", "@(i / j)"),
-    Rule("%, mod", "DOUBLE, DOUBLE", "DOUBLE", REFUSED, f"IF({{1}} = 0, {{0}} * {_NAN}, {{0}} % {{1}})", "f % j; mod(f, 0.5)"),
-]  # fmt: skip
+    Rule(
+        "%, mod",
+        "DOUBLE, DOUBLE",
+        "DOUBLE",
+        REFUSED,
+        f"IF({{1}} = 0, {{0}} * {_NAN}, {{0}} % {{1}})",
+        "f % j; mod(f, 0.5)",
+    ),
+]

@@ -65,14 +65,39 @@ def _replace(call: Call) -> str:
 
 
 _TESTS = r"@(s, 'a.b'); @(s, '^\w+$'); @(s, '[^a-z]|b$'); @(s, '\s*\D{2,}.*'); @(s, ''); @(s, '\bb'); @(s, '[]%\\&&-]')"
-_EXTRACTS = r"@(s, 'a|ab'); @(s, '\d+'); @(s, '[^ ]+'); @(s, '.{1,3}?b'); @(s, '(?:a|ab)(?:c|bcd)?'); @(s, '^.'); @(s, '.')"
+_EXTRACTS = (
+    r"@(s, 'a|ab'); @(s, '\d+'); @(s, '[^ ]+'); @(s, '.{1,3}?b'); @(s, '(?:a|ab)(?:c|bcd)?'); @(s, '^.'); @(s, '.')"
+)
 
 RULES = [
     both("regexp_matches, regexp_full_match", "VARCHAR, 'text'", "BOOLEAN", _test, _TESTS + "; s similar to 'a.*'"),
     both("regexp_extract", "VARCHAR, 'text'", "VARCHAR", _extract, _EXTRACTS + "; @(s, 'a*')"),
-    both("regexp_extract", "VARCHAR, 'text', count", "VARCHAR", _extract, r"@(s, '(\w+)@(.*)', 2); @(s, '(a)|(b)', 2); @(s, '(.*?)(b+)(.*)', 1); @(s, '(a|ab)(c|bcd)?(.*)', 3); @(s, '^(?:a.)*(.)', 1)"),
+    both(
+        "regexp_extract",
+        "VARCHAR, 'text', count",
+        "VARCHAR",
+        _extract,
+        r"@(s, '(\w+)@(.*)', 2); @(s, '(a)|(b)', 2); @(s, '(.*?)(b+)(.*)', 1); @(s, '(a|ab)(c|bcd)?(.*)', 3); "
+        r"@(s, '^(?:a.)*(.)', 1)",
+    ),
     both("regexp_extract_all", "VARCHAR, 'text'", "VARCHAR[]", _extract, _EXTRACTS),
-    both("regexp_extract_all", "VARCHAR, 'text', count", "VARCHAR[]", _extract, r"@(s, '(\w)(\w*)', 2); @(s, 'a(.)', 0)"),
-    both("regexp_replace", "VARCHAR, 'text', 'text'", "VARCHAR", _replace, r"@(s, 'a', 'X'); @(s, '(\w)(\w)', '\2\10$&\\'); @(s, 'x*', '-'); @(s, 'b$', '[\0]'); @(s, '(a)|(b)', '1\2')"),
-    both("regexp_replace", "VARCHAR, 'text', 'text', 'text'", "VARCHAR", _replace, r"@(s, '\s+', ' ', 'g'); @(s, '[^0-9]', '', 'g'); @(s, '(a|ab)', '<\1>', 'g'); @(s, '^a', '', 'g'); @(s, '\b\w', '\0\0', 'g')", "The only option is `'g'`."),
-]  # fmt: skip
+    both(
+        "regexp_extract_all", "VARCHAR, 'text', count", "VARCHAR[]", _extract, r"@(s, '(\w)(\w*)', 2); @(s, 'a(.)', 0)"
+    ),
+    both(
+        "regexp_replace",
+        "VARCHAR, 'text', 'text'",
+        "VARCHAR",
+        _replace,
+        r"@(s, 'a', 'X'); @(s, '(\w)(\w)', '\2\10$&\\'); @(s, 'x*', '-'); @(s, 'b$', '[\0]'); @(s, '(a)|(b)', '1\2')",
+    ),
+    both(
+        "regexp_replace",
+        "VARCHAR, 'text', 'text', 'text'",
+        "VARCHAR",
+        _replace,
+        r"@(s, '\s+', ' ', 'g'); @(s, '[^0-9]', '', 'g'); @(s, '(a|ab)', '<\1>', 'g'); @(s, '^a', '', 'g'); "
+        r"@(s, '\b\w', '\0\0', 'g')",
+        "The only option is `'g'`.",
+    ),
+]

@@ -62,7 +62,15 @@ class Rule(NamedTuple):
         return self.spark if dialect == "spark" else self.postgres
 
 
-def both(names: str, parameters: str, returns: str | Callable[[Sequence[Value]], str], rewrite: Rewrite, samples: str, note: str = "", role: str = "scalar") -> Rule:
+def both(
+    names: str,
+    parameters: str,
+    returns: str | Callable[[Sequence[Value]], str],
+    rewrite: Rewrite,
+    samples: str,
+    note: str = "",
+    role: str = "scalar",
+) -> Rule:
     return Rule(names, parameters, returns, rewrite, rewrite, samples, note, role)
 
 
@@ -141,7 +149,9 @@ def _template(rule: Rule, rewrite: str, call: Call) -> str:
     if rewrite != AS_IS:
         return rewrite
     if _is_operator(call.name):
-        return "({0} {name} {1})" if len(call.args) == 2 else "({0} {name})" if call.name[:2] == "IS" else "({name} {0})"
+        return (
+            "({0} {name} {1})" if len(call.args) == 2 else "({0} {name})" if call.name[:2] == "IS" else "({name} {0})"
+        )
     return "{name}({all})" if rule.role == "scalar" else "{name}({distinct}{all}){over}"
 
 

@@ -59,7 +59,10 @@ def _split_part(call: Call) -> str:
     if not call.args[1].constant or call.args[2].constant == 0:
         raise Refusal("split_part() with an empty separator or part 0")
     if call.dialect == "postgres" and int(call.args[2].constant or 0) < 0:
-        return call.fill("(CASE WHEN {0} IS NOT NULL THEN COALESCE((STRING_TO_ARRAY({0}, {1}))[CARDINALITY(STRING_TO_ARRAY({0}, {1})) + 1 + {2}], '') END)")
+        return call.fill(
+            "(CASE WHEN {0} IS NOT NULL THEN COALESCE((STRING_TO_ARRAY({0}, {1}))[CARDINALITY(STRING_TO_ARRAY({0}, "
+            "{1})) + 1 + {2}], '') END)"
+        )
     return call.fill("SPLIT_PART({all})")
 
 
@@ -70,28 +73,93 @@ def _pad(call: Call) -> str:
 
 
 RULES = [
-    both("||", "printable, printable", "VARCHAR", AS_IS, "s || u; s || i; d || '-' || dt; s || null; o || ''"),
+    both("||", "printable, printable", "VARCHAR", AS_IS, "s || u; s || i; d || '-' || dt; s || null::text; o || ''"),
     Rule("concat", "printable, ...", "VARCHAR", AS_IS, "CONCAT_WS('', {all})", "@(s, u); @(s, i, null, d, o, ts)"),
     both("concat_ws", "VARCHAR, printable, ...", "VARCHAR", AS_IS, "@(u, s, i); @(', ', s, u, null)"),
     both("length, len, char_length", "VARCHAR", "BIGINT", "CAST(LENGTH({0}) AS BIGINT)", "@(s)"),
-    both("upper, ucase", "VARCHAR", "VARCHAR", lambda call: letters.upper(call.args[0].sql, call.dialect), "@(s); @(s) < u"),
-    both("lower, lcase", "VARCHAR", "VARCHAR", lambda call: letters.lower(call.args[0].sql, call.dialect), "@(s); @(upper(s)) = lower(u)"),
+    both(
+        "upper, ucase",
+        "VARCHAR",
+        "VARCHAR",
+        lambda call: letters.upper(call.args[0].sql, call.dialect),
+        "@(s); @(s) < u",
+    ),
+    both(
+        "lower, lcase",
+        "VARCHAR",
+        "VARCHAR",
+        lambda call: letters.lower(call.args[0].sql, call.dialect),
+        "@(s); @(upper(s)) = lower(u)",
+    ),
     both("initcap", "VARCHAR", "VARCHAR", letters.initcap, "@(s); @(trim(s) || ' o''NEIL-x2y_z'); @(lower(s))"),
     both("trim, ltrim, rtrim", "VARCHAR", "VARCHAR", _trim, "@(s)"),
-    both("trim, ltrim, rtrim", "VARCHAR, VARCHAR", "VARCHAR", _trim, "@(s, u); @(s, 'aß '); trim(leading 'a' from s); trim(both from s)"),
-    both("LIKE, ILIKE", "VARCHAR, VARCHAR", "BOOLEAN", _like, r"s @ 'a%'; s not @ '%_b%'; s @ u; s @ '%\%'; s @ '_'; s @ '%É%'; s @ ''"),
-    both("LIKE, ILIKE", "VARCHAR, 'text', 'text'", "BOOLEAN", _like, r"s @ '%!%%' escape '!'; s not @ '%\_%' escape '\'; s @ '%\%' escape '!'", "With ESCAPE."),
-    both("substring, substr", "VARCHAR, index", "VARCHAR", _substring, "@(s, 2); @(s, j); @(s, -20); substring(s from 2)"),
-    both("substring, substr", "VARCHAR, index, index", "VARCHAR", _substring, "@(s, 1, 2); @(s, j, 2); @(s, 2, j); @(s, i, j); @(s, 0, 2); @(s, -5, 3); substring(s from 1 for 2)"),
+    both(
+        "trim, ltrim, rtrim",
+        "VARCHAR, VARCHAR",
+        "VARCHAR",
+        _trim,
+        "@(s, u); @(s, 'aß '); trim(leading 'a' from s); trim(both from s)",
+    ),
+    both(
+        "LIKE, ILIKE",
+        "VARCHAR, VARCHAR",
+        "BOOLEAN",
+        _like,
+        r"s @ 'a%'; s not @ '%_b%'; s @ u; s @ '%\%'; s @ '_'; s @ '%É%'; s @ ''",
+    ),
+    both(
+        "LIKE, ILIKE",
+        "VARCHAR, 'text', 'text'",
+        "BOOLEAN",
+        _like,
+        r"s @ '%!%%' escape '!'; s not @ '%\_%' escape '\'; s @ '%\%' escape '!'",
+        "With ESCAPE.",
+    ),
+    both(
+        "substring, substr", "VARCHAR, index", "VARCHAR", _substring, "@(s, 2); @(s, j); @(s, -20); substring(s from 2)"
+    ),
+    both(
+        "substring, substr",
+        "VARCHAR, index, index",
+        "VARCHAR",
+        _substring,
+        "@(s, 1, 2); @(s, j, 2); @(s, 2, j); @(s, i, j); @(s, 0, 2); @(s, -5, 3); substring(s from 1 for 2)",
+    ),
     Rule("left, right", "VARCHAR, index", "VARCHAR", AS_IS, _spark_side, "@(s, 2); @(s, j); @(s, -20)"),
     both("replace", "VARCHAR, VARCHAR, VARCHAR", "VARCHAR", AS_IS, "@(s, u, 'x'); @(s, 'a', ''); @(s, 'a', u)"),
-    both("split_part", "VARCHAR, 'text', constant", "VARCHAR", _split_part, "@(s, '@', 2); @(s, '.', 1); @(s, ' ', -1); @(s, 'aa', -1); @(s, 'a', 9); @(s, 'a', -9)"),
-    both("strpos, instr", "VARCHAR, VARCHAR", "BIGINT", "CAST(POSITION({1} IN {0}) AS BIGINT)", "@(s, u); @(s, 'b'); position('a' in s)"),
+    both(
+        "split_part",
+        "VARCHAR, 'text', constant",
+        "VARCHAR",
+        _split_part,
+        "@(s, '@', 2); @(s, '.', 1); @(s, ' ', -1); @(s, 'aa', -1); @(s, 'a', 9); @(s, 'a', -9)",
+    ),
+    both(
+        "strpos, instr",
+        "VARCHAR, VARCHAR",
+        "BIGINT",
+        "CAST(POSITION({1} IN {0}) AS BIGINT)",
+        "@(s, u); @(s, 'b'); position('a' in s)",
+    ),
     both("contains", "VARCHAR, VARCHAR", "BOOLEAN", "(POSITION({1} IN {0}) > 0)", "@(s, u); @(s, '%')"),
-    Rule("starts_with, prefix", "VARCHAR, VARCHAR", "BOOLEAN", "STARTS_WITH({all})", "STARTSWITH({all})", "@(s, u); s ^@ 'a'"),
-    Rule("ends_with, suffix", "VARCHAR, VARCHAR", "BOOLEAN", "(RIGHT({0}, LENGTH({1})) = {1})", "ENDSWITH({all})", "@(s, u); @(s, 'b')"),
+    Rule(
+        "starts_with, prefix",
+        "VARCHAR, VARCHAR",
+        "BOOLEAN",
+        "STARTS_WITH({all})",
+        "STARTSWITH({all})",
+        "@(s, u); s ^@ 'a'",
+    ),
+    Rule(
+        "ends_with, suffix",
+        "VARCHAR, VARCHAR",
+        "BOOLEAN",
+        "(RIGHT({0}, LENGTH({1})) = {1})",
+        "ENDSWITH({all})",
+        "@(s, u); @(s, 'b')",
+    ),
     both("lpad, rpad", "VARCHAR, index, 'text'", "VARCHAR", _pad, "@(s, 5, '0'); @(s, j, 'é-'); @(s, 20, 'xyz')"),
     both("repeat", "VARCHAR, index", "VARCHAR", AS_IS, "@(s, j)"),
     both("md5", "VARCHAR", "VARCHAR", AS_IS, "@(s)"),
     Rule("sha256", "VARCHAR", "VARCHAR", "ENCODE(SHA256(CONVERT_TO({0}, 'UTF8')), 'hex')", "SHA2({0}, 256)", "@(s)"),
-]  # fmt: skip
+]
