@@ -31,10 +31,19 @@ _SPELLINGS: dict[type[exp.Expr], tuple[str, tuple[str, ...]]] = {
     exp.CurrentDate: ("today", ()), exp.CurrentTimestamp: ("now", ()),
 }  # fmt: skip
 _NAMES = {
-    "joins": "A join in brackets", "pivots": "PIVOT", "pivot": "PIVOT", "sample": "SAMPLE", "regexplike": "The ~ operator",
-    "tuple": "A row value", "bytestring": "An e'…' string", "propertyeq": "A named argument", "dot": "A field or method",
-    "limit_options": "LIMIT with PERCENT or TIES", "when": "AT", "offset": "WITH ORDINALITY", "catalog": "A catalog",
-}  # fmt: skip
+    "joins": "A join in brackets",
+    "pivots": "PIVOT",
+    "pivot": "PIVOT",
+    "sample": "SAMPLE",
+    "regexplike": "The ~ operator",
+    "tuple": "A row value",
+    "bytestring": "An e'…' string",
+    "propertyeq": "A named argument",
+    "dot": "A field or method",
+    "limit_options": "LIMIT with PERCENT or TIES",
+    "when": "AT",
+    "offset": "WITH ORDINALITY",
+}
 
 
 class Expressions(ABC):

@@ -10,7 +10,12 @@ from etl_sql.sql.translation.scopes import AGGREGATE, REST, WINDOW, Column, Quer
 from etl_sql.sql.translation.sources import Sources
 from etl_sql.sql.translation.values import Refusal, SortKey, Value
 
-_GROUPINGS = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS", exp.Tuple: ""}
+_GROUPINGS: dict[type[exp.Expr], str] = {
+    exp.Rollup: "ROLLUP",
+    exp.Cube: "CUBE",
+    exp.GroupingSets: "GROUPING SETS",
+    exp.Tuple: "",
+}
 _CLAUSES = ("with_", "expressions", "from_", "joins", "where", "group", "having", "windows", "qualify", "distinct")
 ENDING = ("order", "limit", "offset")
 
@@ -120,7 +125,7 @@ class Selects(Sources):
             if position is None and isinstance(key, exp.Column) and not key.table:
                 named = [index for index, each in enumerate(query.columns) if fold(each.name) == fold(key.name)]
                 aliased = [index for index in named if query.columns[index] is scope.aliases.get(fold(key.name))]
-                position = (aliased or named or [None])[0]
+                position = next(iter(aliased or named), None)
             if position is not None:
                 return position
             value = self.value(key, scope)

@@ -233,7 +233,7 @@ def test_what_the_list_refuses_is_refused(engine, section):
     ids=lambda sql: sql.split("-- ")[1].split("\n")[0],
 )
 def test_whole_queries_give_duckdbs_answer(engine, sql):
-    engine.define("net", "(price, cut := 0.1) as price * (1 - cut), (a, b, c) as net(a, cut := b) + c")
+    engine.define("net", "(price, cut := 0.1) as price * (1 - cut), (a, b, c) as a * b + c")
     engine.define("dear", "(floor) as table select * from pair where price > floor")
     assert engine.answer(sql)[1]
     assert engine.differences(sql) == []

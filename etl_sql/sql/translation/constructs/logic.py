@@ -2,7 +2,10 @@
 
 from etl_sql.sql.translation.constructs.rules import AS_IS, Call, Rule, both
 
-_PAIRS = "i @ j; s @ u; d @ e; d @ i; f @ d; b @ 2; dt @ ts; dt @ '2020-02-29'; o @ (i > 0); i @ null; tz @ ts; s @ 'a'; g @ g"
+_PAIRS = (
+    "i @ j; s @ u; d @ e; d @ i; f @ d; b @ 2; dt @ ts; dt @ '2020-02-29'; "
+    "o @ (i > 0); i @ null; tz @ ts; s @ 'a'; g @ g"
+)
 
 
 def _among(call: Call) -> str:

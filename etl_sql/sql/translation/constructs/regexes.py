@@ -52,7 +52,8 @@ def _replace(call: Call) -> str:
         raise Refusal(f"The replacement '{replacement}'")
     if call.dialect == "postgres":
         replacement = "".join(r"\&" if piece == r"\0" else piece for piece in pieces)
-        return f"REGEXP_REPLACE({text:bytewise}, {string(written, 'postgres')}, {string(replacement, 'postgres')}, '{options}')"
+        texts = ", ".join(string(each, "postgres") for each in (written, replacement, str(options)))
+        return f"REGEXP_REPLACE({text:bytewise}, {texts})"
     # Spark replaces every match, so for the first alone the pattern starts at the start.
     shift = 0 if options else 2
     replacement = "".join(
