@@ -82,8 +82,17 @@ def engine_name(kind: str, dialect: str) -> str:
 
 
 def common(values: Sequence[Value]) -> str:
-    """The type that DuckDB brings values to, to compare them or to choose among them."""
+    """The type that DuckDB brings values to, to choose among them."""
     return reduce(_combine, values).type
+
+
+def common_unrounded(values: Sequence[Value]) -> str:
+    """To compare or add decimals, DuckDB keeps every decimal place, even at the cost of whole digits."""
+    if all(is_exact(value.type) for value in values):
+        scale = max(digits(value.type)[1] for value in values)
+        if scale and any(digits(value.type)[0] - digits(value.type)[1] + scale > 38 for value in values):
+            return decimal(38, scale)
+    return common(values)
 
 
 def _combine(left: Value, right: Value) -> Value:

@@ -17,4 +17,4 @@ where substring(phone from 1 for 2) in ('10', '11', '13') and ordered < date '19
     and id in (select order_id from items group by order_id having sum(quantity) > 3)
 group by code order by code;
 -- macros
-select net(price) as a, net(price + 1, cut := 0.5) as b, net(net(price), 0.2, 1) as c, dear.label from dear(1);
+select net(price) as a, net(price + 1, cut := 0.5) as b, net(net(price), 0.2, 1) as c, label from dear(1);

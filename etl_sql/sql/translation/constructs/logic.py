@@ -4,7 +4,8 @@ from etl_sql.sql.translation.constructs.rules import AS_IS, Call, Rule, both
 
 _PAIRS = (
     "i @ j; s @ u; d @ e; d @ i; f @ d; b @ 2; dt @ ts; dt @ '2020-02-29'; "
-    "o @ (i > 0); i @ null; tz @ ts; s @ 'a'; g @ g"
+    "o @ (i > 0); i @ null; tz @ ts; s @ 'a'; g @ g; "
+    "d::decimal(38, 0) @ (w + 2)::decimal(38, 10)"
 )
 
 

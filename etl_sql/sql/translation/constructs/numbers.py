@@ -13,7 +13,7 @@ _SPARK_KEEPS = 6  # Spark rounds a result of over 38 digits, but never to fewer 
 
 
 def _sum_type(args: Sequence[Value]) -> str:
-    precision, scale = digits(types.common([arg._replace(constant=None) for arg in args]))
+    precision, scale = digits(types.common_unrounded([arg._replace(constant=None) for arg in args]))
     return decimal(precision + 1, scale)
 
 
@@ -96,7 +96,9 @@ _POWER = (
     f"(CASE WHEN {{0}} = 0 AND {{1}} < 0 THEN {_INFINITY} WHEN {{0}} < 0 AND {{1}} <> FLOOR({{1}}) THEN {_NAN} "
     "ELSE POWER({0}, {1}) END)"
 )
-_DECIMALS = "d @ e; d @ i; 1 @ d; b @ e; d @ 0.5; w @ w; w @ d; h @ d; cast(w as decimal(38, 10)) @ e"
+_DECIMALS = (
+    "d @ e; d @ i; 1 @ d; b @ e; d @ 0.5; w @ w; w @ d; d::decimal(38, 2) @ w; h @ d; cast(w as decimal(38, 10)) @ e"
+)
 _CAST = "CAST({name}({all}) AS {type})"
 
 RULES = [

@@ -128,7 +128,8 @@ def apply(rule: Rule, call: Call) -> Value:
         return Value("NULL", UNKNOWN)
     args = list(call.args)
     unified = [arg for arg, kind in zip(args, kinds, strict=True) if kind in _UNIFIED]
-    shared = types.common(unified).replace(NULL, "INTEGER") if unified else ""
+    common = types.common_unrounded if rule.returns == "BOOLEAN" else types.common
+    shared = common(unified).replace(NULL, "INTEGER") if unified else ""
     for index, kind in enumerate(kinds):
         target = shared if kind in _UNIFIED else _CAST_TO.get(kind) if kind in _KINDS else kind
         if target and target != args[index].type:
