@@ -21,7 +21,7 @@ def _examine_macro(text: str, tokens: Sequence[Token], dialect: str) -> MacroFin
     spellings = [spelling(text, token) for token in tokens]
     words = [word.lower() for word in spellings]
     opening = words.index("(") if "(" in words else 0
-    bodies = list(_bodies(words))
+    bodies = list(macro_bodies(words))
     if not _OPENING.fullmatch(" ".join(words[: opening + 1])) or not bodies:
         fix = "Write it as: create macro name(parameters) as expression; with no schema before the name."
         raise SqlMistake("This is not a CREATE MACRO statement.", tokens[0].start, fix)
@@ -41,7 +41,7 @@ def _examine_macro(text: str, tokens: Sequence[Token], dialect: str) -> MacroFin
     return MacroFindings(name=tokens[opening - 1].text, is_table=is_table, start=start, found=found)
 
 
-def _bodies(words: Sequence[str]) -> Iterator[tuple[int, int]]:
+def macro_bodies(words: Sequence[str]) -> Iterator[tuple[int, int]]:
     """The first and last token of each overload's body."""
     depth = opened = 0
     overloads: list[tuple[int, int]] = []  # where the parameters open, and where the body starts

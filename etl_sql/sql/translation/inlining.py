@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from etl_sql.nodes import fold
 from etl_sql.sql.findings import SqlMistake
-from etl_sql.sql.macros import _bodies
+from etl_sql.sql.macros import macro_bodies
 from etl_sql.sql.references import spelling, split_statements
 
 Argument = TypeVar("Argument")
@@ -66,7 +66,7 @@ class _Text:
 @lru_cache(maxsize=1024)
 def overloads(definition: str, dialect: str) -> list[Overload]:
     source, found, opening = _Text(definition, dialect), [], 0
-    for first, last in _bodies(source.words):
+    for first, last in macro_bodies(source.words):
         parameters: dict[str, str | None] = {}
         is_typed = False
         for start, end in source.items(opening)[0]:
