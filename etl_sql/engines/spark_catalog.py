@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from etl_sql.engines.base import Stored
 from etl_sql.engines.spark_client import Client
-from etl_sql.engines.spark_sql import duckdb_name, native, spelled
+from etl_sql.engines.spark_sql import AS_PARQUET, duckdb_name, native, spelled
 from etl_sql.errors import SqlError
 from etl_sql.hashing import digest
 from etl_sql.nodes import Relation
@@ -99,7 +99,7 @@ class Catalog:
 
     def write(self, table: Relation, select: str) -> Relation:
         """The table appears in the catalog only when its files are whole."""
-        self._client.run(f"CREATE TABLE {identifier(*table)} USING parquet AS\n{select}")
+        self._client.run(f"CREATE TABLE {identifier(*table)} {AS_PARQUET} AS\n{select}")
         return table
 
     def set_view(self, view: Relation, text: str, comment: str | None, old: Entry | None) -> None:

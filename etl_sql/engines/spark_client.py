@@ -206,11 +206,9 @@ def _first_line(message: str) -> str:
 def _offset(error: PySparkException, sent: str) -> int | None:
     for context in error.getQueryContext() or ():
         with suppress(PySparkException):  # Only a context in SQL has a place.
-            if (
-                not context.objectType()
-                and context.fragment()
-                and sent.startswith(context.fragment(), context.startIndex())
-            ):
+            # It may be a place in a view. Spark counts the index in characters, but cuts the fragment in UTF-16.
+            there = sent.encode("utf-16-le")[2 * context.startIndex() :]
+            if context.fragment() and there.startswith(context.fragment().encode("utf-16-le")):
                 return context.startIndex()
     if found := re.search(r"\(line (\d+), pos (\d+)\)", error.getMessage()):
         return sum(len(line) + 1 for line in sent.split("\n")[: int(found[1]) - 1]) + int(found[2])

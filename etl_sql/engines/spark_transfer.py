@@ -11,7 +11,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from etl_sql.engines.base import Engine
 from etl_sql.engines.spark_client import Client, translating
-from etl_sql.engines.spark_sql import spark_name, spelled, storable
+from etl_sql.engines.spark_sql import AS_PARQUET, spark_name, spelled, storable
 from etl_sql.nodes import Relation
 from etl_sql.sql.quoting import identifier, literal
 
@@ -23,7 +23,7 @@ def upload(client: Client, table: Relation, local: Engine, select: str) -> None:
     columns, name = local.columns(select), identifier(*table)
     declared = ", ".join(f"{identifier(column)} {spark_name(kind)}" for column, kind in columns.items())
     values = ", ".join(f"CAST(#{at} AS {storable(kind)}) AS c{at}" for at, kind in enumerate(columns.values(), 1))
-    client.run(f"CREATE TABLE {name} ({declared}) USING parquet")
+    client.run(f"CREATE TABLE {name} ({declared}) {AS_PARQUET}")
     with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, translating(""):
         path = Path(folder, "rows.parquet")
         local.execute(f"COPY (SELECT {values} FROM (\n{select}\n)) TO {literal(path)} (FORMAT parquet)")
@@ -51,7 +51,7 @@ def download(client: Client, frame: DataFrame, folder: Path) -> str:
         sent.append(f"{there} AS c{at}")
         received.append(f"{here} AS {identifier(field.name)}")
     rows = frame.toDF(*(f"c{at}" for at in range(len(sent)))).selectExpr(*sent)
-    path, schema = folder / "rows.parquet", to_arrow_schema(rows.schema, timezone="UTC")  # type: ignore[arg-type]
+    path, schema = folder / "rows.parquet", to_arrow_schema(rows.schema, timezone="UTC")
     with parquet.ParquetWriter(path, schema) as writer:
         for batch in client.batches(rows):  # type: ignore[arg-type]
             writer.write_table(batch.cast(schema))
