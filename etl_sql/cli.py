@@ -132,7 +132,7 @@ def _add_running_command(name: str, summary: str) -> None:
 
 _add_running_command("build", "Load, build and test. If everything passed, publish and export.")
 _add_running_command("seed", "Load the files in seeds/.")
-_add_running_command("run", "Load the sources and build the models, with the seeds that they need.")
+_add_running_command("run", "Load the sources and build the models. It loads the seeds that they need.")
 _add_running_command("test", "Run the tests on the published tables.")
 _add_running_command("export", "Write the exports from the published tables.")
 

@@ -19,7 +19,7 @@ _REQUIREMENTS = {
     "dbt": ["dbt-core==1.11.*", "dbt-duckdb", "dbt-postgres"],
     "sqlmesh": ["sqlmesh"],
     "sqlbuild": ["sqlbuild"],
-    "dlt": ["dlt[duckdb,postgres,sql_database,sqlalchemy,parquet]", "pymysql", "numpy"],
+    "dlt": ["dlt[duckdb,postgres,sql_database,sqlalchemy,parquet]", "psycopg[binary]", "pymysql", "numpy"],
 }
 _ready = set()
 

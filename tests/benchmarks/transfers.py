@@ -87,8 +87,9 @@ def transfers(scratch, repeats, only):
             with_database("PostgreSQL", fresh_postgres_database(server), "public", scratch, repeats)
     if not only or "mysql" in only:
         with running_mysql() as server:
-            url = fresh_mysql_database(server)
-            with_database("MariaDB", url, url.rpartition("/")[2], scratch, repeats)
+            # As the superuser, since dlt cannot send the other user's password, which is not ASCII.
+            name = fresh_mysql_database(server).rpartition("/")[2]
+            with_database("MariaDB", server + name, name, scratch, repeats)
     if not only or "sqlite" in only:
         with_database("SQLite", f"sqlite:///{scratch}/events.db", "main", scratch, repeats)
     if not only or "api" in only:
