@@ -171,6 +171,8 @@ class Console(Observer):
             self._say_message(step)
         differing = sum(step.status == "failed" for step in result.steps)
         verdict = f"Differences in {counted(differing, 'table')}" if differing else "No difference"
+        if missing := sum(step.status == "skipped" for step in result.steps):
+            verdict += f", and {counted(missing, 'table')} in neither target"
         self.tell(f"\n{verdict}. Floats count as equal within a relative {TOLERANCE:g}.")
         self.document(result)
 

@@ -97,6 +97,16 @@ class Postgres(Engine):
     def cast(self, value: str, type_name: str) -> str:
         return f"CAST({value} AS {postgres_name(type_name)})"
 
+    def common_type(self, one: str, other: str) -> str | None:
+        """PostgreSQL's own union of two decimals has no precision."""
+        common = super().common_type(one, other)
+        if common != "numeric" or common in (one, other):
+            return common
+        from etl_sql.engines.duckdb import scratch
+
+        with scratch() as local:
+            return local.common_type(one, other)
+
     def relations(self) -> dict[Relation, Stored]:
         return self._catalog(
             "SELECT nspname, relname, CASE WHEN relkind IN ('r', 'p', 'f') THEN 'TABLE' ELSE 'VIEW' END, description "

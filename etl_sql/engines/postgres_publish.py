@@ -8,9 +8,10 @@ import json
 import random
 import time
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
-from etl_sql.engines.base import BrokenView, Change, Drop, Edit, Merge, Replace, SetView, Stored
+from etl_sql.engines.base import BrokenView, Change, Columns, Drop, Edit, Merge, Replace, SetView, Stored
 from etl_sql.errors import BUSY, FAILED, EtlError, SqlError
 from etl_sql.graph import reach
 from etl_sql.nodes import Relation
@@ -23,29 +24,42 @@ if TYPE_CHECKING:
 _LOCK_MILLISECONDS = 200
 _LOCK_NOT_GOT = ("55P03", "57014", "40P01")
 _NAMED = """named AS (
-    SELECT c.oid, relacl, relowner, relrowsecurity,
+    SELECT c.oid, relacl, relowner, relrowsecurity, relkind, reloptions,
         format('"%s"."%s"', replace(nspname, '"', '""'), replace(relname, '"', '""')) AS name
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace)"""
 _READERS = f"""WITH {_NAMED} SELECT DISTINCT reader.name, source.name
 FROM pg_depend JOIN pg_rewrite r ON (classid, objid) = ('pg_rewrite'::regclass, r.oid) AND refobjid <> ev_class
 JOIN named reader ON reader.oid = ev_class JOIN named source ON source.oid = refobjid WHERE refobjid >= 16384"""
+_GRANTEE = "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
 _FACTS = f"""WITH {_NAMED} SELECT name,
     relrowsecurity OR relowner <> current_user::regrole
         OR EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = ('pg_class'::regclass, oid)
             AND deptype <> 'i' AND classid <> 'pg_rewrite'::regclass)
         OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND (attacl IS NOT NULL OR attnotnull)),
-    ARRAY(SELECT format('GRANT %s ON %s TO %s%s', privilege_type, name,
-            CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+    ARRAY(SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', name, {_GRANTEE})
+        FROM pg_default_acl, aclexplode(defaclacl) WHERE defaclobjtype = 'r' AND grantee <> relowner)
+    || ARRAY(SELECT format('GRANT %s ON %s TO %s%s', privilege_type, name, {_GRANTEE},
             CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
         FROM aclexplode(relacl) WHERE grantee <> relowner),
-    (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = named.oid AND conrelid <> named.oid)
+    (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = named.oid AND conrelid <> named.oid),
+    (SELECT min(inhrelid::regclass::text) FROM pg_inherits WHERE inhparent = named.oid),
+    CASE relkind WHEN 'v' THEN array_to_string(reloptions, ', ') END
 FROM named WHERE name IN ({{}})"""
+# What would go with a column, unannounced. A view is not among them, since it makes the drop fail.
+_ON_COLUMNS = """SELECT attname, CASE WHEN objid IS NOT NULL THEN 'the ' || pg_describe_object(classid, objid, objsubid)
+    WHEN attacl IS NOT NULL THEN 'a grant' WHEN attnotnull THEN 'a NOT NULL constraint' END
+FROM pg_attribute LEFT JOIN pg_depend ON classid <> 'pg_rewrite'::regclass
+    AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum)
+WHERE attrelid = {}::regclass"""
+_KEEP_COLUMNS = "Keep the columns as they were and add new ones at the end, or have that changed or dropped first."
 
 
 class _Facts(NamedTuple):
     has_attachments: bool  # indexes, constraints, triggers, policies and the like
-    grants: list[str]
+    grants: list[str]  # They first take away what a new table is given by default.
     referenced_by: str | None  # a table with a foreign key to it
+    heir: str | None  # a table that inherits from it
+    view_options: str | None
 
 
 class Publication:
@@ -75,6 +89,7 @@ class Publication:
         self._pinned = reach(staying, lambda name: self._reads.get(name, ()))
         slow = [statement for change in self._changes for statement in self._in_place(change)]
         with engine.transaction():
+            engine.execute("SET LOCAL row_security = off")  # so that a policy fails a DELETE instead of narrowing it
             # Rows are replaced before any reader is made to wait, unless a changed column makes them wait anyway.
             if slow and not self._alters:
                 self._patiently(lambda: self._run_all(slow))
@@ -120,15 +135,11 @@ class Publication:
         if deleted and (child := self._facts[table].referenced_by):
             cause = f"The table {child} has a foreign key to {change.table}, whose rows would be deleted."
             raise EtlError(cause, fix="Drop the key, or point it at an export of this table.", exit_code=FAILED)
+        if heir := self._facts[table].heir:
+            cause = f"The table {heir} inherits from {change.table}, so its rows would be changed too."
+            raise EtlError(cause, fix="Have it inherit from an export of this table instead.", exit_code=FAILED)
         before, after = (engine.declared_columns(f"SELECT * FROM {name}") for name in (table, new))
-        alters = [f"DROP COLUMN {identifier(name)}" for name in before if name not in after]
-        for name, declared in after.items():
-            if before.get(name) != declared:
-                column = identifier(name)
-                using = f"{column}::{declared}" if isinstance(change, Merge) else "NULL"
-                alters.append(
-                    f"ALTER {column} TYPE {declared} USING {using}" if name in before else f"ADD {column} {declared}"
-                )
+        alters = self._column_changes(table, before, after, keeps_rows=isinstance(change, Merge))
         self._alters |= bool(alters)
         comment = (
             change.comment
@@ -144,6 +155,24 @@ class Publication:
             f"DROP TABLE {new}",
         ]
 
+    def _column_changes(self, table: str, before: Columns, after: Columns, keeps_rows: bool) -> list[str]:
+        # A column can be added only at the end. So from the first that is out of order, all are added again.
+        unpassed = iter(before)
+        kept = before.keys() & after.keys() if keeps_rows else set(takewhile(lambda name: name in unpassed, after))
+        dropped = [name for name in before if name not in kept]
+        for name, attached in self._engine.execute(_ON_COLUMNS.format(literal(table))) if dropped else ():
+            if attached and name in dropped:
+                cause = f"The column {name} of {table} has {attached}, so it cannot be moved or dropped."
+                raise EtlError(cause, fix=_KEEP_COLUMNS, exit_code=FAILED)
+        alters = [f"DROP COLUMN {identifier(name)}" for name in dropped]
+        for name, declared in after.items():
+            column = identifier(name)
+            if name not in kept:
+                alters.append(f"ADD {column} {declared}")
+            elif before[name] != declared:
+                alters.append(f"ALTER {column} TYPE {declared} USING {column if keeps_rows else 'NULL'}::{declared}")
+        return alters
+
     def _run_all(self, statements: Sequence[str]) -> None:
         for statement in statements:
             try:
@@ -153,18 +182,16 @@ class Publication:
                     raise
                 detail = error.cause.splitlines()[1:2] or [error.cause]
                 cause = f"A change to the columns of {statement.split()[2]} would break what reads it: {detail[0]}."
-                raise EtlError(
-                    cause,
-                    fix="Keep the column as it was, or have that view changed or dropped first.",
-                    exit_code=FAILED,
-                ) from None
+                raise EtlError(cause, fix=_KEEP_COLUMNS, exit_code=FAILED) from None
 
     def _set_view(self, change: SetView) -> None:
         name = self._engine.name(change.view)
         if self._stays(change.view) and change.old and change.old.type != "VIEW":
             raise self._in_the_way(name, "it cannot become a view")
+        facts = self._facts.get(name)
+        options = f" WITH ({facts.view_options})" if facts and facts.view_options else ""
         try:
-            self._engine.execute(f"CREATE OR REPLACE VIEW {name} AS\n{change.select}")
+            self._engine.execute(f"CREATE OR REPLACE VIEW {name}{options} AS\n{change.select}")
         except SqlError as error:
             if error.code in _LOCK_NOT_GOT:
                 raise
@@ -181,6 +208,7 @@ class Publication:
         if engine.execute(f"SELECT to_regclass({literal(name)}) IS NULL")[0][0]:
             engine.create_schema(edit.table.schema)
             engine.create_table(edit.table, engine.no_rows(edit.columns))
+            engine.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")  # or a replicated database refuses a DELETE
         if edit.delete_where:
             engine.execute(f"DELETE FROM {name} WHERE {edit.delete_where}")
         if edit.rows:
@@ -217,7 +245,7 @@ class Publication:
 
     def _grants(self, relation: Relation) -> list[str]:
         facts = self._facts.get(self._engine.name(relation))
-        return facts.grants if facts else []
+        return facts.grants if facts and not self._stays(relation) else []
 
     def _in_the_way(self, name: str, consequence: str) -> EtlError:
         above = reach([name], lambda source: [reader for reader, read in self._reads.items() if source in read])

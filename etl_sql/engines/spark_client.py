@@ -1,9 +1,7 @@
 """A Spark Connect session: reaching it, running standard SQL in it, and its errors in one line."""
 
 import os
-import random
 import re
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +10,8 @@ from typing import Any
 
 from etl_sql.engines import spark_driver
 from etl_sql.engines.spark_sql import original_offset, spelled
-from etl_sql.errors import BUSY, FAILED, EtlError, SqlError, missing_extra
+from etl_sql.engines.waiting import take_turn
+from etl_sql.errors import FAILED, EtlError, SqlError, missing_extra
 from etl_sql.nodes import Target
 
 try:
@@ -150,22 +149,9 @@ def _sole_use(path: Path, wait: float, on_wait: Callable[[str], None]) -> Iterat
         return None
 
     with path.open("a") as file:
-        take_turn(attempt, wait, on_wait)
+        take_turn(attempt, "The database", wait, on_wait)
         path.write_text(f"etl-sql (PID {os.getpid()})")
         yield file.fileno()
-
-
-def take_turn(attempt: Callable[[], str | None], wait: float, on_wait: Callable[[str], None]) -> None:
-    """Repeats the attempt for as long as it names somebody who is in the way."""
-    deadline, told = time.monotonic() + wait, False
-    while holder := attempt():
-        if time.monotonic() >= deadline:
-            fix = "Let it finish, or wait longer with --wait SECONDS."
-            raise EtlError(f"The database is still held by {holder} after {wait:g} s.", fix=fix, exit_code=BUSY)
-        if not told:
-            on_wait(f"Waiting up to {wait:g} s for the database, which is held by {holder}.")
-            told = True
-        time.sleep(random.uniform(0.1, 0.6))  # so that two that collide do not collide again
 
 
 @contextmanager

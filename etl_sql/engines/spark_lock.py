@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from etl_sql.engines.spark_catalog import CLAIM, OWN_SCHEMA, Catalog, unique
-from etl_sql.engines.spark_client import Client, take_turn
+from etl_sql.engines.spark_client import Client
+from etl_sql.engines.waiting import take_turn
 from etl_sql.errors import BUSY, EtlError, SqlError
 from etl_sql.nodes import Relation
 
@@ -38,7 +39,7 @@ class Lock:
         done = threading.Event()
         renewer = threading.Thread(target=self._keep_renewing, args=[done], daemon=True)
         try:
-            take_turn(self._attempt, wait, on_wait)
+            take_turn(self._attempt, "The database", wait, on_wait, pause=0.6)
             renewer.start()
             yield
         finally:

@@ -1,5 +1,6 @@
 """Waiting for whoever holds a database."""
 
+import random
 import time
 from collections.abc import Callable
 
@@ -18,4 +19,4 @@ def take_turn(
         if not is_told:
             on_wait(f"{what} is held by {holder}. Waiting up to {wait:g} s.")
             is_told = True
-        time.sleep(pause)
+        time.sleep(pause * random.uniform(0.2, 1))  # so that two that collide do not collide again

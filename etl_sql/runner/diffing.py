@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from etl_sql.engines.base import Columns, Engine
-from etl_sql.errors import counted
+from etl_sql.errors import FAILED, EtlError, counted
 from etl_sql.grid import grid, is_numeric
 from etl_sql.nodes import VALID_FROM, VALID_TO, Relation, Table, fold
 from etl_sql.project.loader import Project
@@ -16,6 +16,7 @@ from etl_sql.sql.quoting import identifier, literal
 TOLERANCE = 1e-9  # of the larger value, or of 1 if that is larger still
 _SAMPLE_ROWS, _SAMPLE_WIDTH = 6, 40
 _FLOATS = ("DOUBLE", "FLOAT")
+_ONLY_NULLS = '"NULL"'  # a type that the other engines cannot store
 
 
 class Side(NamedTuple):
@@ -39,6 +40,9 @@ def copy_side(project: Project, engine: Engine, keys: Collection[str], folder: P
 
 
 def compare(local: Engine, one: Side, other: Side) -> Iterator[Step]:
+    if not one.rows and not other.rows:
+        cause = f"There is no table to compare, in {one.target} or in {other.target}."
+        raise EtlError(cause, fix="Build both targets first.", exit_code=FAILED)
     for key, node in {**other.tables, **one.tables}.items():
         step = Step(node.kind, node.name, "passed")
         if key in one.rows and key in other.rows:
@@ -62,7 +66,11 @@ def _differences(local: Engine, node: Table, one: Side, other: Side, step: Step)
     for name in shared:
         first, second = (side.types[node.key][name] for side in sides)
         # Engines have different widths of number, and not all have every type.
-        if first != second and (one.engine == other.engine or _family(first) != _family(second)):
+        if (
+            _ONLY_NULLS not in (first, second)
+            and first != second
+            and (one.engine == other.engine or _family(first) != _family(second))
+        ):
             findings.append(f"The column {name} is {first} in {one.target} and {second} in {other.target}.")
     counts = [local.execute(f"SELECT count(*) FROM ({side.rows[node.key]})")[0][0] for side in sides]
     step.rows = counts[0]
@@ -79,7 +87,7 @@ def _differences(local: Engine, node: Table, one: Side, other: Side, step: Step)
 
 def _family(type_name: str) -> str:
     if is_numeric(type_name) or type_name.startswith("numeric"):
-        return "number"
+        return "float" if type_name in _FLOATS else "exact"
     return type_name if type_name in ("BOOLEAN", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE") else "other"
 
 

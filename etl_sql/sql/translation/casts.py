@@ -12,15 +12,15 @@ _DAY = (
 )
 _MOMENT = _DAY + "([ T]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6})?(Z|[+]00(:00)?)?)?)?"
 _NUMBER = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)"
-_ODD_NUMBER = "[+-]?([0-9._]+([eE][-+0-9_.]*)?|0[xXbB][0-9a-fA-F_]*)?"
+_ODD_NUMBER = "(?=.*[0-9])[+-]?([0-9._]+([eE][-+0-9_.]*)?|0[xXbB][0-9a-fA-F_]*)?"
 _WORDS = "[+-]?([iI][nN][fF]|[nN][aA][nN]|[eE][pP][oO][cC][hH]).*"
 # For each kind of target: the text that every engine reads alike, and the other text that DuckDB might accept.
 _READABLE = {
-    "exact": (_NUMBER, rf"(?!\s*$)\s*{_ODD_NUMBER}\s*"),
-    "DOUBLE": (_NUMBER + "([eE][+-]?[0-9]{1,2})?", rf"(?!\s*$)\s*({_ODD_NUMBER}|{_WORDS})\s*"),
+    "exact": (_NUMBER, rf"\s*{_ODD_NUMBER}\s*"),
+    "DOUBLE": (_NUMBER + "([eE][+-]?[0-9]{1,2})?", rf"\s*({_ODD_NUMBER}|{_WORDS})\s*"),
     "moment": (
         _MOMENT,
-        rf"(?![1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}$)\s*(-?[0-9]+[-/ \\][0-9]+[-/ \\][0-9].*|{_WORDS})",
+        rf"(?!0000-00-00|[1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}$)\s*(-?[0-9]+[-/ \\][0-9]+[-/ \\][0-9].*|{_WORDS})",
     ),
 }
 _BOOLEANS = "WHEN {0} IN ('true', 't', 'yes', 'y', '1') THEN TRUE WHEN {0} IN ('false', 'f', 'no', 'n', '0') THEN FALSE"

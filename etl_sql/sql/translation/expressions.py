@@ -16,6 +16,7 @@ from etl_sql.sql.translation.scopes import ANYTHING, REST, Known, Query, Scope
 from etl_sql.sql.translation.values import Refusal, SortKey, Value, blaming, quoted
 
 _PAIR = ("this", "expression")
+_LONGEST = 1_000_000  # An exact rewrite may repeat its argument, so nested ones multiply.
 # Syntax that is only another way to write a call: its name in constructs/, and where its arguments are.
 _SPELLINGS: dict[type[exp.Expr], tuple[str, tuple[str, ...]]] = {
     exp.Add: ("+", _PAIR), exp.Sub: ("-", _PAIR), exp.Mul: ("*", _PAIR), exp.Div: ("/", _PAIR),
@@ -88,7 +89,10 @@ class Expressions(ABC):
 
     def value(self, node: exp.Expr, scope: Scope) -> Value:
         try:
-            return self._value(node, scope)
+            value = self._value(node, scope)
+            if len(value.sql) > _LONGEST:
+                raise Refusal("Nesting this deep, unless its inner part moves to a model of its own,")
+            return value
         except Refusal as refusal:
             refusal.node = refusal.node or node
             self.refuse(refusal)

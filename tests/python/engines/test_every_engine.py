@@ -75,6 +75,13 @@ def test_incremental_models_and_snapshots(shop):
     assert "repeated" in shop.write({"seeds/raw.csv": "id,t,v,more\n4,3,a,x\n4,3,b,x\n"}).failure()
 
 
+def test_a_kept_decimal_can_widen(shop):
+    grown = "{{ config(materialized='incremental', unique_key='id') }} select %s as id, %s as v"
+    shop.models(grown=grown % (1, "1.5::decimal(10, 2)")).build()
+    shop.models(grown=grown % (2, "1.2345::decimal(18, 4)")).build()
+    assert rows(shop, "grown") == [(1, Decimal("1.5")), (2, Decimal("1.2345"))]
+
+
 def test_sources_and_clean(shop, web):
     settings = "{cursor: at, unique_key: id, lookback: 1 day, param: since}"
     shop.configure(shop.settings + f"sources: {{s: {{from: '{web.url('/rows')}', incremental: {settings}}}}}")
@@ -104,6 +111,14 @@ def test_the_engines_own_dialect_runs_as_written_and_the_rest_is_refused(shop, t
     native = f"{{{{ config(dialect='{dialect}') }}}} with a as (select 0) select {only_there} as code from {{{{ ref('a') }}}}"
     shop.models(b=native, c="from b").build()
     assert rows(shop, "c") == [("07",)]
+
+
+def test_diff_tells_a_decimal_from_a_double_across_engines(project, postgres_url):
+    kind = "{{ 'double' if target.name == 'there' else 'decimal(18, 2)' }}"
+    project.configure(f"targets: {{dev: {{}}, there: {{database: '{postgres_url}'}}}}")
+    project.models(money=f"select 1.5::{kind} as x", nothing="select null as x").build()
+    project.build(target="there")
+    assert statuses(etl_sql.diff("dev", "there", project.root)) == {"money": "failed", "nothing": "passed"}
 
 
 @pytest.mark.parametrize("target", OTHERS, indirect=True)

@@ -29,7 +29,7 @@ def test_other_peoples_views_grants_and_indexes_survive(shop):
         "select has_table_privilege('public', 'c', 'select') and has_table_privilege('public', 'v', 'select')"
     ) == [(True,)]
     message = shop.models(a="select 'x'::text as more", c="select 3 as n").failure()
-    assert "view" in message and shop.sql("select * from theirs, c") == [(2, 2)]
+    assert "their_index" in message and shop.sql("select * from theirs, c") == [(2, 2)]
 
 
 def test_a_change_that_would_break_their_view_names_it(shop):
@@ -48,6 +48,50 @@ def test_their_rows_are_never_deleted_through_a_foreign_key(shop):
     )
     assert "child has a foreign key" in shop.models(a="select 1 as n union select 2").failure()
     assert shop.sql("select * from child") == [(1,)]
+
+
+def test_columns_keep_the_models_order_when_rows_are_replaced(shop):
+    shop.models(a="select 0 as id, 1 as debit, 2 as credit").build()
+    shop.sql("create index their_index on a (id)")
+    shop.models(a="select 0 as id, 3 as fee, 2 as credit, 1 as debit").build()
+    assert shop.sql("select * from a") == [(0, 3, 2, 1)]
+    for moved_or_renamed in ("select 3 as fee, 0 as id", "select 0 as key"):
+        assert "their_index" in shop.models(a=moved_or_renamed).failure()
+    assert shop.sql("select indexname from pg_indexes where tablename = 'a'") == [("their_index",)]
+
+
+def test_access_is_no_wider_after_a_publish(shop):
+    shop.sql("alter default privileges grant select on tables to public")
+    shop.models(a="select 1 as n", b="select 1 as n", v=VIEW + "select * from a").build()
+    shop.sql("revoke all on a, v from public; alter view v set (security_barrier = true)")
+    shop.models(a="select 2 as n", b="select 2 as n", v=VIEW + "select n from a").build()
+    readable = "select has_table_privilege('public', name, 'select') from unnest(array['a', 'b', 'v']) as name"
+    assert shop.sql(readable) == [(False,), (True,), (False,)]
+    assert shop.sql("select reloptions from pg_class where relname = 'v'") == [(["security_barrier=true"],)]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "named"),
+    [
+        ("create table archive () inherits (a)", "archive inherits"),
+        (
+            "alter table a enable row level security, force row level security; "
+            "create policy s on a for select using (true); create policy i on a for insert with check (true)",
+            "row-level security",
+        ),
+    ],
+)
+def test_a_table_whose_rows_cannot_be_replaced_exactly_is_left(shop, theirs, named):
+    shop.models(a="select 1 as n").build()
+    shop.sql(theirs)
+    assert named in shop.models(a="select 2 as n").failure() and shop.sql("select * from a") == [(1,)]
+
+
+def test_a_database_that_replicates_every_table(shop, postgres_server, postgres_url):
+    superuser = postgres_server.rpartition("/")[0] + "/" + postgres_url.rpartition("/")[2]
+    run_sql(superuser, "create publication everything for all tables")
+    shop.models(a="select 1 as n").build()
+    assert shop.models(a="select 2 as n").build().published
 
 
 def test_our_own_views_follow_any_change(shop):

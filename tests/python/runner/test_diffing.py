@@ -23,3 +23,9 @@ def test_two_targets_in_one_file(project, dev, prod, words):
     project.build(target="prod")
     outcome = project.cli("diff", "dev", "prod")
     assert outcome.exit_code == bool(words) and (words or "No difference") in outcome.stdout
+
+
+def test_targets_that_were_never_built_prove_nothing(project):
+    project.configure("targets: {dev: {}, prod: {schema: prod}}").models(a="select 1 as n")
+    outcome = project.cli("diff", "dev", "prod")
+    assert outcome.exit_code and "no table to compare" in outcome.stderr

@@ -40,7 +40,13 @@ def test_every_refusal_is_listed():
 
 @pytest.mark.parametrize(
     ("item", "construct"),
-    [("f::text", "DOUBLE to VARCHAR"), ("j = j", "JSON"), ("f % 2", "%"), ("found(i)", "Passing i")],
+    [
+        ("f::text", "DOUBLE to VARCHAR"),
+        ("j = j", "JSON"),
+        ("f % 2", "%"),
+        ("found(i)", "Passing i"),
+        ("round(round(round(round(f / i, 2) / i, 2) / i, 2) / i, 2)", "Nesting this deep"),
+    ],
 )
 def test_refusals_that_need_types(item, construct):
     sql, table = f"select {item} from t", Known('"t"', {"i": "INTEGER", "f": "DOUBLE", "j": "JSON"})

@@ -180,7 +180,8 @@ VALUES = [
         "TRY_CAST",
         "try_cast(x as int); try_cast(x as tinyint); try_cast(x as decimal(4, 1)); try_cast(x as double); "
         "try_cast(x as date); try_cast(x as timestamp); try_cast(x as boolean); try_cast(s as int); "
-        "try_cast(n as int); try_cast(i as bigint); try_cast('x' as int)",
+        "try_cast(n as int); try_cast(i as bigint); try_cast('x' as int); try_cast('-' as int); "
+        "try_cast('.' as double); try_cast('' as double); try_cast('0000-00-00' as date)",
         note="From text, or where it cannot fail.",
     ),
 ]
