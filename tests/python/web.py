@@ -129,7 +129,7 @@ def other_web(web):
 def fetched_rows(url, stop=None, **settings):
     with tempfile.TemporaryDirectory() as folder:
         files = fetch(HttpSource(url, **settings), Path(folder), stop=stop).files
-        return [row for file in files for row in json.loads(file.path.read_bytes())]
+        return [json.loads(line) for file in files for line in file.path.read_bytes().splitlines()]
 
 
 def refusal(url, **settings):

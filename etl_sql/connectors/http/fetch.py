@@ -68,16 +68,16 @@ class _Download:
         return Fetched([file], 1)
 
     def _save_rows(self, pages: Iterable[list[str]]) -> Fetched:
-        """One array, whose bytes depend neither on the envelopes nor on where the pages break."""
-        file, count, has_rows = self._file(JSON), 0, False
+        """JSON Lines, which DuckDB reads in parallel. The bytes depend on neither envelopes nor page breaks."""
+        file, count, has_rows = self._file(".jsonl"), 0, False
         with file.path.open("w", encoding="utf-8", newline="") as out:
             for rows in pages:
                 count += 1
-                if rows:
-                    out.write(",\n" if has_rows else "[")
-                    out.write(",\n".join(rows))
-                    has_rows = True
-            out.write("]\n")
+                if rows and not has_rows and rows[0].startswith("["):  # The reader would take it for all the rows.
+                    raise Failure("Row 1 is not a JSON object.", 'Each row needs names for its values: {"id": 1}.')
+                # Valid JSON has line breaks only between its values.
+                out.writelines(row.replace("\n", " ").replace("\r", " ") + "\n" for row in rows)
+                has_rows |= bool(rows)
         if not has_rows:
             file.path.unlink()
         return Fetched([file] if has_rows else [], count)

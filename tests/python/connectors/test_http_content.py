@@ -28,7 +28,12 @@ def test_records_keep_their_text_whatever_the_envelope_and_the_page_size(web, tm
     web.routes["/two"] = in_turn(*(f'{{"data":[{row}],"at":7}}'.encode() for row in [*rows, ""]))
     for source in (HttpSource(web.url("/one")), HttpSource(web.url("/two"), paging=PAGE)):
         (file,) = fetch(source, tmp_path).files
-        assert file.path.read_bytes() == f"[{rows[0]},\n{rows[1]}]\n".encode()
+        assert file.path.read_bytes() == f"{rows[0]}\n{rows[1]}\n".replace("\r\n", "  ").encode()
+
+
+def test_rows_that_are_arrays_are_not_flattened(web):
+    web.routes["/r"] = in_turn('[[{"id": 1}, {"id": 2}]]')
+    assert "Row 1 is not a JSON object" in refusal(web.url("/r"))
 
 
 def test_the_reader_loads_late_fields_and_long_numbers(web, tmp_path):
