@@ -102,7 +102,7 @@ def step(result, name):
 def copy_of_the_root(folder):
     project = Project(folder)
     for name in ("models", "seeds", "macros", "tests"):
-        shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("python", "benchmarks"))
+        shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
     shutil.copy(REPOSITORY / "project.yml", folder)
     project.database = folder / "target" / "etl_sql.duckdb"
     return project

@@ -159,7 +159,7 @@ def engine(request):
     with closing(duckdb.connect(config={"threads": 1})) as duck:
         duck.execute("set TimeZone = 'UTC'")
         duck.execute(f"create macro initcap{SHIPPED['initcap']}")
-        duck.execute((HERE / "test_translation_tables.sql").read_text())
+        duck.execute((HERE / "translation_tables.txt").read_text())
         if request.param == "spark":
             yield _filled(Spark(request.getfixturevalue("spark_session"), duck))
             return
@@ -229,7 +229,7 @@ def test_what_the_list_refuses_is_refused(engine, section):
 
 @pytest.mark.parametrize(
     "sql",
-    (HERE / "test_translation_queries.sql").read_text().split(";")[:-1],
+    (HERE / "translation_queries.txt").read_text().split(";")[:-1],
     ids=lambda sql: sql.split("-- ")[1].split("\n")[0],
 )
 def test_whole_queries_give_duckdbs_answer(engine, sql):

@@ -1,6 +1,6 @@
 """The list of what is translated. Anything that is not in it is refused.
 
-Samples read the tables in tests/python/sql/test_translation_tables.sql.
+Samples read the tables in tests/python/sql/translation_tables.txt.
 """
 
 from etl_sql.sql.translation.constructs import aggregates, clauses, dates, lists, logic, numbers, regexes, text
