@@ -3,6 +3,7 @@
 import json
 import re
 
+USUAL_ROWS_KEYS = ("records", "data", "results", "items", "rows", "value")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 _PUNCTUATION = re.compile(r"\s*(.?)\s*", re.DOTALL)
 

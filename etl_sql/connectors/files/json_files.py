@@ -21,13 +21,12 @@ from etl_sql.connectors.files.base import (
 from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.plain import chunks, find_line
 from etl_sql.connectors.files.readings import digits_of
-from etl_sql.connectors.json_text import members
+from etl_sql.connectors.json_text import USUAL_ROWS_KEYS, members
 from etl_sql.errors import EtlError, Place, SqlError
 from etl_sql.nodes import fold
 from etl_sql.sql.quoting import literal, literals
 
 _LARGEST_DOCUMENT = 2**30  # An object is parsed whole. An array is streamed, and has no limit.
-_USUAL_RECORDS_KEYS = ("records", "data", "results", "items", "rows", "value")
 _MOST_STRUCT_FIELDS = 200  # more keys than this are data, not names
 _SAMPLE_ROWS = 300
 _NUMBERS = {"UBIGINT", "BIGINT", "HUGEINT", "DOUBLE"}
@@ -113,7 +112,7 @@ def _records(reader: Reader, file: DataFile, text: str) -> str | None:
             for inner, item in members(value)[0].items()
             if re.match(r"\[\s*\{", item)
         ]
-        if "records" in lists or (len(lists) == 1 and lists[0] in _USUAL_RECORDS_KEYS):
+        if "records" in lists or (len(lists) == 1 and lists[0] in USUAL_ROWS_KEYS):
             path = "records" if "records" in lists else lists[0]
             if len(found) > 1:
                 reader.note(f"read the rows under '{path}', and skipped the other keys", file)

@@ -12,8 +12,8 @@ from etl_sql.connectors.http.document import MISSING, Object, parse
 from etl_sql.connectors.http.failures import Failure, Transient, cut_short
 from etl_sql.connectors.http.headers import next_link
 from etl_sql.connectors.http.urls import Url
+from etl_sql.connectors.json_text import USUAL_ROWS_KEYS
 
-_USUAL_KEYS = ("data", "results", "items", "rows", "value")
 _MOST_KEYS_SHOWN = 10
 
 
@@ -88,9 +88,9 @@ def _text(body: bytes, reply: Reply) -> str:
 
 def _inferred_records(document: Object, status: int) -> str:
     lists = [path for path, value in document.leaves() if isinstance(value, list)]
-    usual = ["records"] if "records" in lists else [key for key in _USUAL_KEYS if key in lists]
+    usual = ["records"] if "records" in lists else [key for key in USUAL_ROWS_KEYS if key in lists]
     if not lists:
-        usual = [key for key in ("records", *_USUAL_KEYS) if document.at(key) is None]
+        usual = [key for key in USUAL_ROWS_KEYS if document.at(key) is None]
     if len(usual) == 1:
         return usual[0]
     if lists:
