@@ -66,11 +66,8 @@ def _differences(local: Engine, node: Table, one: Side, other: Side, step: Step)
     for name in shared:
         first, second = (side.types[node.key][name] for side in sides)
         # Engines have different widths of number, and not all have every type.
-        if (
-            _ONLY_NULLS not in (first, second)
-            and first != second
-            and (one.engine == other.engine or _family(first) != _family(second))
-        ):
+        is_alike = _ONLY_NULLS in (first, second) or _family(first) == _family(second)
+        if first != second and (one.engine == other.engine or not is_alike):
             findings.append(f"The column {name} is {first} in {one.target} and {second} in {other.target}.")
     counts = [local.execute(f"SELECT count(*) FROM ({side.rows[node.key]})")[0][0] for side in sides]
     step.rows = counts[0]

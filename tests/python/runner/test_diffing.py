@@ -13,6 +13,7 @@ import pytest
         ("from range(3)", "from range(2)", "3 rows in dev and 2 in prod"),
         ("select '' as x", "select null::text as x", "no match"),
         ("select 1 as x", "select 1 as x, 2 as y", "y is only in prod"),
+        ("select null as x", "select null::text as x", "and VARCHAR in prod"),
         ("select 1 as x", "select '1' as x", "INTEGER in dev and VARCHAR in prod"),
         ("select 1 as x", "{{ config(enabled=false) }} select 1", "only in dev"),
     ],
