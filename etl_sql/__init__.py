@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from etl_sql.core.version import __version__ as __version__
+
 __all__ = [
     "EtlError",
     "Result",
@@ -25,8 +26,8 @@ __all__ = [
 if TYPE_CHECKING:
     from etl_sql.api import add, build, check, clean, diff, docs, export, init, run, seed, show, test
     from etl_sql.api import list_steps as list
-    from etl_sql.errors import EtlError
-    from etl_sql.runner.results import Result, Step
+    from etl_sql.builder.results import Result, Step
+    from etl_sql.core.errors import EtlError
 
 
 def __getattr__(name: str) -> Any:

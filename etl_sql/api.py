@@ -5,25 +5,25 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from etl_sql import engines, scaffold
+from etl_sql.builder.command import perform
+from etl_sql.builder.database import opened
+from etl_sql.builder.plan import Request
+from etl_sql.builder.results import Added, Observer, Result, Step
+from etl_sql.builder.selection import EVERY_KIND, Selection, choose
+from etl_sql.builder.state import State
+from etl_sql.core.errors import EtlError, did_you_mean
+from etl_sql.core.nodes import Rows
+from etl_sql.core.secrets import Secrets
 from etl_sql.engines.base import Engine
-from etl_sql.errors import EtlError, did_you_mean
-from etl_sql.nodes import Rows
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.settings import find_root
-from etl_sql.runner import browse, cleaning, rehearsal
-from etl_sql.runner.build import Build, Request
-from etl_sql.runner.results import Added, Observer, Result, Step
-from etl_sql.runner.selection import Selection, choose
-from etl_sql.runner.state import State
-from etl_sql.secrets import Secrets
 
 Folder = str | os.PathLike[str]
-_EVERYTHING = ("seed", "source", "model", "test", "export")
+_WAIT_SECONDS = 30
 
 
 class Options(TypedDict, total=False):
@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     exclude: str | Sequence[str] | None
     full_refresh: bool
     adopt: str | Sequence[str] | None
+    discard_unsent: str | Sequence[str] | None
     threads: int | None
     wait: float
     observer: Observer
@@ -59,41 +60,35 @@ test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it wh
 
 
 def export(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
-    """Writes the exports from the published tables."""
+    """Writes the exports from the published tables, once those have passed their tests."""
     return _execute("export", ["export"], project_dir, options)
 
 
 def build(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Loads, builds and tests, then publishes and exports if all of that succeeded."""
-    return _execute("build", _EVERYTHING, project_dir, options)
+    return _execute("build", EVERY_KIND, project_dir, options)
 
 
 def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
-    """The steps in run order, each `unchanged` or `stale`."""
+    """Lists the steps in run order, each `unchanged` or `stale`."""
+    from etl_sql.commands import list as command
+
     began = time.perf_counter()
     with _loaded(project_dir, options) as project:
         selection = _selection(project, options)
-        with _connected(project, options, read_only=True) as engine:
-            result = browse.forecast(project, engine, selection)
+        with _opened(project, options, read_only=True) as (_, state):
+            result = command.list_steps(project, state, selection)
     result.seconds = _since(began)
     return result
 
 
 def check(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     """Finds the mistakes that need no data. A step that could not be checked is `skipped`, and says why."""
-    from etl_sql.engines.duckdb import scratch
-    from etl_sql.runner import checking
-    from etl_sql.runner.binding import Binder
-    from etl_sql.runner.unit_tests import UnitTester
+    from etl_sql.commands import check as command
 
     began = time.perf_counter()
-    with _loaded(project_dir, options) as project, ExitStack() as stack:
-        selection, settings, engine = _selection(project, options), project.settings, None
-        with suppress(EtlError):  # Without the database, less is known of sources and other people's tables.
-            engine = stack.enter_context(engines.connect(settings.target, True, 0, lambda _: None))
-        tester = stack.enter_context(UnitTester(project, engine))
-        tester.binder = Binder(project, stack.enter_context(scratch(settings.target)), tester.seen)
-        steps = checking.check(project, tester.binder, tester, selection)
+    with _loaded(project_dir, options) as project:
+        steps = command.check(project, _selection(project, options))
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
 
 
@@ -101,19 +96,20 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
     """Compares the tables of two targets. A step has `failed` where they differ."""
     import tempfile
 
-    from etl_sql.engines.duckdb import scratch
-    from etl_sql.runner import diffing
+    from etl_sql.commands import diff as diffing
+    from etl_sql.engines.duckdb.engine import scratch
 
-    began, sides = time.perf_counter(), []
+    began = time.perf_counter()
+    sides = []
     with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
         # One at a time, since both may be in the same file.
         for number, target in enumerate((one, other)):
             with (
                 _loaded(project_dir, {**options, "target": target}) as project,
-                _connected(project, options, True) as engine,
+                _opened(project, options, read_only=True) as (engine, state),
             ):
                 keys = _selection(project, options).keys
-                sides.append(diffing.copy_side(project, engine, keys, Path(folder, str(number))))
+                sides.append(diffing.copy_side(project, engine, state, keys, Path(folder, str(number))))
         with scratch() as local:
             steps = list(diffing.compare(local, *sides))
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
@@ -121,20 +117,10 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
 
 def docs(project_dir: Folder = ".", **options: Unpack[Options]) -> Path:
     """Writes target/docs.html, and returns its path."""
-    from etl_sql.report.page import write_page
-    from etl_sql.runner.unit_tests import UnitTester
+    from etl_sql.commands.docs import write_docs
 
-    with (
-        _loaded(project_dir, options) as project,
-        _connected(project, options, read_only=True) as engine,
-        UnitTester(project, engine) as tester,
-    ):
-        columns = {
-            key: found
-            for key in project.linker.tables
-            if (found := tester.binder.columns(key) or tester.seen.of(tester.binder.workspace.table(key)))
-        }
-        return write_page(project, engine, columns)
+    with _loaded(project_dir, options) as project, _opened(project, options, read_only=True) as (engine, state):
+        return write_docs(project, engine, state)
 
 
 def graph_as_mermaid(project_dir: Folder = ".", **options: Unpack[Options]) -> str:
@@ -147,8 +133,8 @@ def graph_as_mermaid(project_dir: Folder = ".", **options: Unpack[Options]) -> s
 def show(
     name_or_sql: str, project_dir: Folder = ".", limit: int = 20, unpublished: bool = False, **options: Unpack[Options]
 ) -> list[dict[str, Any]]:
-    """Rows of a table, a test or a query, as `show --format json` gives them, but with decimals as Decimal."""
-    from etl_sql.formats import dicts
+    """Returns the rows of a table, a test or a query as `show --format json` does, but with decimals as Decimal."""
+    from etl_sql.core.formats import dicts
 
     with rows(name_or_sql, project_dir, limit, unpublished, **options) as found:
         return list(dicts(found))
@@ -158,18 +144,20 @@ def show(
 def rows(
     name_or_sql: str, project_dir: Folder, limit: int, unpublished: bool, **options: Unpack[Options]
 ) -> Iterator[Rows]:
+    from etl_sql.commands.show import look
+
     with (
         # A half-written model is no reason to hide what is published.
         _loaded(project_dir, options, or_bare=not unpublished) as project,
-        _connected(project, options, read_only=True) as engine,
-        browse.look(project, engine, name_or_sql, limit or None, unpublished) as found,
+        _opened(project, options, read_only=True) as (engine, state),
+        look(project, engine, state, name_or_sql, limit or None, unpublished) as found,
     ):
         yield found
 
 
 def add(file: Folder, project_dir: Folder = ".", **options: Unpack[Options]) -> Added:
     """Copies a data file into seeds/, and tells how it will load. No table is changed."""
-    from etl_sql.runner import adding
+    from etl_sql.commands import add as adding
 
     seed_file = adding.copy_into_seeds(Path(file), find_root(Path(project_dir)))
     with _loaded(project_dir, options) as project:
@@ -186,16 +174,18 @@ def clean(
 
     Nothing is dropped unless `yes` is true, or is a function that agrees to the list of what would go.
     """
+    from etl_sql.commands import clean as cleaning
+
     began = time.perf_counter()
     with _loaded(project_dir, options, or_bare=all) as project:
-        with _connected(project, options, read_only=True) as engine:
-            found = cleaning.find_leftovers(project, engine, everything=all)
+        with _opened(project, options, read_only=True) as (engine, state):
+            found = cleaning.find_leftovers(project, engine, state, everything=all)
         result = Result(leftovers=list(map(str, found)))
         is_agreed = yes if isinstance(yes, bool) else not found or yes(result.leftovers)
         file = project.settings.target.file
         if is_agreed and (file is None or file.exists()):
-            with _connected(project, options, read_only=False) as engine:
-                dropped = cleaning.drop_leftovers(project, engine, found, everything=all)
+            with _opened(project, options, read_only=False) as (engine, state):
+                dropped = cleaning.drop_leftovers(project, engine, state, found, everything=all)
             result.steps = [
                 Step(item.entry.type.split()[0].lower(), str(item.entry.relation), "dropped") for item in dropped
             ]
@@ -206,7 +196,9 @@ def clean(
 
 def init(project_dir: Folder = ".") -> list[Path]:
     """Writes a small working project, and returns the files that it made."""
-    return scaffold.write_starter(Path(project_dir))
+    from etl_sql.commands.init import write_starter
+
+    return write_starter(Path(project_dir))
 
 
 def _execute(command: str, kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
@@ -218,49 +210,22 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
         exclude=_words(options.get("exclude")),
         full_refresh=options.get("full_refresh", False),
         adopt=_words(options.get("adopt")),
+        discard_unsent=_words(options.get("discard_unsent")),
         threads=max(options.get("threads") or min(max(os.cpu_count() or 2, 2), 8), 1),
-        show_command=_show_command(project_dir, options),
+        common_options=_common_options(project_dir, options),
     )
     with _loaded(project_dir, options) as project:
-        # A wrong selector is reported before any waiting for the database.
-        project.graph.select(request.exclude)
-        matched = {
-            project.graph.nodes[key].kind.replace("rejects", "model") for key in project.graph.select(request.select)
-        }
-        if request.select and set(kinds) <= {"seed", "source", "model"} and matched.isdisjoint(kinds):
-            cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(kinds)}."
-            raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
-        result = _rehearsed(project, request, _observer(options)) or _performed(project, request, options)
+        try:
+            result = perform(project, request, options.get("wait", _WAIT_SECONDS), _observer(options))
+        finally:
+            project.settings.cache.save()
     result.seconds = _since(began)
-    return result
-
-
-def _rehearsed(project: Project, request: Request, observer: Observer) -> Result | None:
-    result = rehearsal.rehearse(project.settings, lambda engine, silent: Build(project, engine, request, silent).run())
-    if result:
-        project.settings.cache.save()
-        observer.planned([step.name for step in result.steps])
-        for step in result.steps:
-            observer.finished(step)
-    return result
-
-
-def _performed(project: Project, request: Request, options: Options) -> Result:
-    with _connected(project, options, request.read_only) as engine:
-        work = Build(project, engine, request, _observer(options))
-        result = work.run()
-        if result.ok and not request.read_only:
-            rehearsal.remember(project.settings, engine)
-    if request.read_only and (disproved := work.passes_disproved(result)):
-        # Or the next build would skip them. Tests must not wait for readers, so this is given up if any is there.
-        with suppress(EtlError), _connected(project, {"wait": 0}, read_only=False) as engine:
-            engine.apply(State(engine, project.settings).writing({}, disproved))
     return result
 
 
 @contextmanager
 def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Iterator[Project]:
-    """The project. No error leaves the block with a secret in it."""
+    """Gives the project. No error leaves the block with a secret in it."""
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}".strip())
     secrets = Secrets()
@@ -282,7 +247,7 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
 
 
 def _selection(project: Project, options: Options) -> Selection:
-    return choose(project.graph, _EVERYTHING, _words(options.get("select")), _words(options.get("exclude")))
+    return choose(project.graph, EVERY_KIND, _words(options.get("select")), _words(options.get("exclude")))
 
 
 def _observer(options: Options) -> Observer:
@@ -290,27 +255,24 @@ def _observer(options: Options) -> Observer:
 
 
 @contextmanager
-def _connected(project: Project, options: Options, read_only: bool) -> Iterator[Engine]:
-    settings, wait = project.settings, options.get("wait", 30)
+def _opened(project: Project, options: Options, read_only: bool) -> Iterator[tuple[Engine, State]]:
     try:
-        with engines.connect(settings.target, read_only, wait, _observer(options).notice) as engine:
-            yield engine
+        with opened(project, read_only, options.get("wait", _WAIT_SECONDS), _observer(options).notice) as database:
+            yield database
     finally:
-        settings.cache.save()
+        project.settings.cache.save()
 
 
-def _show_command(project_dir: Folder, options: Options) -> str:
-    words = ["etl-sql", "show"]
+def _common_options(project_dir: Folder, options: Options) -> str:
+    """Returns the options that another command needs to mean the same project, each after a space."""
+    words = []
     if os.fspath(project_dir) != ".":
-        words += ["--project-dir", shlex.quote(os.fspath(project_dir))]
+        words += ["--project-dir", os.fspath(project_dir)]
     if target := options.get("target"):
-        words += ["--target", shlex.quote(target)]
+        words += ["--target", target]
     if variables := options.get("vars"):
-        words += [
-            "--vars",
-            shlex.quote(variables if isinstance(variables, str) else json.dumps(dict(variables), default=str)),
-        ]
-    return " ".join(words)
+        words += ["--vars", variables if isinstance(variables, str) else json.dumps(dict(variables), default=str)]
+    return "".join(f" {shlex.quote(word)}" for word in words)
 
 
 def _words(given: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -5,14 +5,16 @@ import json
 import os
 import re
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from etl_sql.connectors.file_locks import turn_in, without_writers
 from etl_sql.connectors.files.formats import extension_of
-from etl_sql.endpoints import FileDestination
-from etl_sql.errors import FAILED, EtlError, did_you_mean
-from etl_sql.nodes import Rows, fold
+from etl_sql.core.columns import Columns
+from etl_sql.core.endpoints import FileDestination
+from etl_sql.core.errors import FAILED, EtlError, did_you_mean
+from etl_sql.core.nodes import Rows
 from etl_sql.sql.quoting import identifier, literal
 
 _NUMBER_MARK = "\0number\0"
@@ -21,18 +23,27 @@ _MARKED_NUMBER = re.compile(r'"\\u0000number\\u0000([^"]*)"')
 
 class DuckDB(Protocol):
     def execute(self, statement: str) -> list[tuple[Any, ...]]: ...
-    def columns(self, select: str) -> dict[str, str]: ...
+    def columns(self, select: str) -> Columns: ...
     def rows(self, select: str, limit: int | None) -> Rows: ...
 
 
 def write_file(database: DuckDB, select: str, destination: FileDestination) -> int:
+    """Writes the file, and returns how many rows it got."""
     path = destination.path
     aside = path.with_name(f".{path.name}.part")
     with suppress(FileExistsError):  # A file is in the way, which the next step says better.
         path.parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with ExitStack() as held:
+        held.enter_context(turn_in(path.parent))
+        held.callback(aside.unlink, missing_ok=True)
         for leftover in (aside, Path(f"{aside}.wal")):
             leftover.unlink(missing_ok=True)
+        is_database = extension_of(path.name) == ".duckdb"
+        is_new_database = is_database and not path.exists()
+        if is_database and not is_new_database:
+            # Its other tables stay, so nobody may change them between this copy and the rename.
+            with aside.open("wb") as copy:
+                shutil.copyfileobj(held.enter_context(without_writers(path)), copy, 2**20)
         rows = _write(database, select, destination, aside)
         if path.suffix.lower() == ".gz":
             _pack(aside)
@@ -40,9 +51,10 @@ def write_file(database: DuckDB, select: str, destination: FileDestination) -> i
             shutil.copymode(path, aside)
         with aside.open("rb+") as written:
             os.fsync(written.fileno())
+        if is_new_database and path.exists():
+            cause = f"Another program has just made {path.name}, and its tables would be lost."
+            raise EtlError(cause, fix="Run the command again.", exit_code=FAILED)
         aside.replace(path)
-    finally:
-        aside.unlink(missing_ok=True)
     return rows
 
 
@@ -116,9 +128,7 @@ def _as_json(name: str, type_name: str) -> str:
     return f"CASE WHEN {is_finite} THEN {value} ELSE {quoted} END"
 
 
-def _write_object(
-    database: DuckDB, select: str, columns: dict[str, str], destination: FileDestination, path: Path
-) -> int:
+def _write_object(database: DuckDB, select: str, columns: Columns, destination: FileDestination, path: Path) -> int:
     """Laid out as json.dumps(indent=2, sort_keys=True) would. With no `value`, each key holds the rest of its row."""
     key = _column(destination.key or "", columns)
     if destination.value:
@@ -147,20 +157,14 @@ def _write_object(
     return count
 
 
-def _column(name: str, columns: dict[str, str]) -> str:
-    for column in columns:
-        if fold(column) == fold(name):
-            return column
-    raise EtlError(f"There is no column named '{name}'.", fix=did_you_mean(name, columns), exit_code=FAILED)
+def _column(name: str, columns: Columns) -> str:
+    if name not in columns:
+        raise EtlError(f"There is no column named '{name}'.", fix=did_you_mean(name, columns), exit_code=FAILED)
+    return columns.real_name(name)
 
 
 def _write_database(database: DuckDB, select: str, destination: FileDestination, path: Path) -> int:
-    """A copy of the file with this table replaced. Whoever has the old file open goes on reading that."""
-    if Path(f"{destination.path}.wal").exists():
-        cause = f"Another program is writing to {destination.path.name}, and its changes would be lost."
-        raise EtlError(cause, fix="Have it open the file read-only.", exit_code=FAILED)
-    if destination.path.exists():
-        shutil.copyfile(destination.path, path)
+    """Replaces the table in `path`, a copy of the file. Whoever has the old file open goes on reading that."""
     version = "" if path.exists() else ", STORAGE_VERSION 'v1.4.0'"
     database.execute(f"ATTACH {literal(path)} AS _etl_sql_export (TYPE duckdb{version})")
     try:

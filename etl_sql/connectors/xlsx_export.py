@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from etl_sql.errors import FAILED, EtlError, missing_extra
-from etl_sql.grid import is_numeric
-from etl_sql.nodes import Rows
+from etl_sql.core.errors import FAILED, EtlError, missing_extra
+from etl_sql.core.nodes import Rows
+from etl_sql.core.type_names import is_numeric
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT, _MOST_DIGITS = 1_048_575, 16_384, 32_767, 15
 # XML cannot hold these characters. Spreadsheets write them as _x001B_, so text that looks like that is escaped too.

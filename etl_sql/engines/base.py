@@ -1,20 +1,19 @@
-"""What the runner asks of an engine.
+"""What a build asks of an engine: to run SQL, to list its catalog, and to apply changes all at once.
 
-The runner writes standard SQL, with "identifiers" and 'literals' quoted as the standard says. Types go by DuckDB's
+A build writes standard SQL, with "identifiers" and 'literals' quoted as the standard says. Types go by DuckDB's
 names everywhere, and `cast` spells them for the engine. A failed statement raises errors.SqlError.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-from etl_sql.errors import FAILED, EtlError, SqlError
-from etl_sql.nodes import FileOptions, Relation, Rows
+from etl_sql.core.columns import Columns
+from etl_sql.core.errors import FAILED, EtlError, SqlError
+from etl_sql.core.nodes import FileOptions, Relation
 from etl_sql.sql.quoting import identifier
-
-Columns = Mapping[str, str]  # name and type
 
 
 class Stored(NamedTuple):
@@ -38,8 +37,9 @@ class Merge(NamedTuple):
 
     table: Relation
     changes: Relation  # has the table's columns in order, perhaps wider, then any new ones; it is dropped afterwards
-    is_replaced: str | None  # a condition on the table's row `old`, which may read `changes`
+    is_replaced: str | None  # a condition on the table's row `old`, which may read `changes` or `replaced_keys`
     comment: str
+    replaced_keys: Relation | None = None  # it is dropped afterwards too
 
 
 class SetView(NamedTuple):
@@ -50,7 +50,7 @@ class SetView(NamedTuple):
 
 
 class SetMacro(NamedTuple):
-    """Only for an engine that `has_macros`."""
+    """Only DuckDB stores macros."""
 
     macro: Stored
     definition: str
@@ -71,9 +71,10 @@ class Edit(NamedTuple):
     """Deletes from a small table and then adds to it. The table and its schema are made if they are missing."""
 
     table: Relation
-    columns: Columns
+    columns: Mapping[str, str]
     delete_where: str | None = None
     rows: Sequence[Sequence[object]] = ()  # of JSON's scalars; a timestamp is text
+    added: Sequence[str] = ()  # the last of the columns, if the stored table is still without them
 
 
 Change = Replace | Merge | SetView | SetMacro | KeepWorking | Drop | Edit
@@ -89,9 +90,8 @@ class Engine(ABC):
     """One connection. Each thread has a fork of its own."""
 
     dialect: ClassVar[str]  # sqlglot's name for its SQL
-    # With macros, `shadow` can stand in for a table under the table's own name, and SQL runs without any rewriting.
-    has_macros: ClassVar[bool] = False
-    folds_quoted_names: ClassVar[bool] = True
+    minds_case: ClassVar[bool] = False  # in a quoted name
+    null_safe_equals: ClassVar[str] = "IS NOT DISTINCT FROM"  # for what `exact_values` gives
 
     @abstractmethod
     def fork(self) -> Self:
@@ -119,12 +119,12 @@ class Engine(ABC):
     def name(self, relation: Relation) -> str:
         return identifier(*self.stored_as(relation))
 
-    def portable_name(self, relation: Relation) -> str:
-        """A name for SQL that is stored."""
-        return self.name(relation)
-
     def cast(self, value: str, type_name: str) -> str:
         return f"CAST({value} AS {type_name})"
+
+    @abstractmethod
+    def exact_values(self, alias: str, columns: Columns) -> list[str]:
+        """Returns expressions that are equal for two rows only if the rows are exactly alike, under any collation."""
 
     @abstractmethod
     def relations(self) -> dict[Relation, Stored]:
@@ -135,26 +135,20 @@ class Engine(ABC):
         """The functions that users have stored, likewise."""
 
     @abstractmethod
-    def columns(self, select: str) -> dict[str, str]:
+    def columns(self, select: str) -> Columns:
         """Without running it. A type that DuckDB has no name for keeps the engine's."""
 
-    def all_columns(self) -> dict[Relation, dict[str, str]]:
-        return {
-            key: self.columns(f"SELECT * FROM {self.name(entry.relation)}") for key, entry in self.relations().items()
-        }
+    @abstractmethod
+    def all_columns(self) -> dict[Relation, Columns]:
+        """Returns the columns of every table and view, by their folded stored names."""
 
     def common_type(self, one: str, other: str) -> str | None:
         """The type of a union of the two, if there is one."""
+        union = f"SELECT {self.cast('NULL', one)} AS x UNION ALL SELECT {self.cast('NULL', other)}"
         try:
-            return self.columns(f"SELECT {self.cast('NULL', one)} AS x UNION ALL SELECT {self.cast('NULL', other)}")[
-                "x"
-            ]
+            return self.columns(union)["x"]
         except SqlError:
             return None
-
-    def no_rows(self, columns: Columns) -> str:
-        values = [f"{self.cast('NULL', type_name)} AS {identifier(name)}" for name, type_name in columns.items()]
-        return f"SELECT {', '.join(values)} LIMIT 0"
 
     @abstractmethod
     def tables_read(self, select: str, views: Mapping[str, Relation]) -> set[Relation]:
@@ -163,9 +157,6 @@ class Engine(ABC):
     @abstractmethod
     def shadow(self, name: str, select: str) -> str:
         """Makes a temporary view of the query for this connection, and returns SQL that names it."""
-
-    def shadow_function(self, name: str, definition: str) -> None:
-        raise NotImplementedError
 
     @abstractmethod
     def create_schema(self, schema: str) -> None:
@@ -201,37 +192,8 @@ class Engine(ABC):
         """Has a cluster read Parquet or CSV files itself. Returns the number of rows, or None if it has no way to."""
         return None
 
-    @contextmanager
-    def loading(self, relations: Sequence[Relation]) -> Iterator[tuple["Engine", list[str]]]:
-        """A DuckDB, and names in it for the block to make tables under. They end up here, as `relations`."""
-        from etl_sql.engines.duckdb import scratch
 
-        with scratch() as local:
-            names = [f"loaded_{at}" for at in range(len(relations))]
-            yield local, names
-            for relation, name in zip(relations, names, strict=True):
-                self.upload(relation, local, f"SELECT * FROM {name}")
-
-    @contextmanager
-    def locally(self, select: str) -> Iterator[tuple["Engine", str]]:
-        """A DuckDB, and its SQL for the query's rows."""
-        import tempfile
-
-        from etl_sql.engines.duckdb import scratch
-
-        with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, scratch() as local:
-            yield local, self.download(select, Path(folder))
-
-    def rows(self, select: str, limit: int | None) -> Rows:
-        """As DuckDB spells the values, so that they look the same from every engine."""
-
-        def copied() -> Iterator[Any]:
-            limited = select if limit is None else f"SELECT * FROM (\n{select}\n) AS limited LIMIT {limit}"
-            with self.locally(limited) as (local, sql):
-                rows = local.rows(sql, None)
-                yield rows
-                yield from rows.values
-
-        values = copied()
-        first = next(values)
-        return Rows(first.columns, first.types, values)
+def no_rows(engine: Engine, columns: Mapping[str, str]) -> str:
+    """Returns the engine's SQL for an empty table with these columns."""
+    values = [f"{engine.cast('NULL', type_name)} AS {identifier(name)}" for name, type_name in columns.items()]
+    return f"SELECT {', '.join(values)} LIMIT 0"

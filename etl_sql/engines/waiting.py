@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable
 
-from etl_sql.errors import BUSY, EtlError
+from etl_sql.core.errors import BUSY, EtlError
 
 
 def take_turn(

@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import Place
+from etl_sql.core.nodes import STANDARD, Query, Test
+from etl_sql.core.text import TextFile
 from etl_sql.engines import DIALECTS
-from etl_sql.errors import Place
-from etl_sql.nodes import STANDARD, Query, Test, fold
 from etl_sql.project.discovery import name_of
 from etl_sql.project.linker import Linker
+from etl_sql.project.marks import MARK, Rendered, mark, unmark
 from etl_sql.project.properties import TEST_KEYS, columns_of
-from etl_sql.project.templates import MARK, Rendered, Templates, mark, unmark
+from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section, as_text
 from etl_sql.sql import checks
 from etl_sql.sql.quoting import identifier, in_dialect, literal
-from etl_sql.text import TextFile
 
 _CONFIG_KEYS = ("enabled", "error_if", "severity", "tags", "warn_if", "where")
 _IGNORED_KEYS = ("alias", "description", "limit", "meta", "store_failures", "store_failures_as")
@@ -35,7 +37,7 @@ class TestMaker:
             query = self._linker.query(rendered, file, config.choice("dialect", DIALECTS))
             name = name_of(file.name)
             self._taken.add(fold(name))
-            yield Test(name=name, place=Place(file.name), query=query, inputs=query.tables, **_grading([config]))
+            yield Test(name=name, place=Place(file.name), query=query, reads=query.tables, **_grading([config]))
 
     def from_entry(self, entry: Section, table: str) -> Iterator[Test]:
         """`table` is the mark of the table that the entry describes."""
@@ -90,7 +92,7 @@ class TestMaker:
             name=name,
             place=place,
             query=query,
-            inputs=query.tables,
+            reads=query.tables,
             subject=key,
             **grading,
             unique_column=_unquoted(column)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from etl_sql import __version__
-from etl_sql.hashing import digest, digest_file, stamp_of
+from etl_sql.core.hashing import digest, digest_file, stamp_of
+from etl_sql.core.version import __version__
 
 T = TypeVar("T")
 _ALWAYS_HASHED_BYTES = 1 << 20

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+from etl_sql.core.errors import Problems, did_you_mean
+from etl_sql.core.text import TextFile
 from etl_sql.engines import DIALECTS
-from etl_sql.errors import Problems, did_you_mean
 from etl_sql.project.discovery import name_of
-from etl_sql.project.templates import Rendered
+from etl_sql.project.marks import Rendered
 from etl_sql.project.yaml_file import Section
-from etl_sql.text import TextFile
 
 MATERIALIZATIONS = ("table", "view", "incremental", "snapshot")
 COMMON_KEYS = ("enabled", "schema", "tags", "rules", "max_rejected")
@@ -22,6 +22,7 @@ MODEL_KEYS = (
     "incremental_strategy",
     "on_schema_change",
     "full_refresh",
+    "allow_empty",
 )
 # These are dbt's, and change no row.
 IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
@@ -90,6 +91,7 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
         layer.choice("on_schema_change", ("append_new_columns",))
         values = {
             "full_refresh": layer.get("full_refresh", bool),
+            "allow_empty": layer.get("allow_empty", bool),
             "incremental_strategy": layer.choice("incremental_strategy", ("append", "merge", "delete+insert")),
             "unique_key": layer.texts("unique_key") or None,
             "dialect": layer.choice("dialect", DIALECTS),
@@ -99,6 +101,9 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
             "tags": (*config["tags"], *layer.texts("tags")),
         }
         config |= {key: value for key, value in values.items() if value is not None}
-    if config.pop("incremental_strategy", None) == "append" and config.get("materialized") == "incremental":
-        config.pop("unique_key", None)
+    strategy = config.pop("incremental_strategy", None)
+    if config.get("materialized") == "incremental":
+        if strategy == "append":
+            config.pop("unique_key", None)
+        config["key_may_repeat"] = strategy == "delete+insert" and "unique_key" in config
     return config

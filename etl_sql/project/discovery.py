@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from etl_sql.errors import Place, Problems
-from etl_sql.nodes import fold
-from etl_sql.text import TextFile
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import Place, Problems
+from etl_sql.core.text import TextFile
 
 _RESERVED_PREFIX = "_etl_sql"
 
@@ -33,13 +33,18 @@ def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[str]:
                 yield f"{folder}/{entry.name}"
 
 
-def matching_files(pattern: str) -> list[str]:
-    """The files that an absolute path or glob names, without the lock files that spreadsheet programs leave."""
+def matching_files(pattern: str, with_hidden: bool = False) -> list[str]:
+    """Returns the files that an absolute path or glob names.
+
+    The hidden ones are dot-files, and the lock files that spreadsheet programs leave.
+    """
     whole = os.path.expanduser(pattern)
-    found = glob.glob(whole, recursive=True) or [
-        re.sub(r"\[([[*?])\]", r"\1", whole)
-    ]  # Brackets may be part of a name.
-    return sorted(path for path in found if os.path.isfile(path) and not os.path.basename(path).startswith("~$"))
+    found = glob.glob(whole, recursive=True, include_hidden=with_hidden)
+    if not found:  # Brackets may be part of a name.
+        found = [re.sub(r"\[([[*?])\]", r"\1", whole)]
+    if not with_hidden:
+        found = [path for path in found if not os.path.basename(path).startswith("~$")]
+    return sorted(filter(os.path.isfile, found))
 
 
 def with_suffix(names: list[str], *suffixes: str) -> list[str]:

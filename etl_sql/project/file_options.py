@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from etl_sql.nodes import FileOptions
+from etl_sql.core.nodes import FileOptions
 from etl_sql.project.yaml_file import Section
 
-FILE_KEYS = tuple(key for key in FileOptions._fields if key != "text_columns")
+FILE_KEYS = tuple(key for key in FileOptions._fields if key not in ("text_columns", "optional_columns"))
 _TYPE = re.compile(r"""[\w\s(),\[\]"']+""")
 
 
@@ -38,6 +38,7 @@ def _read(layer: Section) -> dict[str, Any]:
         else int(flag),
         "null_values": layer.texts("null_values"),
         "on_bad_row": layer.choice("on_bad_row", ("fail", "reject", "pad")),
+        "optional_columns": layer.texts("optional_columns"),
         "records": layer.get("records", str),
         "sheet": layer.get("sheet", str),
         "skip_footer": _count(layer, "skip_footer"),

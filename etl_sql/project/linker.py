@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 
-from etl_sql.errors import EtlError, Place, Problems, did_you_mean
-from etl_sql.hashing import digest
-from etl_sql.nodes import Macro, Mention, Query, Relation, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import EtlError, Place, Problems, did_you_mean
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Macro, Mention, Query, Relation
+from etl_sql.core.text import TextFile
+from etl_sql.project.marks import MARK, Rendered, unmark
 from etl_sql.project.settings import Settings
-from etl_sql.project.templates import MARK, Rendered, unmark
 from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
 from etl_sql.sql.functions import SHIPPED, TABLE_TAKERS
 from etl_sql.sql.quoting import identifier, in_dialect
-from etl_sql.text import TextFile
 
 T = TypeVar("T")
 _DUCKDB = "duckdb"
@@ -45,10 +46,10 @@ class Linker:
         defined: dict[str, tuple[TextFile, str, MacroFindings]] = {}
         for file, rendered in files:
             with problems.gathering():
-                text = self._fill_marks(rendered, file, dialect)
-                for macro in (
-                    self._examined(_examine_macros, text, dialect, file, rendered["secret"]) if text.strip() else ()
-                ):
+                text, schemas = self._fill_marks(rendered, file, dialect)
+                if not text.strip():
+                    continue
+                for macro in self._examined(_examine_macros, text, dialect, schemas, file, rendered["secret"]):
                     if (key := fold(macro["name"])) in defined:
                         cause = f"The macro '{macro['name']}' is also defined in {defined[key][0].name}."
                         problems.add(cause, file.trace(text, macro["start"]), "Rename one of them.")
@@ -80,8 +81,8 @@ class Linker:
             raise EtlError(
                 cause, Query("", origin, "").place("", None), "Choose by target.type, or switch it off with `enabled`."
             )
-        text = self._fill_marks(rendered, origin, dialect)
-        found = self._examined(_examine, text, dialect, origin, rendered["secret"])
+        text, schemas = self._fill_marks(rendered, origin, dialect)
+        found = self._examined(_examine, text, dialect, schemas, origin, rendered["secret"])
         named = [self.resolve(inside, origin) for inside in rendered["refs"]]
         refs = [key for relation in named if (key := self.key_of(relation))]
         query = self._link(text, dialect, origin, found, refs)
@@ -95,16 +96,16 @@ class Linker:
 
     def own_query(self, sql: str, place: Place) -> Query:
         """For standard SQL of our own, with a mark and then an alias for each table. No parser is needed."""
-        text, mentions = "", []
+        text = ""
+        mentions = []
         for at, piece in enumerate(MARK.split(sql)):
             if at % 2:
                 relation = self.resolve(piece, place)
                 piece = identifier(relation.name)
-                mentions.append(Mention(len(text), len(text) + len(piece), "bare", relation, aliased=True))
+                end = len(text) + len(piece)
+                mentions.append(Mention(len(text), end, "bare", relation, aliased=True, key=fold(relation.name)))
             text += piece
-        tables = _distinct(
-            fold(str(mention.subject.name)) for mention in mentions if isinstance(mention.subject, Relation)
-        )
+        tables = _distinct(mention.key for mention in mentions if mention.key)
         return Query(text, place, digest(text), tables, tuple(mentions))
 
     def resolve(self, inside_mark: str, origin: Origin) -> Relation:
@@ -123,19 +124,36 @@ class Linker:
         what = "table of a source" if source else "model or seed"
         raise EtlError(f"There is no {what} named '{name}'.", place, did_you_mean(name, known))
 
-    def _fill_marks(self, rendered: Rendered, origin: Origin, dialect: str) -> str:
-        def fill(match: re.Match[str]) -> str:
-            names = unmark(match[1])
-            if len(names) == 3:  # ref(...).schema
-                return self.resolve(names[1], origin).schema
-            return in_dialect(identifier(*self.resolve(match[1], origin)), dialect)
+    def _fill_marks(self, rendered: Rendered, origin: Origin, dialect: str) -> tuple[str, list[int]]:
+        """Returns the SQL with a table's name for each mark, and the offsets of the schemas in those names."""
+        text = ""
+        schemas = []
+        for at, piece in enumerate(MARK.split(rendered["value"])):
+            if at % 2 == 0:
+                text += piece
+            elif len(names := unmark(piece)) == 3:  # ref(...).schema
+                text += self.resolve(names[1], origin).schema
+            else:
+                relation = self.resolve(piece, origin)
+                if self.key_of(relation):
+                    schemas.append(len(text))
+                text += in_dialect(identifier(*relation), dialect)
+        return text, schemas
 
-        return MARK.sub(fill, rendered["value"])
-
-    def _examined(self, examine: Callable[[str, str], T], text: str, dialect: str, origin: Origin, secret: bool) -> T:
+    def _examined(
+        self,
+        examine: Callable[[str, str, Sequence[int]], T],
+        text: str,
+        dialect: str,
+        schemas: Sequence[int],
+        origin: Origin,
+        secret: bool,
+    ) -> T:
         try:
             return self._settings.cache.remember(
-                (examine.__name__, text, dialect), lambda: examine(text, dialect), lambda _: not secret
+                (examine.__name__, text, dialect, schemas),
+                lambda: examine(text, dialect, schemas),
+                lambda _: not secret,
             )
         except SqlMistake as mistake:
             raise EtlError(mistake.cause, Query(text, origin, "").place(text, mistake.offset), mistake.fix) from None
@@ -168,7 +186,9 @@ class Linker:
                     tables.append(key)
                 if name.role != "word" or len(name.parts) > 1:
                     form: Any = name.role if name.role == "column prefix" else "qualified" if name.parts[1:] else "bare"
-                    mentions.append(Mention(name.start, name.end, form, self.tables[key], name.quotes, name.aliased))
+                    mentions.append(
+                        Mention(name.start, name.end, form, self.tables[key], name.quotes, name.aliased, key)
+                    )
             elif name.role in ("file", "table"):
                 mention = self._outside_mention(name)
                 mentions += [mention] if mention else []
@@ -199,7 +219,7 @@ class Linker:
             *(query.volatile for query in inner),
         ]
         files = [str(mention.subject) for mention in mentions if mention.form == "file"]
-        functions = [call for call in found.get("functions", ()) if call not in self.macros and call != own_name]
+        functions = [call for call in found["calls"] if call not in self.macros and call != own_name]
         return Query(
             text=text[: found["end"]],
             origin=origin,
@@ -213,6 +233,7 @@ class Linker:
             dialect=dialect,
             others=tuple(dict.fromkeys([*others, *(name for query in inner for name in query.others)])),
             pivots=found.get("pivots", False),
+            has_windows=found.get("has_windows", False) or any(query.has_windows for query in inner),
             uses_rowid=found.get("uses_rowid", False),
             opaque=bool(hidden or outside or any(query.opaque for query in inner)),
         )
@@ -229,12 +250,12 @@ class Linker:
         return None
 
 
-def _examine(text: str, dialect: str) -> Findings:
+def _examine(text: str, dialect: str, schemas: Sequence[int]) -> Findings:
     from etl_sql.sql.references import examine
 
-    found = examine(text, dialect)
+    found = examine(text, dialect, schemas)
     if found.get("unparsed") and dialect == _DUCKDB:
-        from etl_sql.engines.duckdb import syntax_error
+        from etl_sql.engines.duckdb.engine import syntax_error
 
         if error := syntax_error(text[: found["end"]]):
             offset = min(error.offset, found["end"] - 1) if error.offset is not None else None
@@ -246,10 +267,10 @@ def _examine(text: str, dialect: str) -> Findings:
     return found
 
 
-def _examine_macros(text: str, dialect: str) -> list[MacroFindings]:
+def _examine_macros(text: str, dialect: str, schemas: Sequence[int]) -> list[MacroFindings]:
     from etl_sql.sql.macros import examine_macros
 
-    return examine_macros(text, dialect)
+    return examine_macros(text, dialect, schemas)
 
 
 def _place_of_name(file: TextFile, name: str) -> Place:

@@ -5,22 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from etl_sql.errors import Place, Problems, did_you_mean
-from etl_sql.graph import Graph
-from etl_sql.nodes import Node, Test
+from etl_sql.core.errors import Place, Problems, did_you_mean
+from etl_sql.core.graph import Graph
+from etl_sql.core.nodes import Node, Test
+from etl_sql.core.secrets import Secrets
+from etl_sql.core.text import TextFile
 from etl_sql.project.assertions import TestMaker
 from etl_sql.project.config import config_call
 from etl_sql.project.discovery import files_under, name_of, read_files, require_distinct_names, with_suffix
 from etl_sql.project.linker import Linker
+from etl_sql.project.marks import Rendered, is_template, mark
 from etl_sql.project.properties import Properties
 from etl_sql.project.settings import Settings, find_root, read_settings
 from etl_sql.project.tables import Tables
-from etl_sql.project.templates import Rendered, Templates, is_template, mark
+from etl_sql.project.templates import Templates
 from etl_sql.project.transfers import read_exports
 from etl_sql.project.unit_tests import read_unit_tests
 from etl_sql.project.yaml_file import Section
-from etl_sql.secrets import Secrets
-from etl_sql.text import TextFile
 
 FOLDERS = ("models", "seeds", "macros", "tests")
 _TEST_BLOCK = re.compile(r"\{%-?\s*test\s")
@@ -71,9 +72,7 @@ def _load(settings: Settings, problems: Problems) -> Project:
         *read_exports(settings, templates, linker),
     ]
     nodes += list(read_unit_tests(properties.unit_tests, nodes, linker, settings.root))
-    graph, sound = Graph([]), {node.key for node in nodes}
-    for node in nodes:  # A cycle is still found, and reported with the errors of the inputs that are left out here.
-        node.inputs = tuple(key for key in node.inputs if key in sound)
+    graph = Graph([])
     with problems.gathering():
         graph = Graph(nodes)
     problems.raise_any()

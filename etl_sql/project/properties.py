@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from etl_sql.errors import Problems
-from etl_sql.nodes import Relation, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import Problems
+from etl_sql.core.nodes import Relation
+from etl_sql.core.text import TextFile
 from etl_sql.project import yaml_file
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
-from etl_sql.text import TextFile
 
 TEST_KEYS = ("data_tests", "tests")
 _TABLE_KEYS = ("name", "description", "config", "columns", "tags", "rules", "max_rejected", *TEST_KEYS)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from etl_sql.errors import Place
-from etl_sql.nodes import Limit, Query, Rule
+from etl_sql.core.errors import Place
+from etl_sql.core.nodes import Limit, Query, Rule
+from etl_sql.core.text import TextFile
 from etl_sql.project.linker import Linker
-from etl_sql.project.templates import Rendered, Templates
+from etl_sql.project.marks import Rendered
+from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 from etl_sql.sql.quoting import identifier, in_dialect
-from etl_sql.text import TextFile
 
 RULE_KEYS = ("rules", "max_rejected")
 _LIMIT = re.compile(r"(\d+)|(\d+(?:\.\d+)?) ?%")

@@ -19,11 +19,11 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import SandboxedEnvironment
 
-from etl_sql.errors import EtlError, Place, UnsetVariable, did_you_mean
-from etl_sql.project.templates import Rendered, is_template, mark
-from etl_sql.secrets import Secrets
+from etl_sql.core.errors import EtlError, Place, UnsetVariable, did_you_mean
+from etl_sql.core.secrets import Secrets
+from etl_sql.core.text import TextFile
+from etl_sql.project.marks import Rendered, is_template, mark
 from etl_sql.sql.quoting import identifier
-from etl_sql.text import TextFile
 
 _REQUIRED: Any = object()
 _FROM_THE_CLOCK = ("invocation_id", "modules", "run_started_at")

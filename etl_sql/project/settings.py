@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from etl_sql.engines import DIALECTS, kind_of
-from etl_sql.errors import EtlError, Problems, did_you_mean
-from etl_sql.nodes import Target
+from etl_sql.core.errors import EtlError, Problems, did_you_mean
+from etl_sql.core.nodes import Target
+from etl_sql.core.secrets import Secrets
+from etl_sql.core.text import TextFile
+from etl_sql.engines import DIALECTS, engine_for
 from etl_sql.project import yaml_file
 from etl_sql.project.cache import Cache
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
-from etl_sql.secrets import Secrets
-from etl_sql.text import TextFile
 
 PROJECT_FILE = "project.yml"
 _KEYS = ("name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports")
@@ -99,7 +99,7 @@ def _read_target(
         )
     section = templates({"target": {"name": name}}).section(targets.section(name), private=True)
     database = section.get("database", str) or f"target/{file.get('name', str) or 'project'}.duckdb"
-    engine, schema = kind_of(database)
+    engine, schema = engine_for(database)
     if engine == DIALECTS[0]:
         if "://" in database or database.startswith((":memory:", "md:")):
             fix = "Use the path of a DuckDB file, postgresql://..., sc://..., spark://... or spark-local."

@@ -5,22 +5,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from etl_sql.connectors.files import formats
-from etl_sql.errors import Place, Problems
-from etl_sql.nodes import REJECTS_SUFFIX, Model, Rejects, Relation, Seed, Source, Table, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import Place, Problems
+from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Relation, Seed, Source, Table
+from etl_sql.core.text import TextFile
 from etl_sql.project.config import COMMON_KEYS, MODEL_KEYS, Defaults, config_call, read_config, without_plus
 from etl_sql.project.discovery import name_of, read_files, require_distinct_names
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
 from etl_sql.project.linker import Linker
+from etl_sql.project.marks import Rendered
 from etl_sql.project.properties import Properties
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
-from etl_sql.project.templates import Rendered, Templates
+from etl_sql.project.templates import Templates
 from etl_sql.project.transfers import ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.yaml_file import Section
-from etl_sql.text import TextFile
 
 _NOTES = re.compile(r"(readme|license|licence|notice)(\..*)?|.*\.(md|rst|ya?ml)", re.IGNORECASE)
 _INPUT_KEYS = (*COMMON_KEYS, *FILE_KEYS)
+_SOURCE_KEYS = (*_INPUT_KEYS, "full_refresh", "optional_columns")
 
 
 class _Draft(NamedTuple):
@@ -38,7 +41,6 @@ class Tables:
         self.relations: dict[str, Relation] = {}
         self.disabled: set[str] = set()
         self._drafts: list[_Draft] = []
-        self._rejects: list[Rejects] = []
 
     def find(self, seed_folder: Sequence[str], model_paths: Sequence[str]) -> None:
         seed_paths, sources = list(self._seed_paths(seed_folder)), self._settings.file.section("sources")
@@ -67,9 +69,8 @@ class Tables:
                 # Its rules and its incremental form read the table itself. Anywhere else, that is a cycle.
                 main = fields.get("query")
                 read = (key for query in node.queries for key in query.tables if query is main or key != node.key)
-                node.inputs = tuple(dict.fromkeys(read))
+                node.reads = tuple(dict.fromkeys(read))
                 yield node
-        yield from self._rejects
 
     def _seed_paths(self, paths: Sequence[str]) -> Iterator[str]:
         for path in paths:
@@ -90,22 +91,20 @@ class Tables:
     def _find_sources(self, sources: Section) -> None:
         for name in sources:
             with self._problems.gathering():
-                section = sources.section(name).allow(
-                    (*_INPUT_KEYS, *ENDPOINT_KEYS, "incremental", "in_place"), ("description",)
-                )
-                rest = {key: value for key, value in section.data.items() if key in _INPUT_KEYS}
+                keys = (*_SOURCE_KEYS, *ENDPOINT_KEYS, "incremental", "in_place")
+                section = sources.section(name).allow(keys, ("description",))
+                rest = {key: value for key, value in section.data.items() if key in _SOURCE_KEYS}
                 layers = self._layers(name, section.replacing(rest))
                 own: dict[str, Any] = {
                     "endpoint": read_endpoint(section, self._settings, self._templates),
                     "options": read_file_options(layers),
                     "in_place": bool(section.get("in_place", bool)),
                 }
-                own |= (
-                    read_incremental(self._templates.section(section.section("incremental")))
-                    if "incremental" in section
-                    else {}
-                )
-                self._add(Source, name, sources.place(name), layers, _INPUT_KEYS, own)
+                if "incremental" in section:
+                    own |= read_incremental(self._templates.section(section.section("incremental")))
+                elif own["options"].optional_columns:
+                    section.complain("optional_columns", "Only an incremental source has `optional_columns`.")
+                self._add(Source, name, sources.place(name), layers, _SOURCE_KEYS, own)
 
     def _find_models(self, paths: Sequence[str]) -> None:
         defaults = Defaults(self._settings.file.section("models"), MODEL_KEYS, paths, self._settings.name)
@@ -144,17 +143,19 @@ class Tables:
             )
         if config.get("materialized") == "snapshot" and "unique_key" not in config:
             self._problems.add("A snapshot needs a `unique_key`.", place, "Name the column that identifies a row.")
+        if "allow_empty" in config and config.get("materialized") != "snapshot":
+            self._problems.add("Only a snapshot has `allow_empty`.", place, "Remove it.")
         schema = config.setdefault("schema", self._settings.target.schema)
         self.relations[fold(name)] = Relation(schema, name)
         sets_lines_aside = "options" in own and own["options"].on_bad_row == "reject"
         has_rejects = sets_lines_aside or any(rule.on_fail != "warn" for rule in rules)
-        fields = {"name": name, "place": place, "has_rejects": has_rejects, "max_rejected": read_limit(layers)}
+        fields: dict[str, Any] = {"name": name, "place": place, "max_rejected": read_limit(layers)}
+        fields |= {"has_rejects": has_rejects, "sets_lines_aside": sets_lines_aside}
         self._drafts.append(_Draft(kind, fields | config | own, rules, sql))
         if has_rejects:
-            rejects = Rejects(name=name + REJECTS_SUFFIX, schema=schema, place=place, inputs=(fold(name),))
-            if rejects.key in self.relations:
+            rejects = Relation(schema, name + REJECTS_SUFFIX)
+            if fold(rejects.name) in self.relations:
                 self._problems.add(
                     f"Its rejected rows go to '{rejects.name}', and a file has that name.", place, "Rename that file."
                 )
-            self.relations[rejects.key] = rejects.relation
-            self._rejects.append(rejects)
+            self.relations[fold(rejects.name)] = rejects

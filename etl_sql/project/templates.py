@@ -3,41 +3,20 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
-from etl_sql.errors import Place
-from etl_sql.hashing import digest
+from etl_sql.core.errors import Place
+from etl_sql.core.hashing import digest
+from etl_sql.core.secrets import Secrets
+from etl_sql.core.text import TextFile
 from etl_sql.project.cache import Cache
+from etl_sql.project.marks import Rendered, is_template
 from etl_sql.project.yaml_file import Section
-from etl_sql.secrets import Secrets
-from etl_sql.text import TextFile
 
 if TYPE_CHECKING:
     from etl_sql.project.sandbox import Sandbox
 
-# ref() and source() leave these marks, because a table's schema is not known until every model is rendered.
-MARK = re.compile("\ue000([^\ue000\ue001]*)\ue001")
 _ONLY_THE_TARGET = re.compile(r"[\w./-]*\{\{ *target\.name *\}\}[\w./-]*")
-_JINJA = re.compile(r"\{[{%#]")
-
-
-class Rendered(TypedDict):
-    value: Any
-    config: dict[str, Any]
-    refs: list[str]  # the inside of each mark that was made
-    secret: bool  # it read the environment or the clock, so nothing made from it may be stored
-
-
-def mark(*names: str) -> str:
-    return "\ue000" + "\ue002".join(names) + "\ue001"
-
-
-def unmark(inside: str) -> list[str]:
-    return inside.split("\ue002")
-
-
-def is_template(value: object) -> bool:
-    return isinstance(value, str) and _JINJA.search(value) is not None
 
 
 class Templates:
@@ -46,7 +25,8 @@ class Templates:
     ) -> None:
         """`names` holds project_name, vars and target. `libraries` are the files that define Jinja macros."""
         self._cache, self._names, self._secrets, self._libraries = cache, names, secrets, libraries
-        self.context = digest(repr(names), libraries)
+        self.libraries_digest = digest(libraries)
+        self.context = digest(repr(names), self.libraries_digest)
 
     @cached_property
     def _sandbox(self) -> "Sandbox":

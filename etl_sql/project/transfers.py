@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from etl_sql.connectors.files.formats import EXTENSIONS, format_of
-from etl_sql.endpoints import (
+from etl_sql.core.columns import fold
+from etl_sql.core.endpoints import (
     DatabaseDestination,
     DatabaseSource,
     Destination,
@@ -17,13 +18,14 @@ from etl_sql.endpoints import (
     HttpSource,
     Paging,
 )
-from etl_sql.errors import Problems, did_you_mean
-from etl_sql.nodes import Cursor, Export, fold
+from etl_sql.core.errors import Problems, did_you_mean
+from etl_sql.core.nodes import Cursor, Export
+from etl_sql.core.secrets import names_a_secret
 from etl_sql.project.linker import Linker
+from etl_sql.project.marks import is_template
 from etl_sql.project.settings import Settings
-from etl_sql.project.templates import Templates, is_template
+from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
-from etl_sql.secrets import names_a_secret
 
 T = TypeVar("T")
 _HTTP_KEYS = ("headers", "params", "auth", "paginate", "format", "timeout", "retries")
@@ -63,7 +65,7 @@ def read_endpoint(section: Section, settings: Settings, templates: Templates) ->
 
 def read_incremental(section: Section) -> dict[str, Any]:
     """The fields of a source that fetches only what is new."""
-    section.allow(("cursor", "unique_key", "lookback", "param"))
+    section.allow(("cursor", "unique_key", "lookback", "param", "deletes"))
     if not (key := section.texts("unique_key")):
         section.complain(
             None, "'unique_key' is missing.", "Without it, a row that is fetched twice would be stored twice."
@@ -71,7 +73,10 @@ def read_incremental(section: Section) -> dict[str, Any]:
     if not _LOOKBACK.fullmatch(section.get("lookback", str) or "0"):
         section.complain("lookback", "'lookback' must be a number or a length of time.", "For example: 100, or 2 days.")
     cursor = Cursor(
-        section.get("cursor", str, required=True) or "", section.get("lookback", str), section.get("param", str)
+        column=section.get("cursor", str, required=True) or "",
+        lookback=section.get("lookback", str),
+        param=section.get("param", str),
+        deletes=section.choice("deletes", ("keep", "remove")),
     )
     return {"materialized": "incremental", "unique_key": key, "cursor": cursor}
 
@@ -90,7 +95,10 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
     if location.lower().startswith(("http://", "https://")):
         _refuse(section, _DATABASE_KEYS, "a URL")
         if "incremental" in section:
-            section.section("incremental").get("param", str, required=True)
+            incremental = section.section("incremental")
+            incremental.get("param", str, required=True)
+            if incremental.data.get("deletes") == "remove":
+                incremental.complain("deletes", "An API does not tell which rows were deleted.", "Remove this setting.")
         return _http_source(location, section, settings)
     if "://" in location:
         section.complain(
@@ -182,10 +190,11 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
             yield Export(
                 name=name,
                 place=section.place("to"),
-                inputs=(fold(model),),
+                reads=(fold(model),),
                 tags=section.texts("tags"),
                 destination=read,
                 position=len(taken),
+                appends=templates.setting(section.data.get("mode"), section.place("mode")) == "append",
                 columns=tuple(
                     (role, name)
                     for role in ("key", "value", "primary_key")

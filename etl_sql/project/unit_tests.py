@@ -4,13 +4,14 @@ import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from etl_sql.errors import did_you_mean
-from etl_sql.nodes import Fixture, Model, Node, UnitTest, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import did_you_mean
+from etl_sql.core.nodes import Fixture, Model, Node, UnitTest
+from etl_sql.core.text import TextFile
 from etl_sql.project.assertions import as_mark
 from etl_sql.project.linker import Linker
-from etl_sql.project.templates import mark
+from etl_sql.project.marks import mark
 from etl_sql.project.yaml_file import Section
-from etl_sql.text import TextFile
 
 _FIXTURE_KEYS = ("rows", "format", "fixture")
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import yaml
 
-from etl_sql.errors import EtlError, Place, Problems, did_you_mean
-from etl_sql.text import TextFile
+from etl_sql.core.errors import EtlError, Place, Problems, did_you_mean
+from etl_sql.core.text import TextFile
 
 T = TypeVar("T")
 _WANTED: dict[type, str] = {

@@ -6,20 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from etl_sql.builder.state import State
+from etl_sql.core.columns import fold
+from etl_sql.core.nodes import Node, Table
 from etl_sql.engines.base import Engine
-from etl_sql.nodes import Node, Table, fold
 from etl_sql.project.loader import Project
 from etl_sql.report.lineage import trace_project
 from etl_sql.report.outcomes import Outcomes
-from etl_sql.report.outline import drawn
+from etl_sql.report.outline import drawn, with_rejects_apart
 from etl_sql.report.written import Written, sql_of
 
 # Our own words, and the names of the project's files. An environment variable may happen to have the same value.
 _NEVER_SECRET = ("key", "label", "kind", "status", "file", "at", "on_fail", "materialized", "medium")
 
 
-def describe(project: Project, engine: Engine, types: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    describer = _Describer(project, engine, types)
+def describe(project: Project, engine: Engine, state: State, types: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    describer = _Describer(project, engine, state, types)
     document = {
         "label": project.settings.name,
         "description": describer.written.description(project.settings.file.data),
@@ -35,9 +37,9 @@ def describe(project: Project, engine: Engine, types: Mapping[str, Mapping[str, 
 
 
 class _Describer:
-    def __init__(self, project: Project, engine: Engine, types: Mapping[str, Mapping[str, str]]) -> None:
-        self._graph = graph = project.graph
-        self.written, self.outcomes = Written(project), Outcomes(project, engine)
+    def __init__(self, project: Project, engine: Engine, state: State, types: Mapping[str, Mapping[str, str]]) -> None:
+        self._graph = graph = with_rejects_apart(project).graph
+        self.written, self.outcomes = Written(project), Outcomes(project, engine, state)
         self.nodes = drawn(graph, graph.nodes)
         self.tests = [node for node in graph.nodes.values() if node.kind == "test"]
         self._columns = trace_project(project, types)

@@ -7,7 +7,8 @@ from sqlglot import exp, parse_one
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
-from etl_sql.nodes import Query, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.nodes import Query
 
 _OURS = "_etl_sql_"  # No table or CTE of the user's starts with this.
 _QUERIES = (exp.Select, exp.SetOperation)

@@ -4,24 +4,27 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from etl_sql.nodes import VALID_FROM, VALID_TO, Export, Model, Node, Query, Relation, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.nodes import VALID_FROM, VALID_TO, Export, Model, Node, Query
 from etl_sql.project.loader import Project
 from etl_sql.report.flows import Flow, Outputs, gap, joined, trace
+from etl_sql.report.outline import with_rejects_apart
 from etl_sql.report.written import export_entry
 
 # The engine names an expression that has no alias by its text, and sqlglot by its position.
 _EXPRESSION, _UNNAMED = re.compile(r"\W|^\d"), re.compile(r"_col_\d+")
 
 
-class Column(NamedTuple):
+class TracedColumn(NamedTuple):
     name: str
     type: str  # empty if unknown
     flow: Flow
 
 
-def trace_project(project: Project, types: Mapping[str, Mapping[str, str]]) -> dict[str, list[Column]]:
+def trace_project(project: Project, types: Mapping[str, Mapping[str, str]]) -> dict[str, list[TracedColumn]]:
     """`types` has the names and types of each table's columns, where they are known."""
-    found: dict[str, list[Column]] = {}
+    project = with_rejects_apart(project)
+    found: dict[str, list[TracedColumn]] = {}
     for key, node in project.graph.nodes.items():
         own = types.get(key, {})
         if isinstance(node, Model):
@@ -32,7 +35,7 @@ def trace_project(project: Project, types: Mapping[str, Mapping[str, str]]) -> d
             # A table of rejects has the columns of its one input, and more. Seeds and sources have no input.
             shared = {fold(column.name): parent for parent in node.inputs for column in found[parent]}
             inherits = shared if node.kind == "rejects" else {}
-            found[key] = [Column(name, type, _copy(inherits.get(fold(name)), name)) for name, type in own.items()]
+            found[key] = [TracedColumn(name, type, _copy(inherits.get(fold(name)), name)) for name, type in own.items()]
     return found
 
 
@@ -40,7 +43,7 @@ def _copy(key: str | None, name: str) -> Flow:
     return Flow(frozenset([(key, fold(name))] if key else []))
 
 
-def _of_export(project: Project, export: Export, columns: Sequence[Column]) -> list[Column]:
+def _of_export(project: Project, export: Export, columns: Sequence[TracedColumn]) -> list[TracedColumn]:
     entry = export_entry(project, export).data
     picked = {fold(str(entry[setting])) for setting in ("key", "value")} if entry.get("value") else set()
     kept = [column for column in columns if fold(column.name) in picked] or columns
@@ -48,8 +51,8 @@ def _of_export(project: Project, export: Export, columns: Sequence[Column]) -> l
 
 
 def _of_model(
-    project: Project, model: Model, types: Mapping[str, str], found: Mapping[str, Sequence[Column]]
-) -> list[Column]:
+    project: Project, model: Model, types: Mapping[str, str], found: Mapping[str, Sequence[TracedColumn]]
+) -> list[TracedColumn]:
     names = {key: [column.name for column in found[key]] for key in model.inputs}
     first = _outputs(project, model.query, names)
     if not types and not first.rest:
@@ -60,16 +63,12 @@ def _of_model(
     added = (VALID_FROM, VALID_TO) if model.is_snapshot else ()
     selected = [name for name in types if fold(name) not in added]
     flows = {name: joined(_flow_of(form, selected, index) for form in forms) for index, name in enumerate(selected)}
-    return [Column(name, type, _without(model, flows.get(name, Flow()))) for name, type in types.items()]
+    return [TracedColumn(name, type, _without(model, flows.get(name, Flow()))) for name, type in types.items()]
 
 
 def _outputs(project: Project, query: Query, names: Mapping[str, Sequence[str]]) -> Outputs:
-    tables, macros = project.linker.tables, project.linker.macros
-    keys_at = {
-        mention.start: key
-        for mention in query.mentions
-        if isinstance(mention.subject, Relation) and tables.get(key := fold(mention.subject.name)) == mention.subject
-    }
+    macros = project.linker.macros
+    keys_at = {mention.start: mention.key for mention in query.mentions if mention.key}
     reading = [key for key in query.macros if macros[key].query.tables or macros[key].query.opaque]
     return trace(query, keys_at, names, reading)
 

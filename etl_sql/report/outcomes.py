@@ -2,15 +2,14 @@
 
 import json
 from collections import defaultdict
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from etl_sql.builder.plan import forecast
+from etl_sql.builder.state import RUNS, STEPS, UNPUBLISHED, State
+from etl_sql.core.columns import fold
+from etl_sql.core.nodes import Node, Table
 from etl_sql.engines.base import Engine
-from etl_sql.errors import EtlError
-from etl_sql.nodes import Node, Table, fold
 from etl_sql.project.loader import Project
-from etl_sql.runner.plan import Planner
-from etl_sql.runner.state import RUNS, STEPS, State
 from etl_sql.sql.quoting import literal
 
 _CHARTED_RUNS = 30
@@ -29,8 +28,9 @@ class _Past(NamedTuple):
 
 
 class Outcomes:
-    def __init__(self, project: Project, engine: Engine) -> None:
-        self._project, self._state = project, State(engine, project.settings)
+    def __init__(self, project: Project, engine: Engine, state: State) -> None:
+        self._project = project
+        self._state = state
         self._past: dict[tuple[str, str], list[_Past]] = defaultdict(list)  # oldest first
         self.last_run: dict[str, Any] | None = None
         if RUNS in self._state.relations and STEPS in self._state.relations:
@@ -69,7 +69,7 @@ class Outcomes:
         steps, is_on_record = self._steps(node), self._state.record(node) is not None
         if steps and steps[-1].status in (*_STOPPED, "warned"):
             return steps[-1].status
-        if isinstance(node, Table) and self._state.unpublished_record(node):
+        if isinstance(node, Table) and UNPUBLISHED + node.key in self._state.records:
             return "unpublished"
         if node.kind == "test":  # A pass is put on record only by a run that publishes.
             return "passed" if is_on_record or (steps and not steps[-1].took_effect) else "none"
@@ -81,14 +81,13 @@ class Outcomes:
 
     def _find_recovered(self) -> set[str]:
         """Once a mistake is undone, its steps are unchanged, so the history never hears that they are well again."""
-        graph, planner = self._project.graph, Planner(self._project, self._state)
+        graph = self._project.graph
         last = {key: self._past.get((node.kind, fold(node.name))) for key, node in graph.nodes.items()}
         stopped = {key for key, steps in last.items() if steps and steps[-1].status in _STOPPED}
         current: set[str] = set()
-        for node in graph.in_order(graph.upstream(stopped)):
-            with suppress(EtlError, OSError):
-                if planner.decide(node).reason is None and current.issuperset(stopped.intersection(node.inputs)):
-                    current.add(node.key)
+        for key, decision in forecast(self._project, self._state, stopped).decisions.items():
+            if decision.reason is None and current.issuperset(stopped.intersection(decision.node.inputs)):
+                current.add(key)
         return stopped & current
 
     def _read_history(self, engine: Engine) -> None:

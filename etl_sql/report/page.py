@@ -11,8 +11,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from etl_sql.builder.state import State
+from etl_sql.core.errors import EtlError
 from etl_sql.engines.base import Engine
-from etl_sql.errors import EtlError
 from etl_sql.project.loader import Project
 from etl_sql.report.document import describe
 
@@ -20,9 +21,9 @@ _STYLES = ("theme", "frame", "graph", "panel")
 _SCRIPTS = ("elements", "catalog", "scene", "viewport", "graph", "chart", "sql", "panel", "search", "main")
 
 
-def write_page(project: Project, engine: Engine, columns: Mapping[str, Mapping[str, str]]) -> Path:
+def write_page(project: Project, engine: Engine, state: State, columns: Mapping[str, Mapping[str, str]]) -> Path:
     """`columns` has the names and types of each table's columns, where they are known."""
-    text = _page(describe(project, engine, columns))
+    text = _page(describe(project, engine, state, columns))
     path = project.settings.root / "target" / "docs.html"
     aside = path.with_name(f".docs.{os.getpid()}.html")
     try:

@@ -6,14 +6,15 @@ from contextlib import suppress
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from etl_sql.endpoints import FileDestination, FileSource, HttpSource
-from etl_sql.errors import EtlError, Place, Problems
-from etl_sql.nodes import Export, Node, Rule, Source, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.endpoints import FileDestination, FileSource, HttpSource
+from etl_sql.core.errors import EtlError, Place, Problems
+from etl_sql.core.nodes import Export, Node, Rule, Source
+from etl_sql.core.text import TextFile
 from etl_sql.project.discovery import files_under, read_files, with_suffix
 from etl_sql.project.loader import Project
 from etl_sql.project.properties import columns_of
 from etl_sql.project.yaml_file import Section, as_text
-from etl_sql.text import TextFile
 
 _DOCS_BLOCK = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}(.*?)\{%-?\s*enddocs\s*-?%\}", re.DOTALL)
 _DOC_CALL = re.compile(r"""\{\{-?\s*doc\(\s*(?:["']\w+["']\s*,\s*)?["'](\w+)["']\s*\)\s*-?\}\}""")

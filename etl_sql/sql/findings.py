@@ -17,7 +17,6 @@ class Findings(TypedDict, total=False):
     digest: str
     names: list[Name]
     calls: list[str]  # every word before a bracket
-    functions: list[str]  # those that sqlglot does not know
     table_functions: list[str]  # those whose rows could come from anywhere
     arguments: list[list[str]]  # function, and an argument that could name a table
     volatile: str
@@ -25,6 +24,7 @@ class Findings(TypedDict, total=False):
     unparsed: bool
     uses_rowid: bool
     pivots: bool
+    has_windows: bool
 
 
 class MacroFindings(TypedDict):

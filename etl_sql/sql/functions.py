@@ -9,6 +9,7 @@ VOLATILE = frozenset(
     random today transaction_timestamp txid_current uuid uuidv4 uuidv7 version
     clock_timestamp statement_timestamp timeofday curdate input_file_name monotonically_increasing_id rand randn randstr
     shuffle uniform unix_timestamp
+    current_timezone pg_conf_load_time pg_postmaster_start_time random_normal setval uuid_generate_v1 uuid_generate_v4
     """.split()  # noqa: SIM905
 )
 CLOCK_KEYWORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})

@@ -1,32 +1,32 @@
 """Finds the CREATE MACRO statements in a file, and what each one reads."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sqlglot.tokenizer_core import Token
 
-from etl_sql.hashing import digest
 from etl_sql.sql.findings import Findings, MacroFindings, SqlMistake
-from etl_sql.sql.references import examine, merge, spelling, split_statements
+from etl_sql.sql.references import BRACKETS, digest_of, examine, merge, spelling, split_statements, volatility
 
 _OPENING = re.compile(r"create (or replace )?(temp |temporary )?(macro|function) (if not exists )?(\S+|\".*?\") \(")
-_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
-def examine_macros(text: str, dialect: str) -> list[MacroFindings]:
-    return [_examine_macro(text, tokens, dialect) for tokens in split_statements(text, dialect)]
+def examine_macros(text: str, dialect: str, schemas: Collection[int] = ()) -> list[MacroFindings]:
+    return [_examine_macro(text, tokens, dialect, schemas) for tokens in split_statements(text, dialect)]
 
 
-def _examine_macro(text: str, tokens: Sequence[Token], dialect: str) -> MacroFindings:
-    spellings = [spelling(text, token) for token in tokens]
-    words = [word.lower() for word in spellings]
+def _examine_macro(text: str, tokens: Sequence[Token], dialect: str, schemas: Collection[int]) -> MacroFindings:
+    words = [spelling(text, token).lower() for token in tokens]
     opening = words.index("(") if "(" in words else 0
     bodies = list(macro_bodies(words))
     if not _OPENING.fullmatch(" ".join(words[: opening + 1])) or not bodies:
         fix = "Write it as: create macro name(parameters) as expression; with no schema before the name."
         raise SqlMistake("This is not a CREATE MACRO statement.", tokens[0].start, fix)
     start = tokens[opening].start
-    found = Findings(end=tokens[-1].end + 1 - start, digest=digest(spellings[opening:]), names=[])
+    found = Findings(end=tokens[-1].end + 1 - start, digest=digest_of(text, tokens[opening:], schemas), names=[])
+    # A parameter's default, as in (at := now()), is outside every body.
+    if cause := volatility(tokens[opening:], words[opening:], dialect):
+        found["volatile"] = f"uses {cause}"
     for first, last in bodies:
         is_table = words[first] == "table" and first < last
         prefix, offset = ("", tokens[first + 1].start) if is_table else ("select ", tokens[first].start)
@@ -48,7 +48,7 @@ def macro_bodies(words: Sequence[str]) -> Iterator[tuple[int, int]]:
     for index, word in enumerate(words[:-1]):
         if word == "(" and depth == 0:
             opened = index
-        depth += _DEPTH.get(word, 0)
+        depth += BRACKETS.get(word, 0)
         if word == "as" and depth == 0 and words[index - 1] == ")":
             in_table_body = overloads and words[overloads[-1][1]] == "table" and words[index + 1] != "table"
             if not overloads or (words[opened - 1] == "," and not in_table_body):

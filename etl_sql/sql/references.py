@@ -1,6 +1,7 @@
 """Finds what a query reads, and where its text says so. The text is never regenerated."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, cast
@@ -10,8 +11,8 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from etl_sql.hashing import digest
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.hashing import digest
 from etl_sql.sql import functions
 from etl_sql.sql.findings import Findings, Name, SqlMistake
 
@@ -19,6 +20,8 @@ _WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
 _QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
 _ONE_SELECT = "Write a single SELECT. A model's table is made from it, with no CREATE or INSERT."
 _TEXTS = {TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.BYTE_STRING, TokenType.NATIONAL_STRING}
+_RELATIVE_TIME = re.compile(r"[\s\d:.+\-{\[(,]*(now|today|tomorrow|yesterday)\b([\s,]+\S+){0,3}[\s})\]]*")
+BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}  # how each changes the depth
 
 
 def split_statements(text: str, dialect: str) -> list[list[Token]]:
@@ -44,19 +47,27 @@ def spelling(text: str, token: Token) -> str:
     return typed if token.token_type in _TEXTS or typed[:1] in '"`' else " ".join(typed.split())
 
 
-def examine(text: str, dialect: str = "duckdb") -> Findings:
-    """What one SELECT uses. Anything but one SELECT is a mistake."""
+def digest_of(text: str, tokens: Sequence[Token], schemas: Collection[int]) -> str:
+    """Returns a digest of the tokens, less the schemas at these offsets, so that it is the same in every target."""
+    return digest([spelling(text, token) for token in tokens if token.start not in schemas])
+
+
+def examine(text: str, dialect: str = "duckdb", schemas: Collection[int] = ()) -> Findings:
+    """Finds what one SELECT uses. Anything but one SELECT is a mistake."""
     statements = split_statements(text, dialect)
     if not statements:
         raise SqlMistake("There is no SQL here.", None, "Write a SELECT, or delete the file.")
     if len(statements) > 1:
         raise SqlMistake("A second statement starts here.", statements[1][0].start, _ONE_SELECT)
     tokens = statements[0]
-    spellings = [spelling(text, token) for token in tokens]
-    words = [fold(word) for word in spellings]
+    words = [fold(spelling(text, token)) for token in tokens]
     _require_select(tokens, words)
-    found = Findings(end=tokens[-1].end + 1, digest=digest(spellings))
-    _scan_calls(tokens, words, found)
+    found = Findings(end=tokens[-1].end + 1, digest=digest_of(text, tokens, schemas))
+    found["calls"] = _calls(tokens, words)
+    if cause := volatility(tokens, words, dialect):
+        found["volatile"] = f"uses {cause}"
+    if "over" in words:
+        found["has_windows"] = True
     if "rowid" in words:
         found["uses_rowid"] = True
     try:
@@ -85,19 +96,43 @@ def _require_select(tokens: Sequence[Token], words: Sequence[str]) -> None:
                 )
 
 
-def _scan_calls(tokens: Sequence[Token], words: Sequence[str], found: Findings) -> None:
-    """Calls come from the tokens, because the tree holds sqlglot's names for functions and not the user's."""
-    calls = {
-        fold(token.text)
-        for token, following in zip(tokens, words[1:], strict=False)
-        if following == "(" and token.token_type not in _TEXTS
-    }
-    found["calls"] = sorted(calls)
-    changing = sorted(calls & functions.VOLATILE | functions.CLOCK_KEYWORDS.intersection(words))
+def _calls(tokens: Sequence[Token], words: Sequence[str]) -> list[str]:
+    """Returns every word before a bracket. The tree is no use here: it has sqlglot's names, not the user's."""
+    before_brackets = (token for token, following in zip(tokens, words[1:], strict=False) if following == "(")
+    return sorted({fold(token.text) for token in before_brackets if token.token_type not in _TEXTS})
+
+
+def volatility(tokens: Sequence[Token], words: Sequence[str], dialect: str) -> str | None:
+    """Returns what in the query can give other rows from the same inputs."""
+    if changing := sorted(functions.VOLATILE.intersection(_calls(tokens, words))):
+        return changing[0]
     if "tablesample" in words or ("using", "sample") in pairwise(words):
-        changing.append("a random sample")
-    if changing:
-        found["volatile"] = f"uses {changing[0]}"
+        return "a random sample"
+    for at, token in enumerate(tokens):
+        word = fold(token.text)
+        if token.token_type in _TEXTS or token.token_type == TokenType.RAW_STRING:
+            # PostgreSQL and Spark read such text as a time wherever one is expected, with or without a cast.
+            if dialect != "duckdb" and (relative := _RELATIVE_TIME.fullmatch(word)):
+                return f"'{relative[1]}'"
+        elif word in functions.CLOCK_KEYWORDS or (word == "age" and _is_age_today(words, at)):
+            return word
+    return None
+
+
+def _is_age_today(words: Sequence[str], at: int) -> bool:
+    """Tells whether a call of age has one argument, as in age(x) and x.age(), and so counts from today."""
+    if words[at + 1 : at + 2] != ["("]:
+        return False
+    if words[at - 1] == "." and words[at - 2] not in ("main", "pg_catalog"):
+        return words[at + 2 : at + 3] == [")"]
+    depth = 0
+    for word in words[at + 1 :]:
+        depth += BRACKETS.get(word, 0)
+        if depth == 0:
+            break
+        if depth == 1 and word == ",":
+            return False
+    return True
 
 
 def _dotted_words(tokens: Sequence[Token]) -> Iterator[Name]:
@@ -120,7 +155,6 @@ class _Walk:
     def __init__(self, text: str, found: Findings) -> None:
         self.text, self.found = text, found
         self.names = found["names"] = []
-        self.functions = found["functions"] = []
 
     def visit(self, tree: exp.Expr) -> None:
         waiting: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
@@ -154,9 +188,6 @@ class _Walk:
             self._add("column prefix", node.parts[:-1])
         elif isinstance(node, exp.Anonymous):
             name = fold(node.name)
-            self.functions.append(name)
-            if name == "age" and len(node.expressions) == 1:
-                self.found["volatile"] = "uses age"
             for argument in node.expressions:
                 value = argument.expression if isinstance(argument, exp.PropertyEQ | exp.Kwarg) else argument
                 for item in _items(value):

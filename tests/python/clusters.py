@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from servers import free_port
 
-from etl_sql.engines import spark_driver
+from etl_sql.engines.spark import driver as spark_driver
 
 SMALL = {
     "spark.driver.host": "127.0.0.1",
@@ -40,7 +40,7 @@ def spark_session(tmp_path_factory):
     require_spark()
     from pyspark.sql import SparkSession
 
-    from etl_sql.engines.spark_client import SESSION_SETTINGS
+    from etl_sql.engines.spark.client import SESSION_SETTINGS
 
     settings = SESSION_SETTINGS | {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     with pytest.MonkeyPatch.context() as patch:

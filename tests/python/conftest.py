@@ -6,7 +6,7 @@ from servers import mysql_server, mysql_url, postgres_server, postgres_url  # no
 from web import other_web, web  # noqa: F401
 
 from etl_sql.connectors.files import delimited
-from etl_sql.engines.duckdb import scratch
+from etl_sql.engines.duckdb.engine import scratch
 
 
 @pytest.fixture

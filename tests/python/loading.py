@@ -7,10 +7,10 @@ import yaml
 
 from etl_sql.connectors.files.base import DataFile
 from etl_sql.connectors.files.load import load_files
-from etl_sql.errors import EtlError, Problems
+from etl_sql.core.errors import EtlError, Problems
+from etl_sql.core.text import TextFile
 from etl_sql.project import yaml_file
 from etl_sql.project.file_options import read_file_options
-from etl_sql.text import TextFile
 
 
 class Table(NamedTuple):

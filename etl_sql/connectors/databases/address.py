@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from etl_sql.errors import FAILED, EtlError
+from etl_sql.core.errors import FAILED, EtlError
 
 CONNECT_SECONDS = 10
 _PRODUCTS = {

@@ -7,8 +7,8 @@ from typing import Any
 from etl_sql.connectors.databases.address import failure
 from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import Execute, path_list, quoted
-from etl_sql.errors import did_you_mean
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import did_you_mean
 from etl_sql.sql.quoting import identifier, literal
 
 EXAMPLES = 3

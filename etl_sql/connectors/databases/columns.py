@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from etl_sql.connectors.databases.values import MOMENTS, NUMBERS, Value
+from etl_sql.connectors.databases.values import Value
+from etl_sql.core.type_names import MOMENTS, NUMBERS
 
 _SMALL_INTEGERS = re.compile(r"U?(TINYINT|SMALLINT|INTEGER)")
 

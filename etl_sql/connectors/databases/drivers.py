@@ -1,15 +1,16 @@
 """Chooses a database's module by its URL, and turns what its driver raises into errors for users."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
 from etl_sql.connectors.databases.address import Address, failure, parse_url
 from etl_sql.connectors.databases.base import Table
+from etl_sql.connectors.databases.checksums import Checksum
 from etl_sql.connectors.databases.fields import Extract
-from etl_sql.endpoints import DatabaseSource, Since
-from etl_sql.errors import EtlError, SqlError, missing_extra
+from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.errors import EtlError, SqlError, missing_extra
 
 
 class Driver(Protocol):
@@ -17,7 +18,14 @@ class Driver(Protocol):
 
     def connect(self, address: Address, writing: bool) -> AbstractContextManager[Any]: ...
 
-    def read(self, connection: Any, source: DatabaseSource, folder: Path, since: Since | None) -> Extract: ...
+    def begin_reading(self, connection: Any, source: DatabaseSource) -> None:
+        """Starts the read-only transaction in which `read` and `checksum` see the same rows."""
+
+    def read(
+        self, connection: Any, source: DatabaseSource, folder: Path, since: Since | None, only: Sequence[str]
+    ) -> Extract: ...
+
+    def checksum(self, connection: Any, source: DatabaseSource, key: Sequence[str], cursor: str) -> Checksum: ...
 
     def table(self, connection: Any, name: str) -> Table: ...
 

@@ -10,9 +10,9 @@ from etl_sql.connectors.databases.batch import Batch
 from etl_sql.connectors.databases.columns import Column
 from etl_sql.connectors.databases.drivers import connected
 from etl_sql.connectors.files.base import Execute
-from etl_sql.endpoints import DatabaseDestination
-from etl_sql.errors import did_you_mean
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.endpoints import DatabaseDestination
+from etl_sql.core.errors import did_you_mean
 
 
 class Delivered(NamedTuple):
@@ -30,6 +30,11 @@ def load(execute: Execute, select: str, destination: DatabaseDestination, folder
         table = driver.table(connection, destination.table)
         with table.transaction():
             return _deliver(table, batch, key, destination)
+
+
+def has_table(destination: DatabaseDestination) -> bool:
+    with connected(destination.url, False, f"look for '{destination.table}' in", "") as (driver, connection):
+        return driver.table(connection, destination.table).inspect() is not None
 
 
 def _deliver(table: Table, batch: Batch, key: list[str], destination: DatabaseDestination) -> Delivered:

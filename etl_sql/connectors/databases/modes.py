@@ -7,7 +7,7 @@ from etl_sql.connectors.databases.address import failure
 from etl_sql.connectors.databases.base import STAGE, Layout, Reference, Table
 from etl_sql.connectors.databases.batch import EXAMPLES, Batch, refuse_bad_keys, shown
 from etl_sql.connectors.databases.columns import Column
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 
 
 def replace(table: Table, batch: Batch, layout: Layout, key: Sequence[Column], references: Sequence[Reference]) -> None:

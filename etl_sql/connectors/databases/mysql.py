@@ -14,10 +14,11 @@ from pymysql.cursors import SSCursor
 from etl_sql.connectors.databases import mysql_types as types
 from etl_sql.connectors.databases.address import CONNECT_SECONDS, URL_FORMS, Address, failure
 from etl_sql.connectors.databases.base import LOCK_SECONDS, Table
+from etl_sql.connectors.databases.checksums import MD5_DIGITS, PRIME, Checksum, Form, checksum_query
 from etl_sql.connectors.databases.fields import Extract, typed_extract, write_csv
 from etl_sql.connectors.databases.mysql_table import Connection, MysqlTable, quote, run
-from etl_sql.connectors.databases.queries import cursor_position, one_statement, require_distinct, table_parts
-from etl_sql.endpoints import DatabaseSource, Since
+from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct, table_parts
+from etl_sql.core.endpoints import DatabaseSource, Since
 
 _TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password")
 _SWITCHES = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
@@ -48,30 +49,80 @@ def table(connection: Connection, name: str) -> Table:
     return MysqlTable(connection, table_parts(name))
 
 
-def read(connection: Connection, source: DatabaseSource, folder: Path, since: Since | None) -> Extract:
+def begin_reading(connection: Connection, source: DatabaseSource) -> None:
+    run(connection, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     run(connection, "START TRANSACTION READ ONLY")
+
+
+def read(
+    connection: Connection, source: DatabaseSource, folder: Path, since: Since | None, only: Sequence[str]
+) -> Extract:
+    rows = _rows(source)
     definition = ""
-    if source.query is not None:
-        rows = f"(\n{one_statement(source.query, 'mysql')}\n) AS source"
-    else:
-        rows = quote(*table_parts(source.table or ""))
+    if source.query is None:
         with suppress(pymysql.OperationalError):  # It takes more rights than reading does.
             definition = run(connection, f"SHOW CREATE TABLE {rows}")[0][1]
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT * FROM {rows} LIMIT 0")
-        described = cursor._result.fields  # type: ignore[attr-defined]  # `description` lacks signs and character sets.
+    described = _described(connection, rows)
+    if only:
+        described = [described[at] for at in positions(only, [packet.name for packet in described])]
     names = [packet.name for packet in described]
-    require_distinct(names)
     columns = [types.outgoing(f"c{at}", quote(p.name), p, definition) for at, p in enumerate(described)]
     if since:
-        at = cursor_position(since, names)
+        (at,) = positions([since.column], names)
         rows += f" WHERE {types.newer(quote(names[at]), columns[at], since)}"
-    connection.decoders, connection.use_unicode = {}, False
-    try:
-        file = write_csv(_lines_from_server(connection, columns, rows), folder, len(columns))
-    except _RowTooLong:
-        file = write_csv(_lines_from_cells(connection, columns, rows), folder, len(columns))
+    with _undecoded(connection):
+        try:
+            file = write_csv(_lines_from_server(connection, columns, rows), folder, len(columns))
+        except _RowTooLong:
+            file = write_csv(_lines_from_cells(connection, columns, rows), folder, len(columns))
     return typed_extract(file.path, file.scan, {name: c.field for name, c in zip(names, columns, strict=True)})
+
+
+def checksum(connection: Connection, source: DatabaseSource, key: Sequence[str], cursor: str) -> Checksum:
+    rows = _rows(source)
+    described = _described(connection, rows)
+    names = [packet.name for packet in described]
+    forms, numbers = zip(*(_as_number(described[at]) for at in positions([*key, cursor], names)), strict=True)
+    ((count, total),) = run(connection, checksum_query(numbers, rows, map(quote, key)))
+    return Checksum(count, int(total), forms)
+
+
+def _rows(source: DatabaseSource) -> str:
+    """Returns what follows FROM."""
+    if source.query is not None:
+        return f"(\n{one_statement(source.query, 'mysql')}\n) AS source"
+    return quote(*table_parts(source.table or ""))
+
+
+def _described(connection: Connection, rows: str) -> list[Any]:
+    """Returns the protocol's description of each column. A cursor's `description` lacks signs and character sets."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {rows} LIMIT 0")
+        described: list[Any] = cursor._result.fields  # type: ignore[attr-defined]
+    require_distinct([packet.name for packet in described])
+    return described
+
+
+def _as_number(packet: Any) -> tuple[Form, str]:
+    name = quote(packet.name)
+    if packet.type_code in types.INTEGERS:
+        return "integer", f"CAST({name} % {PRIME} AS SIGNED)"
+    if packet.type_code in types.MOMENT_TYPES:
+        return "moment", f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {name}) % {PRIME}"
+    return "text", f"CAST(CONV(LEFT(MD5(CAST(CONCAT({name}) AS BINARY)), {MD5_DIGITS}), 16, 10) AS SIGNED)"
+
+
+@contextmanager
+def _undecoded(connection: Connection) -> Iterator[None]:
+    """Has the driver hand over each value as the server's own bytes."""
+    decoders = connection.decoders
+    connection.decoders = {}
+    connection.use_unicode = False
+    try:
+        yield
+    finally:
+        connection.decoders = decoders
+        connection.use_unicode = True
 
 
 def _lines_from_server(connection: Connection, columns: Sequence[types.Outgoing], rows: str) -> Iterator[bytes]:

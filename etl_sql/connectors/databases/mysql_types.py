@@ -11,21 +11,22 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from etl_sql.connectors.databases import columns
 from etl_sql.connectors.databases.columns import Column, plain_text, type_parts
 from etl_sql.connectors.databases.fields import Field, Reading, Undecided, first_that_fits, measured_decimal
-from etl_sql.connectors.databases.values import MOMENTS, NUMBERS, Value, kind_of
-from etl_sql.endpoints import Since
-from etl_sql.errors import counted
+from etl_sql.connectors.databases.values import Value
+from etl_sql.core.endpoints import Since
+from etl_sql.core.errors import counted
+from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 from etl_sql.sql.quoting import literal
 
 _BINARY_CHARACTER_SET = 63
 _INDEXED_CHARACTERS = 700  # InnoDB indexes 3,072 bytes, at four for each character.
-_INTEGERS = {
+INTEGERS = {
     FIELD_TYPE.TINY: "TINYINT",
     FIELD_TYPE.SHORT: "SMALLINT",
     FIELD_TYPE.INT24: "INTEGER",
     FIELD_TYPE.LONG: "INTEGER",
     FIELD_TYPE.LONGLONG: "BIGINT",
 }
-_MOMENTS = {FIELD_TYPE.DATE: "DATE", FIELD_TYPE.DATETIME: "TIMESTAMP", FIELD_TYPE.TIMESTAMP: "TIMESTAMPTZ"}
+MOMENT_TYPES = {FIELD_TYPE.DATE: "DATE", FIELD_TYPE.DATETIME: "TIMESTAMP", FIELD_TYPE.TIMESTAMP: "TIMESTAMPTZ"}
 _FROM_DUCKDB = {
     "BOOLEAN": "tinyint(1)",
     "TINYINT": "tinyint",
@@ -78,8 +79,8 @@ class Outgoing(NamedTuple):
 def outgoing(cell: str, name: str, packet: Any, table_definition: str) -> Outgoing:
     """`packet` is the protocol's description of the column."""
     code, is_unsigned = packet.type_code, bool(packet.flags & FLAG.UNSIGNED)
-    if code in _INTEGERS:
-        number = Reading(f"{cell}::{'U' * is_unsigned}{_INTEGERS[code]}")
+    if code in INTEGERS:
+        number = Reading(f"{cell}::{'U' * is_unsigned}{INTEGERS[code]}")
         if code == FIELD_TYPE.TINY and packet.length == 1:  # BOOLEAN, which can hold 2 as well
             return Outgoing(name, "plain", first_that_fits(cell, [("BOOLEAN", f"{cell} IN ('0', '1')")], number))
         return Outgoing(name, "plain", number)
@@ -93,8 +94,8 @@ def outgoing(cell: str, name: str, packet: Any, table_definition: str) -> Outgoi
         return Outgoing(f"({name} + 0)", "plain", Reading(f"{cell}::{'BOOLEAN' if packet.length == 1 else 'UBIGINT'}"))
     if code in (FIELD_TYPE.DOUBLE, FIELD_TYPE.YEAR):
         return Outgoing(name, "plain", Reading(f"{cell}::{'DOUBLE' if code == FIELD_TYPE.DOUBLE else 'SMALLINT'}"))
-    if code in _MOMENTS:
-        return Outgoing(name, "plain", _moment(cell, _MOMENTS[code]), is_moment=True)
+    if code in MOMENT_TYPES:
+        return Outgoing(name, "plain", _moment(cell, MOMENT_TYPES[code]), is_moment=True)
     if code == FIELD_TYPE.TIME:  # It runs from -838 to 838 hours.
         of_day = f"regexp_matches({cell}, '^([01][0-9]|2[0-3]):')"
         return Outgoing(name, "plain", first_that_fits(cell, [("TIME", of_day)], Reading(f"{cell}::INTERVAL")))

@@ -13,13 +13,15 @@ from etl_sql.connectors.databases import postgres_types as types
 from etl_sql.connectors.databases.address import CONNECT_SECONDS, Address, failure
 from etl_sql.connectors.databases.base import LOCK_SECONDS, OWN_MARK, STAGE, Existing, Layout, Table, references_from
 from etl_sql.connectors.databases.batch import Batch
+from etl_sql.connectors.databases.checksums import MD5_DIGITS, PRIME, Checksum, Form, checksum_query
 from etl_sql.connectors.databases.columns import Column
 from etl_sql.connectors.databases.fields import Extract, typed_extract, write_csv
-from etl_sql.connectors.databases.queries import cursor_position, one_statement, require_distinct, table_parts
-from etl_sql.connectors.databases.values import Value, kind_of
+from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct, table_parts
+from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import Execute
-from etl_sql.endpoints import DatabaseSource, Since
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.type_names import MOMENTS, kind_of
 from etl_sql.sql.quoting import identifier
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -66,31 +68,44 @@ def explain(error: Exception) -> str | None:
     return "; ".join(filter(None, parts))
 
 
-def read(connection: Connection, source: DatabaseSource, folder: Path, since: Since | None) -> Extract:
-    if source.query is not None:
-        return copy_out(connection, source.query, folder, since)
-    return copy_out(connection, f"SELECT * FROM {identifier(*_resolve(connection, source.table or ''))}", folder, since)
+def begin_reading(connection: Connection, source: DatabaseSource) -> None:
+    connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+
+def read(
+    connection: Connection, source: DatabaseSource, folder: Path, since: Since | None, only: Sequence[str]
+) -> Extract:
+    return copy_out(connection, _query(connection, source), folder, since, only)
+
+
+def checksum(connection: Connection, source: DatabaseSource, key: Sequence[str], cursor: str) -> Checksum:
+    rows = _subquery(_query(connection, source))
+    columns = _described(connection, rows)
+    names = [column.name for column in columns]
+    forms, numbers = zip(*(_as_number(columns[at]) for at in positions([*key, cursor], names)), strict=True)
+    select = checksum_query(numbers, rows, (identifier(names[at]) for at in positions(key, names)), "OFFSET 0")
+    ((count, total),) = connection.execute(select.encode()).fetchall()
+    return Checksum(count, int(total), forms)
 
 
 def table(connection: Connection, name: str) -> Table:
     return _Table(connection, _resolve(connection, name))
 
 
-def copy_out(connection: Connection, query: str, folder: Path, since: Since | None = None) -> Extract:
-    """Leaves the connection as it found it, inside a transaction or not."""
-    rows = f"(\n{one_statement(query, 'postgres')}\n) AS source"
+def copy_out(
+    connection: Connection, query: str, folder: Path, since: Since | None = None, only: Sequence[str] = ()
+) -> Extract:
+    """Copies a query's rows to a file. It leaves the connection as it found it, inside a transaction or not."""
+    rows = _subquery(query)
     with connection.transaction(force_rollback=True):
         connection.execute(f"SET TRANSACTION READ ONLY; {_TEXT_FORMS}; {_STEADY_ORDER}")
-        # Asking for binary results uses the protocol that admits only one statement.
-        result = connection.execute(f"SELECT * FROM {rows} LIMIT 0".encode(), binary=True).pgresult
-        assert result
-        places = range(result.nfields)
-        names = [(result.fname(at) or b"").decode() for at in places]
-        require_distinct(names)
-        columns = _columns(connection, [(names[at], result.ftype(at), result.fmod(at)) for at in places])
-        select = f"SELECT {', '.join(map(types.sent, columns))} FROM {rows}"
+        columns = _described(connection, rows)
+        names = [column.name for column in columns]
         if since:
-            select += f" WHERE {_newer(connection, columns[cursor_position(since, names)], since)}"
+            rows += f" WHERE {_newer(connection, columns[positions([since.column], names)[0]], since)}"
+        if only:
+            columns = [columns[at] for at in positions(only, names)]
+        select = f"SELECT {', '.join(map(types.sent, columns))} FROM {rows}"
         options = r"FORMAT csv, NULL E'\\N', FORCE_QUOTE *, ENCODING 'UTF8'"
         with connection.cursor().copy(f"COPY ({select}) TO STDOUT ({options})".encode()) as copy:
             file = write_csv(copy, folder, len(columns))
@@ -106,6 +121,36 @@ def copy_in(connection: Connection, execute: Execute, select: str, name: Sequenc
         new.create(list(layout.values()), [])
         new.bulk_load(new.name, batch, layout)
     return batch.count
+
+
+def _query(connection: Connection, source: DatabaseSource) -> str:
+    if source.query is not None:
+        return source.query
+    return f"SELECT * FROM {identifier(*_resolve(connection, source.table or ''))}"
+
+
+def _subquery(query: str) -> str:
+    return f"(\n{one_statement(query, 'postgres')}\n) AS source"
+
+
+def _described(connection: Connection, rows: str) -> list[Column]:
+    # Asking for binary results uses the protocol that admits only one statement.
+    result = connection.execute(f"SELECT * FROM {rows} LIMIT 0".encode(), binary=True).pgresult
+    assert result
+    places = range(result.nfields)
+    names = [(result.fname(at) or b"").decode() for at in places]
+    require_distinct(names)
+    return _columns(connection, [(names[at], result.ftype(at), result.fmod(at)) for at in places])
+
+
+def _as_number(column: Column) -> tuple[Form, str]:
+    name = identifier(column.name)
+    if column.kind == "integer" and not column.is_array:
+        return "integer", f"{name}::bigint % {PRIME}"
+    if column.kind in MOMENTS and not column.is_array:
+        microseconds = f"(date_part('epoch', {name}) * 1000000)::bigint"
+        return "moment", f"CASE WHEN isfinite({name}) THEN {microseconds} % {PRIME} END"
+    return "text", f"('x' || left(md5({name}::text), {MD5_DIGITS}))::bit({4 * MD5_DIGITS})::bigint"
 
 
 def _resolve(connection: Connection, name: str) -> list[str]:

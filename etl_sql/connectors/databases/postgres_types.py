@@ -2,7 +2,8 @@
 
 from etl_sql.connectors.databases.columns import Column, plain_text, type_parts
 from etl_sql.connectors.databases.fields import Field, Reading, Undecided, measured_decimal
-from etl_sql.connectors.databases.values import MOMENTS, Value, kind_of
+from etl_sql.connectors.databases.values import Value
+from etl_sql.core.type_names import MOMENTS, kind_of
 from etl_sql.sql.quoting import identifier
 
 # Any other type is text. The names are those that format_type() gives.

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from etl_sql.connectors.databases.address import failure
-from etl_sql.endpoints import Since
-from etl_sql.errors import did_you_mean
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import did_you_mean
 
 
 def table_parts(table: str) -> list[str]:
@@ -39,9 +38,11 @@ def require_distinct(names: Sequence[str]) -> None:
         seen.add(fold(name))
 
 
-def cursor_position(since: Since, names: Sequence[str]) -> int:
-    for at, name in enumerate(names):
-        if fold(name) == fold(since.column):
-            return at
-    fix = did_you_mean(since.column, names, f"Its columns are {', '.join(names)}.")
-    raise failure(f"The source has no column '{since.column}' to tell new rows by.", fix)
+def positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Returns where each wanted column is among a source's. One that is wanted twice is given once."""
+    folded = [fold(name) for name in names]
+    for name in wanted:
+        if fold(name) not in folded:
+            fix = did_you_mean(name, names, f"Its columns are {', '.join(names)}.")
+            raise failure(f"The source has no column '{name}' to tell new rows by.", fix)
+    return list(dict.fromkeys(folded.index(fold(name)) for name in wanted))

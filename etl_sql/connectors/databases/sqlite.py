@@ -1,5 +1,6 @@
 """SQLite, where a column's declared type is only a leaning and each value has a type of its own."""
 
+import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -12,15 +13,17 @@ from etl_sql.connectors.databases import sqlite_types as types
 from etl_sql.connectors.databases.address import Address, failure
 from etl_sql.connectors.databases.base import LOCK_SECONDS, OWN_MARK, STAGE, Existing, Layout, Table, references_from
 from etl_sql.connectors.databases.batch import Batch
+from etl_sql.connectors.databases.checksums import MD5_DIGITS, PRIME, Checksum, Form, checksum_query
 from etl_sql.connectors.databases.columns import Column
 from etl_sql.connectors.databases.fields import Extract, typed_extract
-from etl_sql.connectors.databases.queries import cursor_position, one_statement, require_distinct
-from etl_sql.connectors.databases.values import MOMENTS, NUMBERS, Value, kind_of
+from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct
+from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import path_list
-from etl_sql.endpoints import DatabaseSource, Since
+from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 from etl_sql.sql.quoting import identifier, literal
 
-_SOURCE = "_etl_sql_source"
+_SOURCE, _MD5 = "_etl_sql_source", "_etl_sql_md5"
 _LINE_BYTES, _MOST_ROWS_IN_LINE = 2**20, 256
 _MOST_PARAMETERS = 999  # in one statement, in any build of SQLite
 
@@ -51,18 +54,34 @@ def table(connection: sqlite3.Connection, name: str) -> Table:
     return _Table(connection, name.removeprefix("main."))
 
 
-def read(connection: sqlite3.Connection, source: DatabaseSource, folder: Path, since: Since | None) -> Extract:
+def begin_reading(connection: sqlite3.Connection, source: DatabaseSource) -> None:
     query = source.query or f"SELECT * FROM {identifier((source.table or '').removeprefix('main.'))}"
-    query = one_statement(query, "sqlite")
     # Only a SELECT can be a view, and a view tells the declared types of its columns.
-    connection.execute(f"CREATE TEMP VIEW {_SOURCE} AS {query}\n")
+    connection.execute(f"CREATE TEMP VIEW {_SOURCE} AS {one_statement(query, 'sqlite')}\n")
     connection.execute("PRAGMA query_only = ON")
-    declared = dict(connection.execute(f"SELECT name, type FROM pragma_table_info('{_SOURCE}')"))
+    connection.execute("BEGIN")
+
+
+def checksum(connection: sqlite3.Connection, source: DatabaseSource, key: Sequence[str], cursor: str) -> Checksum:
+    connection.create_function(_MD5, 1, _md5_number, deterministic=True)
+    names = list(_declared_types(connection))
+    forms, numbers = zip(*(_as_number(connection, names[at]) for at in positions([*key, cursor], names)), strict=True)
+    select = checksum_query(numbers, _SOURCE, map(identifier, key), "LIMIT -1 OFFSET 0")
+    ((count, total),) = connection.execute(select).fetchall()
+    return Checksum(count, total, forms)
+
+
+def read(
+    connection: sqlite3.Connection, source: DatabaseSource, folder: Path, since: Since | None, only: Sequence[str]
+) -> Extract:
+    declared = _declared_types(connection)
     names = list(declared)
-    require_distinct([name.removesuffix(":1") if name[:-2] in declared else name for name in names])
-    select, parameters = f"SELECT * FROM {_SOURCE}", dict[str, object]()
+    if only:
+        names = [names[at] for at in positions(only, names)]
+    select = f"SELECT {', '.join(map(identifier, names))} FROM {_SOURCE}"
+    parameters: dict[str, object] = {}
     if since:
-        cursor_name = names[cursor_position(since, names)]
+        cursor_name = names[positions([since.column], names)[0]]
         test, parameters = types.newer(identifier(cursor_name), since)
         select += f" WHERE {test} OR {identifier(cursor_name)} IS NULL"
     path = folder / "rows.jsonl"
@@ -78,6 +97,33 @@ def read(connection: sqlite3.Connection, source: DatabaseSource, folder: Path, s
         older = f"try_cast({identifier(cursor_name)} AS {since.type}) < {literal(since.value)}::{since.type}"
         return extract._replace(select=f"{extract.select} WHERE ({older}) IS NOT TRUE")
     return extract
+
+
+def _declared_types(connection: sqlite3.Connection) -> dict[str, str]:
+    declared = dict(connection.execute(f"SELECT name, type FROM pragma_table_info('{_SOURCE}')"))
+    require_distinct([name.removesuffix(":1") if name[:-2] in declared else name for name in declared])
+    return declared
+
+
+def _as_number(connection: sqlite3.Connection, column: str) -> tuple[Form, str]:
+    """The column's first value decides its form. Any value that does not fit that form is taken as text."""
+    name = identifier(column)
+    as_text = f"{_MD5}({name})"
+    is_moment = f"{name} LIKE '____-__-__%'"
+    first = f"SELECT typeof({name}) = 'integer', {is_moment} FROM {_SOURCE} WHERE {name} IS NOT NULL LIMIT 1"
+    holds_integers, holds_moments = connection.execute(first).fetchone() or (True, False)
+    if holds_integers:
+        return "integer", f"CASE typeof({name}) WHEN 'integer' THEN {name} % {PRIME} ELSE {as_text} END"
+    if holds_moments:
+        fraction = f"CASE substr({name}, 20, 1) WHEN '.' THEN CAST(round(substr({name}, 20) * 1e6) AS INT) ELSE 0 END"
+        return "moment", f"coalesce((strftime('%s', {name}) * 1000000 + {fraction}) % {PRIME}, {as_text})"
+    return "text", as_text
+
+
+def _md5_number(value: object) -> int | None:
+    if value is None:
+        return None
+    return int(hashlib.md5(str(value).encode(), usedforsecurity=False).hexdigest()[:MD5_DIGITS], 16)
 
 
 def _write_columns(cursor: sqlite3.Cursor, path: Path) -> tuple[list[set[type]], int]:

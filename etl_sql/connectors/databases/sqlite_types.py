@@ -4,8 +4,9 @@ import re
 
 from etl_sql.connectors.databases.columns import Column, type_parts
 from etl_sql.connectors.databases.fields import Field, Reading, Undecided, first_that_fits
-from etl_sql.connectors.databases.values import MOMENTS, NUMBERS, Value, kind_of
-from etl_sql.endpoints import Since
+from etl_sql.connectors.databases.values import Value
+from etl_sql.core.endpoints import Since
+from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"

@@ -1,28 +1,8 @@
-"""DuckDB's types sorted into a few kinds, and SQL for the text that other databases read."""
+"""A typed DuckDB expression, and SQL for the text that other databases read it as."""
 
-import re
 from typing import NamedTuple
 
-_KINDS = {
-    r".*\[\d*\]": "list",
-    r"(STRUCT|MAP|UNION|TUPLE)\(.*|VARIANT|JSON": "json",
-    r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM": "integer",
-    r"DECIMAL.*": "decimal",
-    r"FLOAT|DOUBLE": "float",
-    r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "timestamptz",
-    r"TIMESTAMP.*": "timestamp",
-    r"TIME|TIME_NS": "time",
-    r"DATE": "date",
-    r"INTERVAL": "interval",
-    r"BOOLEAN": "boolean",
-    r"BLOB": "blob",
-}
-NUMBERS = ("integer", "decimal", "float")
-MOMENTS = ("date", "timestamp", "timestamptz")
-
-
-def kind_of(type_name: str) -> str:
-    return next((kind for form, kind in _KINDS.items() if re.fullmatch(form, type_name, re.DOTALL | re.I)), "text")
+from etl_sql.core.type_names import digits_of, element_of, is_nested, kind_of
 
 
 class Value(NamedTuple):
@@ -38,13 +18,12 @@ class Value(NamedTuple):
     @property
     def digits(self) -> tuple[int, int]:
         """A decimal's precision and scale."""
-        precision, scale = re.findall(r"\d+", self.type)
-        return int(precision), int(scale)
+        return digits_of(self.type)
 
     @property
     def element(self) -> "Value":
         """What a lambda over this list receives."""
-        return Value(f"item{self.type.count('[')}", self.type[: self.type.rindex("[")])
+        return Value(f"item{self.type.count('[')}", element_of(self.type))
 
     def each(self, sql: str) -> str:
         return f"list_transform({self.sql}, lambda {self.element.sql}: {sql})"
@@ -58,7 +37,7 @@ class Value(NamedTuple):
 
     @property
     def is_nested(self) -> bool:
-        return self.kind in ("list", "json") and self.type != "JSON"
+        return is_nested(self.type)
 
     def hex(self) -> str:
         return f"hex({self.sql if self.kind == 'blob' else self.text()})"

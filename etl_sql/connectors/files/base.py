@@ -8,8 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from etl_sql.errors import FAILED, EtlError, Place
-from etl_sql.nodes import FileOptions, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import FAILED, EtlError, Place
+from etl_sql.core.nodes import FileOptions
 from etl_sql.sql.quoting import literals
 
 Execute = Callable[[str], list[tuple[Any, ...]]]
@@ -17,6 +18,7 @@ Execute = Callable[[str], list[tuple[Any, ...]]]
 LONGEST_RECORD = 16 * 2**20
 MOST_COLUMNS = 10_000
 DEEPEST_JSON = 100
+BAD_LINE_COLUMNS = {"_failed_rules": "VARCHAR", "_file": "VARCHAR", "_line": "BIGINT", "_text": "VARCHAR"}
 PADDING = " \t\u00a0"
 # The error that a scan raises when the files cannot be read as they are.
 UNTIDY = "error('this CSV needs tidying')"

@@ -7,7 +7,9 @@ from etl_sql.connectors.files import readings
 from etl_sql.connectors.files.base import PADDING, UNTIDY, Field, Reader
 from etl_sql.connectors.files.clues import MISSING
 from etl_sql.connectors.files.readings import Reading
-from etl_sql.nodes import FileOptions, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.nodes import FileOptions
+from etl_sql.core.type_names import is_numeric
 from etl_sql.sql.quoting import literal, literals
 
 MISFIT = "a value does not fit"
@@ -82,11 +84,7 @@ class Column:
             return list(filter(None, (readings.converted(reading, declared or reading.type) for reading in found)))
         marks = "." if self.field.form in ("number", "typed") else ".,"
         if declared:
-            return (
-                list(readings.numbers(texts, declared, marks))
-                if readings.is_number_type(declared)
-                else [readings.cast(declared)]
-            )
+            return list(readings.numbers(texts, declared, marks)) if is_numeric(declared) else [readings.cast(declared)]
         if self.field.form == "number":
             return [
                 *readings.numbers(texts, marks=marks),

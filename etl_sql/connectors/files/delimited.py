@@ -24,8 +24,8 @@ from etl_sql.connectors.files.layout import Layout, Row, find_layout, layout_lik
 from etl_sql.connectors.files.plain import find_line
 from etl_sql.connectors.files.records import NO_DELIMITER, Record, unquoted
 from etl_sql.connectors.files.tidy import tidy
-from etl_sql.errors import Place
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import Place
 from etl_sql.sql.quoting import literal
 
 # Tidying counts blank lines, which DuckDB passes over in silence. Below this size it costs nothing.

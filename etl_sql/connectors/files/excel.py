@@ -10,7 +10,7 @@ from contextlib import closing
 from typing import Any
 
 from etl_sql.connectors.files.base import DataFile, Reader
-from etl_sql.errors import EtlError, Place, did_you_mean, missing_extra
+from etl_sql.core.errors import EtlError, Place, did_you_mean, missing_extra
 
 # A formula whose result was never stored, as libraries write them. It would be read as an empty cell.
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')

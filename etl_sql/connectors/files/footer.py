@@ -8,7 +8,7 @@ from etl_sql.connectors.files.base import DataFile, Reader, quoted
 from etl_sql.connectors.files.layout import Layout
 from etl_sql.connectors.files.plain import chunks, line_breaks
 from etl_sql.connectors.files.records import Grammar, Record
-from etl_sql.errors import Place, counted
+from etl_sql.core.errors import Place, counted
 
 _TAIL_BYTES, _BYTES_PER_LINE, _LONGEST_FOOTER = 2**16, 2**12, 40
 

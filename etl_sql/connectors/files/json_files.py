@@ -22,8 +22,8 @@ from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.plain import chunks, find_line
 from etl_sql.connectors.files.readings import digits_of
 from etl_sql.connectors.json_text import USUAL_ROWS_KEYS, members
-from etl_sql.errors import EtlError, Place, SqlError
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import EtlError, Place, SqlError
 from etl_sql.sql.quoting import literal, literals
 
 _LARGEST_DOCUMENT = 2**30  # An object is parsed whole. An array is streamed, and has no limit.

@@ -17,7 +17,7 @@ from etl_sql.connectors.files.base import (
 )
 from etl_sql.connectors.files.plain import chunks, line_breaks, wrong_encoding
 from etl_sql.connectors.files.records import NO_DELIMITER, Grammar, Record, grammar_of, unquoted
-from etl_sql.errors import FAILED, EtlError, Place, counted
+from etl_sql.core.errors import FAILED, EtlError, Place, counted
 
 _HEAD_BYTES, _HEAD_RECORDS, _FEWEST_LINES = 2**17, 300, 60
 _ROWS_FOR_CLUES = 40

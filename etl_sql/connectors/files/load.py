@@ -8,13 +8,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from etl_sql.connectors.files import verdicts
-from etl_sql.connectors.files.base import LONGEST_RECORD, Cells, DataFile, Execute, Field, Reader, path_list
+from etl_sql.connectors.files.base import (
+    BAD_LINE_COLUMNS,
+    LONGEST_RECORD,
+    Cells,
+    DataFile,
+    Execute,
+    Field,
+    Reader,
+    path_list,
+)
 from etl_sql.connectors.files.columns import EMPTY, Column, choose_contenders, staged, survey
 from etl_sql.connectors.files.delimited import read_delimited
 from etl_sql.connectors.files.formats import format_of
 from etl_sql.connectors.files.plain import as_utf8, unpacked
-from etl_sql.errors import FAILED, EtlError, Place, SqlError, counted, did_you_mean
-from etl_sql.nodes import FileOptions, fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import FAILED, EtlError, Place, SqlError, counted, did_you_mean
+from etl_sql.core.nodes import FileOptions
 from etl_sql.sql.quoting import identifier
 
 _MOST_NOTES = 12
@@ -160,7 +170,7 @@ def _columns(reader: Reader, cells: Cells) -> list[Column]:
     options, names = reader.options, {fold(field.name): field.name for field in cells.fields}
     formats = options.date_format if isinstance(options.date_format, dict) else {}
     for name in (*options.column_types, *formats):
-        if cells.fields and fold(name) not in names:
+        if cells.fields and fold(name) not in {*names, *map(fold, options.optional_columns)}:
             fix = did_you_mean(name, names.values(), f"The columns are: {', '.join(list(names.values())[:12])}.")
             raise reader.refusal(f"The settings name a column '{name}', and there is none.", reader.place, fix=fix)
     declared = {fold(name): "VARCHAR" for name in options.text_columns}
@@ -196,7 +206,7 @@ def _create_without_rows(reader: Reader, table: str) -> int:
 def _load_bad_rows(reader: Reader, table: str | None) -> int:
     if not table:
         return 0
-    columns = {"_failed_rules": "VARCHAR", "_file": "VARCHAR", "_line": "BIGINT", "_text": "VARCHAR"}
+    columns = BAD_LINE_COLUMNS
     reader.execute(f"CREATE OR REPLACE TABLE {table} ({', '.join(map(' '.join, columns.items()))})")
     if not reader.bad_rows:
         return 0

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from etl_sql.connectors.files.base import Cells, DataFile, Field, Reader, path_list
-from etl_sql.errors import Place
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import Place
 from etl_sql.sql.quoting import identifier
 
 _WIDENS_SAFELY = re.compile(r"U?(TINY|SMALL)INT|U?INTEGER|BIGINT|\"NULL\"")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 
 from etl_sql.connectors.files.base import DataFile, Reader
-from etl_sql.errors import EtlError, Place
+from etl_sql.core.errors import EtlError, Place
 
 _CHUNK_BYTES = 4 * 2**20
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from etl_sql.core.type_names import scale_of
 from etl_sql.sql.quoting import literal, literals
 
 CELL = "\ue003"  # stands for the text in a reading's SQL
@@ -55,7 +56,6 @@ _NOT_A_NUMBER = "(?i:nan|[-+]?inf(?:inity)?)"
 # Grouped like thousands, but more likely an address or a telephone number.
 _GROUPED_CODE = r"\d{3}(?:[. ]\d{3}){2,3}|\d{1,3}(?:\.[12]\d\d){3}"
 _SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 6}  # how many any such number can have
-_INTEGER_TYPE = re.compile(r"U?(?:TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM")
 
 
 def numbers(texts: Collection[str], declared: str | None = None, marks: str = ".,") -> Iterator[Reading]:
@@ -139,7 +139,7 @@ def _exactness(text: str, type_name: str, is_whole: bool, is_plain: bool, is_sho
         return f"{short} OR " * is_plain + f"{digits_of(text)} IN ({', '.join(map(digits_of, spellings))})"
     if is_whole:
         return ""
-    scale = 0 if _INTEGER_TYPE.fullmatch(type_name) else type_name.rstrip(")").rpartition(",")[2]
+    scale = scale_of(type_name)
     places = f"strlen(regexp_extract({text}, '[.]([0-9]*[1-9])', 1))"
     if not is_plain:
         places += f" - coalesce(try_cast(regexp_extract({text}, '[eE](.*)', 1) AS INTEGER), 0)"
@@ -264,12 +264,6 @@ def inferred(texts: Collection[str]) -> list[Reading]:
         *dates(texts),
         *(reading for reading in (BOOLEAN, _TIME) if _all_match(reading.pattern, texts)),
     ]
-
-
-def is_number_type(type_name: str) -> bool:
-    return type_name in _SURE_DIGITS or bool(
-        _INTEGER_TYPE.fullmatch(type_name) or re.fullmatch(r"DECIMAL\(.*\)", type_name)
-    )
 
 
 def is_date_type(type_name: str) -> bool:

@@ -7,7 +7,7 @@ from etl_sql.connectors.files.base import Cells, Reader, as_yaml, quoted
 from etl_sql.connectors.files.clues import shape_of
 from etl_sql.connectors.files.columns import EMPTY, Column
 from etl_sql.connectors.files.readings import Reading
-from etl_sql.errors import counted
+from etl_sql.core.errors import counted
 
 _NUMBER_MEANINGS = {
     ".": "1,234.5 is a number; commas mark thousands",

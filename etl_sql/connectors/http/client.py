@@ -16,7 +16,7 @@ from etl_sql.connectors.http.failures import Failure, Transient, cut_short, netw
 from etl_sql.connectors.http.headers import asked_wait
 from etl_sql.connectors.http.pools import Pools
 from etl_sql.connectors.http.urls import Url
-from etl_sql.endpoints import HttpSource
+from etl_sql.core.endpoints import HttpSource
 
 FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 0.2, 30, 300  # seconds
 MOST_REDIRECTS = 10

@@ -7,7 +7,7 @@ from urllib3 import HTTPHeaderDict
 
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.urls import Url, encoded, login_in, name_of, parsed, value_of
-from etl_sql.endpoints import HttpSource
+from etl_sql.core.endpoints import HttpSource
 
 _PUBLIC_HEADERS = {"User-Agent": "etl-sql", "Accept": "*/*", "Accept-Encoding": "gzip"}
 _HEADER_NAME = re.compile(r"[-\w!#$%&'*+.^`|~]+", re.ASCII)

@@ -14,8 +14,8 @@ from etl_sql.connectors.http.content import JSON, JSON_LINES, expected_extension
 from etl_sql.connectors.http.failures import Failure, stopped
 from etl_sql.connectors.http.pages import PageReader
 from etl_sql.connectors.http.paging import Pager
-from etl_sql.endpoints import HttpSource
-from etl_sql.errors import FAILED, EtlError, Place
+from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.errors import FAILED, EtlError, Place
 
 _STOP_CHECK_SECONDS = 0.05
 

@@ -9,7 +9,7 @@ from etl_sql.connectors.http.document import MISSING, Object, parse
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.pages import Page, PageReader
 from etl_sql.connectors.http.urls import Url, name_of, value_of
-from etl_sql.endpoints import Paging
+from etl_sql.core.endpoints import Paging
 
 MOST_PAGES, MOST_EMPTY_PAGES_IN_A_ROW = 100_000, 1_000
 _PAST_THE_END = (404, 416)

@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.casts import convert
 from etl_sql.sql.translation.constructs import BY_NAME, translate_call

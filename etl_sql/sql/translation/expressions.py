@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.translation import literals, types
 from etl_sql.sql.translation.casts import convert
 from etl_sql.sql.translation.constructs import translate_call

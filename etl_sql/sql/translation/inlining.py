@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from sqlglot.tokenizer_core import Token, TokenType
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.findings import SqlMistake
 from etl_sql.sql.macros import macro_bodies
 from etl_sql.sql.references import spelling, split_statements

@@ -8,7 +8,7 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.functions import SHIPPED
 from etl_sql.sql.references import split_statements
 from etl_sql.sql.translation.inlining import DEEPEST, overloads

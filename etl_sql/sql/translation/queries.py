@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.expressions import unknown
 from etl_sql.sql.translation.parsing import parse

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.casts import convert, plain_cast
 from etl_sql.sql.translation.values import Refusal, Value, quoted

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.scopes import AGGREGATE, REST, WINDOW, Column, Query, Scope
 from etl_sql.sql.translation.sources import Sources

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from etl_sql.nodes import fold
+from etl_sql.core.columns import fold
 from etl_sql.sql.quoting import in_dialect
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.calls import Calls

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from etl_sql.core.type_names import digits_of
 from etl_sql.sql.translation.values import Refusal, Value
 
 UNKNOWN = "unknown"  # before any table is built
@@ -60,8 +61,7 @@ def digits(kind: str) -> tuple[int, int]:
     """The precision and scale of an integer or a decimal."""
     if kind in _INTEGER_DIGITS:
         return _INTEGER_DIGITS[kind], 0
-    precision, scale = kind[len("DECIMAL(") : -1].split(",")
-    return int(precision), int(scale)
+    return digits_of(kind)
 
 
 def decimal(precision: int, scale: int) -> str:

@@ -8,9 +8,9 @@ from servers import PASSWORD, free_port, run_sql
 
 from etl_sql.connectors import databases
 from etl_sql.connectors.databases.extract import extract
-from etl_sql.endpoints import DatabaseSource, Since
-from etl_sql.engines.duckdb import scratch
-from etl_sql.errors import FAILED, EtlError
+from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.engines.duckdb.engine import scratch
 
 AWKWARD = ["", None, "NULL", "\\N", "\\.", 'a,"b"\n1,"2"\r\n', " é😀 ", "back\\", "'", "100%", "\ufeffx", '"']
 

@@ -6,9 +6,9 @@ from servers import connect, run_sql
 
 from etl_sql.connectors.databases.extract import extract
 from etl_sql.connectors.databases.load import Delivered, load
-from etl_sql.endpoints import DatabaseDestination, DatabaseSource
-from etl_sql.engines.duckdb import scratch
-from etl_sql.errors import FAILED, EtlError
+from etl_sql.core.endpoints import DatabaseDestination, DatabaseSource
+from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.engines.duckdb.engine import scratch
 from etl_sql.sql.quoting import literal
 
 AWKWARD = ["", None, "NULL", "\\N", "\\.", "x\n\\.\ny", 'a,"b",\n"1",""\r\n', " é😀 ", "back\\", "'", "%s", '"', '",']

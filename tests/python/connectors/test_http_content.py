@@ -11,10 +11,10 @@ from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.load import load_files
 from etl_sql.connectors.http.document import parse
 from etl_sql.connectors.http.fetch import fetch
-from etl_sql.endpoints import HttpSource, Paging
-from etl_sql.engines.duckdb import scratch
-from etl_sql.errors import EtlError
-from etl_sql.nodes import FileOptions
+from etl_sql.core.endpoints import HttpSource, Paging
+from etl_sql.core.errors import EtlError
+from etl_sql.core.nodes import FileOptions
+from etl_sql.engines.duckdb.engine import scratch
 
 ROWS = [{"id": 1}, {"id": 2}]
 CSV = b"id,name\n1,Ann\n"

@@ -29,7 +29,7 @@ def test_a_build_through_spark_connect_reads_in_place_and_publishes_only_what_pa
     add("a.parquet", 1)
     add("b.parquet", 2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr("etl_sql.engines.spark_transfer.upload")
+        patch.delattr("etl_sql.engines.spark.transfer.upload")
         project.build()
     add("c.parquet", 200)
     assert "Found 1 row" in project.failure()
@@ -37,7 +37,7 @@ def test_a_build_through_spark_connect_reads_in_place_and_publishes_only_what_pa
 
 
 def test_the_next_command_finishes_an_interrupted_publish(project, spark_target):
-    from etl_sql.engines import spark_publish
+    from etl_sql.engines.spark import publish as spark_publish
 
     url, schema = spark_target.values()
     both, make_switch = f"select * from {schema}.a, {schema}.b", spark_publish.make_switch

@@ -10,10 +10,11 @@ from clusters import spark_sql
 from servers import free_port
 
 from etl_sql import engines
-from etl_sql.engines.base import BrokenView, Drop, Edit, KeepWorking, Merge, Replace, SetView, Stored
-from etl_sql.engines.duckdb import scratch
-from etl_sql.errors import BUSY, EtlError, Place, SqlError
-from etl_sql.nodes import FileOptions, Relation, Target
+from etl_sql.core.errors import BUSY, EtlError, Place, SqlError
+from etl_sql.core.nodes import FileOptions, Relation, Target
+from etl_sql.engines.base import BrokenView, Drop, Edit, KeepWorking, Merge, Replace, SetView, Stored, no_rows
+from etl_sql.engines.duckdb.engine import scratch
+from etl_sql.engines.local import rows_of
 from etl_sql.sql.merging import is_replaced
 
 pytestmark = pytest.mark.spark
@@ -91,22 +92,22 @@ def test_values_come_back_as_they_were_sent(engine):
     with scratch() as local:
         engine.upload(ORDERS, local, select)
         sent = list(local.rows(select, None).values)
-    assert list(engine.rows(f"SELECT * FROM {engine.name(ORDERS)}", None).values) == sent
+    assert list(rows_of(engine, f"SELECT * FROM {engine.name(ORDERS)}", None).values) == sent
     types = engine.columns(f"SELECT * FROM {engine.name(ORDERS)}")
     assert (types["h"], types["t"], types["z"]) == ("DECIMAL(38,0)", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
     assert (types["a b"], types["l"], types["o"]) == ("TINYINT", "VARCHAR[]", "VARCHAR")
-    assert engine.columns(engine.no_rows(types)) == types == engine.all_columns()[ORDERS]
+    assert engine.columns(no_rows(engine, types)) == types == engine.all_columns()[ORDERS]
 
 
 def test_types_that_parquet_lacks_can_be_stored_and_shown(engine):
     engine.create_table(NEW, engine.native("select null n, interval '1 02' day to hour d, interval 14 months m"))
-    assert list(engine.rows(f"SELECT * FROM {engine.name(NEW)}", 1).values) == [
+    assert list(rows_of(engine, f"SELECT * FROM {engine.name(NEW)}", 1).values) == [
         (None, "1 day 02:00:00", "1 year 2 months")
     ]
 
 
 def test_a_large_upload_goes_in_batches(engine, monkeypatch, sql):
-    monkeypatch.setattr("etl_sql.engines.spark_transfer.BATCH_BYTES", 1)
+    monkeypatch.setattr("etl_sql.engines.spark.transfer.BATCH_BYTES", 1)
     with scratch() as local:
         engine.upload(ORDERS, local, "FROM range(5000)")
     assert sql("select count(distinct range), count(*) from shop.orders") == [(5000, 5000)]
@@ -117,7 +118,7 @@ def test_a_table_of_several_files_is_downloaded_in_its_order(connect):
     with connect(**{"spark.sql.adaptive.enabled": False, "spark.sql.shuffle.partitions": 4}) as engine:
         engine.create_schema("shop")
         engine.create_table(ORDERS, "SELECT id, repeat(md5(string(id)), id) AS wide FROM range(200) ORDER BY id")
-        rows = engine.rows(f"SELECT * FROM {engine.name(ORDERS)}", None).values
+        rows = rows_of(engine, f"SELECT * FROM {engine.name(ORDERS)}", None).values
         assert [int(row[0]) for row in rows] == list(range(200))
 
 
@@ -153,7 +154,7 @@ def test_a_merge_writes_again_only_the_versions_that_lose_rows(engine, sql, monk
         engine.apply([Merge(ORDERS, NEW, is_replaced("old", engine.name(NEW), ["id"], False), "merged")])
         return engine.catalog.entry(ORDERS).versions
 
-    monkeypatch.setattr("etl_sql.engines.spark_publish.MOST_VERSIONS", 3)
+    monkeypatch.setattr("etl_sql.engines.spark.publish.MOST_VERSIONS", 3)
     publish(engine, "SELECT 1 AS id, 'a' AS v")
     first, second = merge("SELECT 2 AS id, 'b' AS v")
     assert merge("SELECT 2 AS id, 'c' AS v")[:1] == (first,) and second not in engine.catalog.entry(ORDERS).versions
@@ -201,7 +202,7 @@ def test_a_second_run_is_told_who_holds_the_lock_and_a_reader_is_let_in(connect)
 
 def test_a_killed_run_holds_no_lock(connect, spark_target, sql):
     script = (
-        "import os, sys; from etl_sql import engines, errors, nodes\n"
+        "import os, sys; from etl_sql import engines; from etl_sql.core import errors, nodes\n"
         "target = nodes.Target('dev', 'spark', sys.stdin.read(), 'shop', {}, None, errors.Place(''))\n"
         "with engines.connect(target, False, 0, print): os.kill(os.getpid(), 9)"
     )
@@ -214,7 +215,7 @@ def test_a_killed_run_holds_no_lock(connect, spark_target, sql):
 
 def test_a_run_whose_claim_expired_publishes_nothing(connect, engine, sql, monkeypatch):
     engine.create_table(NEW, "SELECT 1 AS id")
-    monkeypatch.setattr("etl_sql.engines.spark_lock.EXPIRY_SECONDS", 0)
+    monkeypatch.setattr("etl_sql.engines.spark.lock.EXPIRY_SECONDS", 0)
     with connect(), pytest.raises(EtlError, match="another took its turn"):
         engine.apply([Replace(ORDERS, NEW, None)])
     assert sql("show tables in shop like 'orders'") == []

@@ -1,11 +1,11 @@
 import pytest
 
-from etl_sql.errors import Place
-from etl_sql.nodes import Query
+from etl_sql.core.errors import Place
+from etl_sql.core.nodes import Query
+from etl_sql.core.secrets import Secrets
 from etl_sql.project.loader import load_project
 from etl_sql.report.flows import Flow, trace
 from etl_sql.report.lineage import trace_project
-from etl_sql.secrets import Secrets
 
 INPUTS = {
     "seeds/a.csv": "id,X,tags\n1,2,p q\n",

@@ -1,6 +1,6 @@
+from etl_sql.core.secrets import Secrets
 from etl_sql.project.loader import load_project
 from etl_sql.report.mermaid import mermaid
-from etl_sql.secrets import Secrets
 
 
 def chart(project, *selectors):

@@ -1,0 +1,109 @@
+"""One of the commands that build, from its plan to its result."""
+
+from contextlib import suppress
+
+from etl_sql.builder import state_cache
+from etl_sql.builder.database import opened
+from etl_sql.builder.plan import Plan, Request, make_plan
+from etl_sql.builder.refusals import stored_macros
+from etl_sql.builder.results import Observer, Result
+from etl_sql.builder.selection import choose
+from etl_sql.builder.state import orphans
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import EtlError, Problems
+from etl_sql.core.nodes import Table
+from etl_sql.engines.base import Engine
+from etl_sql.project.loader import Project
+
+
+def perform(project: Project, request: Request, wait: float, observer: Observer) -> Result:
+    """Plans the command and, if there is anything to do, carries it out."""
+    _require_usable_selectors(project, request)
+    plan = _plan_from_cache(project, request)
+    if plan and not plan.has_work:
+        _announce(plan, observer)
+        result = _report_unchanged(plan, observer)
+    else:
+        plan, result = _perform_in_database(project, request, plan, wait, observer)
+    result.leftovers = [str(entry.relation) for entry in orphans(project, plan.recipes.state)]
+    if "test" not in request.kinds and "export" not in request.kinds:
+        result.tests_not_run = _count_tests(plan)
+    if request.read_only:
+        _forget_disproved_passes(plan, result)
+    return result
+
+
+def _require_usable_selectors(project: Project, request: Request) -> None:
+    """Reports a wrong selector before any waiting for the database."""
+    graph = project.graph
+    graph.select(request.exclude)
+    matched = {graph.nodes[key].kind for key in graph.select(request.select)}
+    if request.select and set(request.kinds) <= {"seed", "source", "model"} and matched.isdisjoint(request.kinds):
+        cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(request.kinds)}."
+        raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
+
+
+def _plan_from_cache(project: Project, request: Request) -> Plan | None:
+    """Returns the plan without opening the database, if nobody has it open or has touched it."""
+    path = project.settings.target.file
+    state = state_cache.cached_state(project.settings)
+    return make_plan(project, state, request) if path and state and state_cache.is_idle(path) else None
+
+
+def _perform_in_database(
+    project: Project, request: Request, early_plan: Plan | None, wait: float, observer: Observer
+) -> tuple[Plan, Result]:
+    from etl_sql.builder.run import execute
+
+    with opened(project, request.read_only, wait, observer.notice) as (engine, state):
+        is_still_good = early_plan is not None and state_cache.is_current(project.settings)
+        plan = early_plan if early_plan and is_still_good else make_plan(project, state, request)
+        _announce(plan, observer)
+        result = execute(plan, engine, observer)
+        if project.settings.target.file and not request.read_only:
+            _remember(plan, engine)
+    return plan, result
+
+
+def _announce(plan: Plan, observer: Observer) -> None:
+    """Stops if the plan has found a reason to, and otherwise tells the observer of its steps."""
+    problems = Problems()
+    for error in plan.refusals:
+        problems.include(error)
+    problems.raise_any()
+    observer.planned([node.name for node in plan.nodes])
+
+
+def _report_unchanged(plan: Plan, observer: Observer) -> Result:
+    asked = (node for node in plan.nodes if node.key in plan.selection.asked)
+    steps = [plan.unchanged_step(plan.decisions[node.key]) for node in asked]
+    for step in steps:
+        observer.finished(step)
+    return Result(steps=steps)
+
+
+def _remember(plan: Plan, engine: Engine) -> None:
+    """Puts the state in the cache. The functions are listed again only if this command may have changed them."""
+    recipes = plan.recipes
+    running = (decision.node for decision in plan.decisions.values() if decision.reason)
+    stores_macros = any(isinstance(node, Table) and stored_macros(recipes.project, node) for node in running)
+    functions = engine.functions if stores_macros or recipes.leftover_macros else recipes.state.functions
+    state_cache.remember(recipes.project.settings, engine, functions)
+
+
+def _count_tests(plan: Plan) -> int:
+    """Counts the tests that `build` would have run on the tables that this command took."""
+    graph = plan.recipes.project.graph
+    tables = plan.decisions.keys() | graph.views_over(plan.decisions)
+    tests = choose(graph, ["test"], (), plan.request.exclude).asked
+    nodes = (graph.nodes[key] for key in tests)
+    return sum(not tables.isdisjoint([*node.inputs, getattr(node, "subject", None)]) for node in nodes)
+
+
+def _forget_disproved_passes(plan: Plan, result: Result) -> None:
+    """Takes back the passes of the tests that have now failed, as after an edit by hand, or a build would skip them."""
+    failed = {f"test:{fold(step.name)}" for step in result.steps if step.status != "passed"}
+    if disproved := failed.intersection(plan.recipes.state.records):
+        # `test` must not wait for readers, so this is given up if any is there.
+        with suppress(EtlError), opened(plan.recipes.project, False, 0, lambda _: None) as (engine, state):
+            engine.apply(state.writing({}, disproved))

@@ -1,0 +1,88 @@
+"""Whether a node has to run, found by comparing what would go into it with what last did."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from etl_sql.builder import origins
+from etl_sql.builder.files import Pattern
+from etl_sql.builder.origins import Origins
+from etl_sql.builder.state import Record, State
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Node, Table
+
+# Parts of recipes that are looked up by name.
+SQL, RULES, SETTINGS, FETCHED = "the SQL", "the rules", "settings", "the data"
+INPUT_SCHEMAS = "the schema of an input"  # A view's text names it, but its rows do not depend on it.
+
+
+class Contents(NamedTuple):
+    """What a table holds, as far as its readers need to know."""
+
+    version: str
+    origins: Origins = frozenset()
+    patterns: frozenset[Pattern] = frozenset()  # of a view: the files that whoever reads it reads
+
+
+class Decision(NamedTuple):
+    node: Node
+    recipe: Mapping[str, str]  # a digest of each thing that goes into the node
+    definition: str = ""  # one digest of the parts that are the node's own, and not what it reads
+    origins: Origins = frozenset()
+    patterns: frozenset[Pattern] = frozenset()  # all the files that it reads
+    forced: str | None = None  # why it runs even if it is up to date
+    volatile: str | None = None  # why the same recipe may give other rows
+    is_refreshed: bool = False  # by --full-refresh
+    reason: str | None = None  # why it runs; None if it is up to date
+    version: str = ""
+    note: str | None = None
+
+    @property
+    def contents(self) -> Contents:
+        is_view = isinstance(self.node, Table) and self.node.is_view
+        return Contents(self.version, self.origins, self.patterns if is_view else frozenset())
+
+
+def settled(decision: Decision, state: State) -> Decision:
+    """Returns the decision with its reason and version worked out from the rest."""
+    node = decision.node
+    record = state.record(node)
+    if record is None:
+        reason: str | None = decision.forced or _why_no_record(node, state)
+    else:
+        reason = decision.forced or _difference(record.recipe, decision.recipe) or decision.volatile
+    if record and not reason:
+        return decision._replace(reason=None, version=record.version, origins=origins_of(record))
+    parts = sorted(item for item in decision.recipe.items() if item[0] != INPUT_SCHEMAS)
+    # A refresh is the remedy for rows that were edited by hand, so its rows may differ though its recipe does not.
+    chance = os.urandom(16) if decision.volatile or decision.is_refreshed else None
+    earlier_rows = state.version(node.relation) if isinstance(node, Table) and node.keeps_rows else None
+    return decision._replace(reason=reason, version=digest(node.key, parts, chance, earlier_rows))
+
+
+def in_doubt(decision: Decision) -> Decision:
+    """Returns the decision for a step whose files changed under it, so that the next command does it again."""
+    chance = os.urandom(12).hex()
+    recipe = {**decision.recipe, "a file that it was reading": chance}
+    return decision._replace(recipe=recipe, version=chance, origins=origins.unmatched())
+
+
+def origins_of(record: Record | None) -> Origins:
+    if record and "origins" in record.facts:
+        return origins.stored(record.facts["origins"])
+    return origins.unmatched()
+
+
+def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
+    if old == new:
+        return None
+    part = next(part for part in {**new, **old} if old.get(part) != new.get(part))
+    return f"{part} is missing" if new.get(part) == "" else f"{part} changed"
+
+
+def _why_no_record(node: Node, state: State) -> str:
+    if not isinstance(node, Table):
+        return "it has not passed on these tables" if node.kind == "test" else "not written yet"
+    if node.has_rejects and state.version(node.relation) and not state.entry(node.rejects):
+        return "its rejects are not built yet"
+    return "there is no record of its table" if state.entry(node.relation) else "not built yet"

@@ -1,0 +1,243 @@
+"""Builds the tables with no rows, in the empty database, so that DuckDB's own binder works out their columns."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from etl_sql.builder.candidates import Candidate, candidate_of
+from etl_sql.builder.decisions import Decision
+from etl_sql.builder.files import Files
+from etl_sql.builder.jobs import Job
+from etl_sql.builder.materialisations import build_table
+from etl_sql.builder.production import produce
+from etl_sql.builder.recipes import Recipes
+from etl_sql.builder.results import Step
+from etl_sql.builder.rules import require_condition
+from etl_sql.builder.state import SCHEMA, State
+from etl_sql.builder.workspace import Workspace
+from etl_sql.connectors.files.base import BAD_LINE_COLUMNS
+from etl_sql.core.columns import Columns, fold
+from etl_sql.core.errors import EtlError, NotFound
+from etl_sql.core.nodes import STANDARD, Loaded, Model, Node, Query, Relation, Seed, Table
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb.engine import DuckDB, empty_table
+from etl_sql.engines.local import EmptyDatabase
+from etl_sql.project.loader import Project
+
+_LARGE_FILE_BYTES = 2**24
+
+
+class Unknown(Exception):
+    """Says why something cannot be checked without data."""
+
+
+class LastSeen:
+    """What the target's database holds. Without an engine, it could not be opened."""
+
+    def __init__(self, recipes: Recipes, engine: Engine | None) -> None:
+        self.recipes = recipes
+        self.is_open = engine is not None
+        self.columns = engine.all_columns() if engine else {}
+
+    def of(self, table: Relation) -> Columns | None:
+        """Returns the columns of one of the project's published tables."""
+        state = self.recipes.state
+        return self.columns.get(state.stored_as(table)) if state.version(table) else None
+
+    def others(self) -> dict[Relation, Columns]:
+        """Returns the columns of the tables and views that the project did not make."""
+        state = self.recipes.state
+        entries = ((key, entry) for key, entry in state.relations.items() if not state.our_label(entry))
+        return {entry.relation: self.columns[key] for key, entry in entries if key in self.columns}
+
+
+class DryRun:
+    def __init__(self, project: Project, empty: EmptyDatabase, seen: LastSeen, is_hurried: bool = False) -> None:
+        """If `is_hurried`, a large file is taken to have the columns that it had last time."""
+        self.project = project
+        self.seen = seen
+        self.is_hurried = is_hurried
+        self.errors: dict[str, list[EtlError]] = {}
+        self.unknown: dict[str, str] = {}  # each node that could not be checked, and why
+        self.partly_known: set[str] = set()  # only their declared columns are known, or those of their inputs
+        self._done: set[str] = set()
+        with empty.held() as self.engine:
+            self._stand_in_for_others()
+        self.workspace = self.workspace_for(project)
+
+    def workspace_for(self, project: Project) -> Workspace:
+        """Returns a workspace on the empty database in which nothing has been built."""
+        return Workspace(Recipes(project, State.blank(project.settings), Files(project.settings)), self.engine)
+
+    def columns(self, key: str) -> Columns | None:
+        """Returns a table's columns, if they can be known."""
+        graph = self.project.graph
+        for node in graph.in_order(graph.upstream([graph.makers[key].key]) - self._done):
+            self.build(node)
+        return self.engine.columns(f"FROM {self.engine.name(table)}") if (table := self._candidate(key)) else None
+
+    def build(self, node: Node) -> None:
+        """Builds a table with no rows. Call this after its inputs."""
+        self._done.add(node.key)
+        if not self.partly_known.isdisjoint(node.inputs):
+            self.partly_known.add(node.key)
+        if not isinstance(node, Table):
+            return
+        # A view is built as a table, so that a chain of them is not bound over and over.
+        whole = dataclasses.replace(node, materialized="table") if node.is_view else node
+        has_rows = self._attempt(whole)
+        if has_rows and node.key not in self.workspace.candidates:
+            self._build_around_mistakes(whole)
+        if has_rows and isinstance(node, Model) and node.incremental_query:
+            with self.checking(node):
+                self.bind(node.incremental_query)
+
+    def bind(self, query: Query) -> None:
+        require_duckdb(query)
+        names = self.workspace.names()
+        with names.running(query) as sql:
+            names.engine.columns(sql)
+
+    @contextmanager
+    def checking(self, node: Node) -> Iterator[None]:
+        """Notes what goes wrong in the block: as a mistake if it is sure to be one."""
+        try:
+            yield
+        except Unknown as reason:
+            self.unknown.setdefault(node.key, str(reason))
+        except EtlError as error:
+            if doubt := self._doubt(node, error):
+                self.unknown.setdefault(node.key, doubt)
+            else:
+                self.errors.setdefault(node.key, []).append(error)
+
+    def require_known(self, tables: Iterable[str]) -> None:
+        for key in tables:
+            if not self._candidate(key):
+                maker = self.project.graph.makers[key]
+                name = maker.outputs[key].name
+                if maker.key in self.errors:
+                    raise Unknown(f"it reads {name}, which has an error")
+                raise Unknown(f"the columns of {name} are not known")
+
+    def _candidate(self, key: str) -> Relation | None:
+        node = self.project.graph.makers[key]
+        candidate = self.workspace.candidates.get(node.key)
+        table = candidate_of(node.outputs[key])
+        return table if candidate and table in candidate.tables else None
+
+    def _attempt(self, node: Table) -> bool:
+        """Takes a table through the real step. Tells whether it got as far as its own rows."""
+        step = Step(node.kind, node.name, "")
+        with self.checking(node):
+            job = Job(self.workspace, Decision(node, {}, version="unchecked"), step)
+            candidate = build_table(job, _NoRows(self).produce).candidate
+            assert candidate
+            self.workspace.candidates[node.key] = candidate
+        return step.rows is not None
+
+    def _build_around_mistakes(self, node: Table) -> None:
+        """A mistake in its rules or its key leaves a table's columns known, so that its readers are still checked."""
+        names = self.workspace.fresh_names()
+        for rule in node.rules:  # The step stopped at the first of them.
+            with self.checking(node):
+                self.require_known(key for key in rule.query.tables if key != node.key)
+                require_duckdb(rule.query)
+                require_condition(names, node, rule, candidate_of(node.relation))
+        self._attempt(dataclasses.replace(node, rules=(), flagged=None, has_rejects=False, sets_lines_aside=False))
+        self.workspace.candidates.setdefault(node.key, Candidate(node, "table", "unchecked"))
+
+    def _stand_in_for_others(self) -> None:
+        others = self.seen.others()
+        schemas = {relation.schema for relation in (*self.project.linker.tables.values(), *others)}
+        for schema in schemas | {self.project.settings.target.schema, SCHEMA}:
+            self.engine.create_schema(schema)
+        for relation, columns in others.items():
+            self.engine.create_table(relation, empty_table(columns))
+
+    def _doubt(self, node: Node, error: EtlError) -> str | None:
+        """Returns why the error may be no mistake in the project."""
+        for query in node.queries:
+            if functions := self.seen.recipes.hand_made_functions(query):
+                return f"it calls {functions[0]}, which is only in the database"
+        if not isinstance(error, NotFound):
+            return None
+        if error.code == "column":
+            is_partly_known = not self.partly_known.isdisjoint({node.key, *node.inputs})
+            if is_partly_known and not error.suggestion:
+                return f"{error.cause.rstrip('.')} among those that its source declares"
+            return None
+        if not self.seen.is_open and error.code != "file" and not error.suggestion:
+            return "it may use something in the database, which could not be opened"
+        declared = {fold(table.name) for table in self.project.linker.sources.values()}
+        if error.code == "file" or (error.code in ("table", "schema") and fold(error.name) in declared):
+            return "it reads something that is not there yet"
+        return None
+
+
+class _NoRows:
+    """Stands in for every producer. It gives a table's columns and none of its rows, and fetches nothing."""
+
+    def __init__(self, run: DryRun) -> None:
+        self._run = run
+
+    def produce(self, job: Job) -> bool:
+        node = job.node
+        if isinstance(node, Model):
+            self._select(job, node)
+        else:
+            assert isinstance(node, Loaded)
+            self._load(job, node)
+        job.step.rows = 0
+        job.step.rejected = 0
+        for rule in node.rules:
+            self._run.require_known(key for key in rule.query.tables if key != node.key)
+            require_duckdb(rule.query)
+        return True
+
+    def _select(self, job: Job, model: Model) -> None:
+        self._run.require_known(model.query.tables)
+        require_duckdb(model.query)
+        with job.names.running(model.query) as sql:
+            if model.query.pivots:
+                if not (columns := self._run.seen.of(model.relation)):
+                    raise Unknown("the columns of a PIVOT depend on the data")
+                sql = empty_table(columns)
+            job.engine.create_table(candidate_of(model.relation), f"SELECT * FROM (\n{sql}\n) LIMIT 0")
+
+    def _load(self, job: Job, node: Loaded) -> None:
+        run = self._run
+        seen = run.seen.of(node.relation)
+        columns = self._read_files(job, node, is_optional=seen is not None)
+        if columns is None:
+            declared = Columns(node.options.column_types)
+            columns = Columns({name: declared.get(name, kind) for name, kind in (seen or {}).items()}).plus(declared)
+            if not columns:
+                raise Unknown("it has never been loaded, and declares no `column_types`")
+            if not seen:
+                run.partly_known.add(node.key)
+        job.engine.create_table(candidate_of(node.relation), empty_table(columns))
+        if node.sets_lines_aside:
+            job.engine.create_table(candidate_of(node.rejects), empty_table(BAD_LINE_COLUMNS))
+
+    def _read_files(self, job: Job, node: Loaded, is_optional: bool) -> Columns | None:
+        """Returns the columns of a table's files, unless it has none or its published table will do."""
+        recipes = self._run.seen.recipes
+        producer = recipes.producer(node)
+        if producer.is_remote:
+            return None
+        is_small = isinstance(node, Seed) and node.path.is_file() and node.path.stat().st_size < _LARGE_FILE_BYTES
+        if is_optional and ((self._run.is_hurried and not is_small) or recipes.is_as_defined(node)):
+            return None
+        try:
+            produce(producer, job)
+        except NotFound as error:
+            if error.code != "file":
+                raise
+            return None
+        return job.batch().columns
+
+
+def require_duckdb(query: Query) -> None:
+    if query.dialect not in (DuckDB.dialect, STANDARD):
+        raise Unknown(f"it is written for {query.dialect}, and only DuckDB runs in memory")

@@ -1,0 +1,82 @@
+"""One table's step while it is being worked on. It belongs to one thread, and ends in an outcome."""
+
+import datetime
+from typing import Any, NamedTuple
+
+from etl_sql.builder.candidates import Candidate, candidate_of, work_table
+from etl_sql.builder.decisions import Contents, Decision
+from etl_sql.builder.results import Step
+from etl_sql.builder.rowsets import RowSet
+from etl_sql.builder.state import Label, Record
+from etl_sql.builder.workspace import Workspace
+from etl_sql.core.nodes import Relation, Table
+from etl_sql.engines.base import Stored
+
+
+class Outcome(NamedTuple):
+    """All that a step of any kind gives back."""
+
+    step: Step
+    record: Record | None = None  # to be stored when the command publishes
+    candidate: Candidate | None = None
+    contents: Contents | None = None  # what its table will hold
+    temporary: tuple[Relation, ...] = ()  # tables that it made, to be dropped unless they are part of the candidate
+    evidence: Candidate | None = None  # of a step that failed: rows that show why
+
+
+class Job:
+    def __init__(self, workspace: Workspace, decision: Decision, step: Step) -> None:
+        assert isinstance(decision.node, Table)
+        self.workspace = workspace
+        self.state = workspace.state
+        self.node = decision.node
+        self.decision = decision  # It is revised when a fetch tells what the rows are.
+        self.names = workspace.names_for(self.node)
+        self.engine = self.names.engine
+        self.record = self.state.record(self.node)  # of the last run
+        self.step = step  # which takes the counts and notes
+        self.facts: dict[str, Any] = {}  # for the next run
+        self.temporary: list[Relation] = []
+        self.began = datetime.datetime.now(datetime.UTC)
+        # What the producer has found out about its batch:
+        self.goes_on = False  # it was fetched from a cursor, and so is not all that the source has
+        self.has_sound_key = False  # its key is known to be neither NULL nor repeated
+        self.deleted_keys: RowSet | None = None  # the keys that the source no longer has
+        self.continues = self._continues()
+        # On an empty table, `where t > (select max(t) from this)` would never let a row in.
+        self.merges = self.continues and not self.stored().is_empty()
+        self._labelled: set[Relation] = set()
+
+    def _continues(self) -> bool:
+        """Tells whether this run goes on from the published table. One with no label has been adopted, rows and all."""
+        entry = self.state.entry(self.node.relation)
+        if not self.node.keeps_rows or not entry or entry.type != "TABLE":
+            return False
+        label = Label.of(entry)
+        if label and label.materialized != self.node.materialized:
+            return False
+        return not (self.decision.is_refreshed and self.node.can_be_refreshed)
+
+    def fact(self, name: str) -> Any:
+        """Returns what the last run recorded under a name, if this one goes on from it."""
+        return self.record.facts.get(name) if self.record and self.continues else None
+
+    def stored(self) -> RowSet:
+        """Returns the rows of the published table."""
+        return RowSet.of(self.engine, self.node.relation)
+
+    def batch(self) -> RowSet:
+        """Returns the rows of the candidate."""
+        return RowSet.of(self.engine, candidate_of(self.node.relation))
+
+    def work_table(self, purpose: str) -> Relation:
+        relation = work_table(self.node, purpose)
+        self.temporary.append(relation)
+        return relation
+
+    def label(self, table: Relation, materialized: str) -> None:
+        """Marks a table that the step has made as ours, and as this version."""
+        if table not in self._labelled:
+            comment = self.state.label(materialized, self.decision.version)
+            self.engine.comment(Stored(table, "TABLE", comment))
+            self._labelled.add(table)

@@ -1,0 +1,141 @@
+"""Materialisations say what becomes of a producer's rows. Each ends in a candidate, or in None if nothing changes."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from etl_sql.builder.candidates import CHANGES, REJECTS, WAITING, Candidate, candidate_of, left_unpublished
+from etl_sql.builder.decisions import FETCHED, Contents, in_doubt, origins_of
+from etl_sql.builder.jobs import Job, Outcome
+from etl_sql.builder.rowsets import RowSet
+from etl_sql.builder.rules import RulesBroken, apply_rules, require_few_enough_rejects
+from etl_sql.builder.state import UNPUBLISHED, Record, waiting_of
+from etl_sql.core.errors import SqlError
+from etl_sql.core.nodes import Model
+
+
+def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
+    """Does one table's step. `produce` writes its rows, unless it finds that they are as they were."""
+    node = job.node
+    if node.is_view:
+        return _built(job, _view(job))
+    if candidate := _taken_over(job):
+        return _built(job, candidate)
+    if not produce(job):
+        assert job.record
+        job.step.status = "unchanged"
+        job.step.take_counts(job.record.counts)
+        return Outcome(job.step, contents=job.decision.contents)
+    apply_rules(job.names, node, job.step, candidate_of(node.relation), candidate_of(node.rejects))
+    if job.workspace.recipes.files.have_changed(job.decision.patterns):
+        job.decision = in_doubt(job.decision)
+    try:
+        candidate = _FINISHERS[node.materialized](job)
+    except RulesBroken:
+        _label_as_failed(job)
+        raise
+    if candidate is None:
+        return _unchanged(job)
+    _label(job, candidate)
+    return _built(job, candidate)
+
+
+def _view(job: Job) -> Candidate:
+    node = job.node
+    assert isinstance(node, Model)
+    with job.names.running(node.query) as sql:
+        job.names.define(node.key, sql)
+        stored_sql = job.names.stored_sql(node.query)
+    # A view that is made again from the same definition takes no row away. Only its tables can.
+    is_redefined = not job.workspace.recipes.is_as_defined(node)
+    dropped = (node.rejects, waiting_of(node))
+    return Candidate(
+        node, "view", job.decision.version, dropped=dropped, view_sql=stored_sql, removes_rows=is_redefined
+    )
+
+
+def _table(job: Job) -> Candidate:
+    node = job.node
+    if not node.has_rejects:
+        return Candidate(node, "table", job.decision.version, dropped=(node.rejects, waiting_of(node)))
+    rejects = RowSet.of(job.engine, candidate_of(node.rejects))
+    require_few_enough_rejects(node, job.step, rejects, job.step.rejected, is_batch=False)
+    return Candidate(node, "table", job.decision.version, (node.rejects,), (waiting_of(node),))
+
+
+def _incremental(job: Job) -> Candidate | None:
+    from etl_sql.builder import incremental
+
+    return incremental.finish(job)
+
+
+def _snapshot(job: Job) -> Candidate | None:
+    from etl_sql.builder import snapshots
+
+    return snapshots.finish(job)
+
+
+_FINISHERS: Mapping[str, Callable[[Job], Candidate | None]] = {
+    "table": _table,
+    "incremental": _incremental,
+    "snapshot": _snapshot,
+}
+
+
+def _taken_over(job: Job) -> Candidate | None:
+    """Returns the candidate of a command that did not publish, if it is just what this one would build."""
+    node = job.node
+    if FETCHED in job.decision.recipe:  # Its version is not known until it has been fetched.
+        return None
+    candidate = left_unpublished(job.state, node)
+    if not candidate or candidate.version != job.decision.version or job.continues or candidate.form != "table":
+        return None
+    if node.has_rejects and node.rejects not in candidate.companions:
+        return None
+    record = job.state.records.get(UNPUBLISHED + node.key)
+    if record and record.version == candidate.version:
+        job.step.take_counts(record.counts)
+        job.facts.update(record.facts)
+    elif job.step.has_rules or node.keeps_rows:  # That command was killed before it could store its counts and facts.
+        return None
+    else:
+        job.step.rows = job.engine.count(candidate_of(node.relation))
+    job.step.status = "unchanged"
+    job.step.reason = "kept from a command that did not publish"
+    others = (node.rejects, waiting_of(node))
+    return candidate._replace(dropped=tuple(table for table in others if table not in candidate.companions))
+
+
+def _label(job: Job, candidate: Candidate) -> None:
+    """Labels the candidate's tables. Its own comes last, so that a candidate with a label is whole."""
+    node = job.node
+    for companion in candidate.companions:
+        job.label(candidate_of(companion), REJECTS if companion == node.rejects else WAITING)
+    if candidate.replaced_keys:
+        job.label(candidate.replaced_keys, CHANGES)
+    job.label(candidate_of(node.relation), CHANGES if candidate.form == "changes" else node.materialized)
+
+
+def _label_as_failed(job: Job) -> None:
+    """Leaves the rows to be looked at, under a version that no later command takes for good."""
+    job.decision = job.decision._replace(version="failed")
+    with suppress(SqlError):
+        _label(job, Candidate(job.node, "table", "failed", (job.node.rejects,)))
+
+
+def _built(job: Job, candidate: Candidate) -> Outcome:
+    contents = job.decision.contents
+    return Outcome(job.step, _record(job, contents), candidate, contents, tuple(job.temporary))
+
+
+def _unchanged(job: Job) -> Outcome:
+    """Returns the outcome of a run that changed no row. The table keeps its version, so its readers need not run."""
+    job.step.status = "unchanged"
+    job.step.reason = "no new or changed rows"
+    origins = origins_of(job.record) if job.record else job.decision.origins
+    contents = Contents(job.state.version(job.node.relation) or "", origins)
+    return Outcome(job.step, _record(job, contents), None, contents, tuple(job.temporary))
+
+
+def _record(job: Job, contents: Contents) -> Record:
+    facts = {**job.facts, "definition": job.decision.definition, "origins": sorted(contents.origins)}
+    return Record(contents.version, job.decision.recipe, job.step.counts, facts)

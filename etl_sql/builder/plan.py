@@ -1,0 +1,178 @@
+"""A plan is a value: the steps that a command takes, why each has to run, and what would stop the command."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from etl_sql.builder import refusals
+from etl_sql.builder.decisions import Contents, Decision
+from etl_sql.builder.destinations import has_lost_its_table
+from etl_sql.builder.files import Files
+from etl_sql.builder.recipes import Recipes
+from etl_sql.builder.results import Step
+from etl_sql.builder.selection import Selection, choose, views_affected
+from etl_sql.builder.state import MACRO, OWED, State
+from etl_sql.core.errors import EtlError
+from etl_sql.core.nodes import Export, Node, Table, UnitTest
+from etl_sql.project.loader import Project
+
+
+class Request(NamedTuple):
+    """A command and its options."""
+
+    command: str
+    kinds: Collection[str]
+    select: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    full_refresh: bool = False
+    adopt: Sequence[str] = ()
+    discard_unsent: Sequence[str] = ()
+    spared: Collection[str] = ()  # keys of tests that need not run for an export
+    threads: int = 1
+    common_options: str = ""  # the project, target and variables, for the commands that messages suggest
+
+    @property
+    def read_only(self) -> bool:
+        return self.command == "test"
+
+
+class Plan(NamedTuple):
+    request: Request
+    recipes: Recipes
+    selection: Selection
+    decisions: Mapping[str, Decision]  # for each selected node, inputs first
+    contents: Mapping[str, Contents]  # what each table and view that they make or read is expected to hold
+    refusals: Sequence[EtlError]
+
+    @property
+    def has_work(self) -> bool:
+        """If it has none, the command's result is known without opening the database."""
+        decisions = (decision for key, decision in self.decisions.items() if key not in self.selection.incidental)
+        return any(decision.reason for decision in decisions) or bool(self.recipes.state.candidates())
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The selected nodes in the order in which they are reported: unit tests first, and exports last."""
+
+        def turn(node: Node) -> int:
+            if isinstance(node, Export):
+                return node.position  # They keep the order of project.yml, since one table may refer to another.
+            return -1 if isinstance(node, UnitTest) else 0
+
+        return sorted((decision.node for decision in self.decisions.values()), key=turn)
+
+    def decision_for(self, node: Node, contents: Mapping[str, Contents]) -> Decision:
+        """Returns the node's decision, once its inputs are done and `contents` has what they came to hold.
+
+        That is what was expected, unless a fetch had to tell, or a table that keeps rows gained none.
+        """
+        if all(contents[key] == self.contents[key] for key in node.inputs):
+            return self.decisions[node.key]
+        return _decide(self.recipes, self.request, self.selection, node, contents)
+
+    def unchanged_step(self, decision: Decision) -> Step:
+        """Returns the report of a step that does not run, with the counts of the run that it stands on."""
+        step = Step.of(self.recipes.project.graph, decision.node, "unchanged")
+        if record := self.recipes.state.record(decision.node):
+            step.take_counts(record.counts)
+        step.note(decision.note)
+        return step
+
+
+def make_plan(project: Project, state: State, request: Request) -> Plan:
+    """Plans a command. It writes nothing, and does not need the project's database to be open."""
+    recipes = Recipes(project, state, Files(project.settings))
+    selection = _select(recipes, request)
+    decisions, contents = _decide_all(recipes, request, selection)
+    nodes = [decision.node for decision in decisions.values()]
+    found = [error for _, error in refusals.unusable_settings(project, recipes.files, nodes)]
+    for table in (node for node in nodes if isinstance(node, Table)):
+        found += refusals.other_peoples_tables(project, state, table, request.adopt)
+        found += refusals.lost_history(state, table, decisions[table.key].is_refreshed)
+    return Plan(request, recipes, selection, decisions, contents, found)
+
+
+def forecast(project: Project, state: State, keys: Iterable[str]) -> Plan:
+    """Returns the plan of a build of these nodes and all above them, for the commands that only look."""
+    recipes = Recipes(project, state, Files(project.settings))
+    request = Request("list", ())
+    selection = Selection(project.graph.upstream(keys), set(), set())
+    return Plan(request, recipes, selection, *_decide_all(recipes, request, selection), refusals=[])
+
+
+def _select(recipes: Recipes, request: Request) -> Selection:
+    """Returns the selection, with any edited view that it would change all the same."""
+    graph = recipes.project.graph
+    selection = choose(graph, request.kinds, request.select, request.exclude)
+    if "model" not in request.kinds:
+        return selection._replace(needed=selection.needed.difference(request.spared))
+    affected = views_affected(graph, selection.keys, graph.select(request.exclude))
+    affected |= views_with_leftover_macros(recipes)
+    views = (graph.makers[key] for key in affected - selection.keys)
+    edited = [view.key for view in views if recipes.state.record(view) and not recipes.is_as_defined(view)]
+    return choose(graph, request.kinds, request.select, request.exclude, edited) if edited else selection
+
+
+def views_with_leftover_macros(recipes: Recipes) -> set[str]:
+    """Returns the published views that still call a macro which has to be dropped."""
+    parts = [MACRO + name for name in recipes.leftover_macros]
+    views = (node for node in recipes.project.graph.makers.values() if node.is_view and parts)
+    return {
+        view.key
+        for view in views
+        if (record := recipes.state.record(view)) and any(part in record.recipe for part in parts)
+    }
+
+
+def _decide_all(
+    recipes: Recipes, request: Request, selection: Selection
+) -> tuple[dict[str, Decision], dict[str, Contents]]:
+    graph = recipes.project.graph
+    selected = selection.keys
+    read = graph.through_views(parent for key in selected for parent in graph.nodes[key].inputs)
+    decisions = {}
+    contents: dict[str, Contents] = {}
+    for node in graph.in_order(selected | read):
+        if node.key in selected:
+            decisions[node.key] = _decide(recipes, request, selection, node, contents)
+            contents[node.key] = decisions[node.key].contents
+        elif graph.is_view(node.key):
+            contents[node.key] = recipes.through_view(graph.makers[node.key], contents)
+        else:
+            contents[node.key] = recipes.published(graph.makers[node.key])
+    return decisions, contents
+
+
+def _decide(
+    recipes: Recipes, request: Request, selection: Selection, node: Node, contents: Mapping[str, Contents]
+) -> Decision:
+    is_asked = node.key in selection.asked
+    is_refreshed = is_asked and request.full_refresh
+    forced = None
+    if is_refreshed:
+        forced = "--full-refresh"
+    elif is_asked and request.command in ("test", "export"):
+        forced = "it was asked for"
+    decision = recipes.decide(node, contents, forced, is_refreshed)
+    if decision.reason:
+        return decision
+    if isinstance(node, Table) and recipes.producer(node).is_remote:
+        # No version is expected, so all that reads the source is decided again once it has been fetched.
+        return decision._replace(reason="it has to be fetched to tell", version="not fetched yet")
+    if isinstance(node, Export):
+        return _look_at_destination(recipes, request, node, decision)
+    return decision
+
+
+def _look_at_destination(recipes: Recipes, request: Request, export: Export, decision: Decision) -> Decision:
+    """Decides on an export whose table is as it was when the export was last written."""
+    if export.appends and OWED + export.key in recipes.state.records:
+        return decision._replace(reason="its last batch was not sent")
+    try:
+        destination = export.destination()
+        may_ask = destination.file or request.command != "list"  # A command that only looks asks no server.
+        if may_ask and has_lost_its_table(recipes.project, destination):
+            return decision._replace(reason="its table is missing")
+    except EtlError as error:
+        note = f"Could not check that its table is still there. {error.cause}"
+        return decision._replace(note=recipes.project.settings.secrets.redact(note))
+    return decision

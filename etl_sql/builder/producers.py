@@ -1,0 +1,157 @@
+"""Producers say where a table's rows come from: a query, files, an API or a database.
+
+Each gives its parts of a recipe here, which is all that a plan needs, and its rows in production.py.
+"""
+
+import glob
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from etl_sql.builder import origins
+from etl_sql.builder.decisions import FETCHED, SQL, Contents
+from etl_sql.builder.files import Files, Pattern
+from etl_sql.builder.origins import Origins
+from etl_sql.core.endpoints import DatabaseSource, FileSource, HttpSource
+from etl_sql.core.errors import EtlError
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Loaded, Model, Seed, Source, Table
+from etl_sql.core.secrets import without_credentials, without_password
+
+ASKED, QUERY = "the source", "the query"  # parts of a remote source's recipe
+# Such a header says who is asking and not for what. It may be renewed for every run.
+_CREDENTIAL_HEADER = re.compile(r"(?i)(.*[-_])?(authorization|cookie|token|secret|api[-_]?key)")
+
+
+class Producer(ABC):
+    is_remote: ClassVar[bool] = False  # only a fetch tells whether its rows have changed
+
+    @abstractmethod
+    def recipe(self) -> dict[str, str]:
+        """Returns a digest of each thing that decides the rows, apart from what the node's SQL reads."""
+
+    @abstractmethod
+    def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
+        """Returns the data that the rows come from. `contents` has each table that the node reads."""
+
+    def patterns(self) -> list[Pattern]:
+        """Returns the files that it reads, apart from those that SQL names."""
+        return []
+
+    def volatility(self) -> str | None:
+        """Returns why the same recipe may give other rows, apart from anything in the node's SQL."""
+        return None
+
+
+class QueryProducer(Producer):
+    """A model's SELECT."""
+
+    def __init__(self, model: Model, files: Files) -> None:
+        self.model = model
+        self.files = files
+        self._queries = [query for query in (model.query, model.incremental_query) if query]
+
+    def recipe(self) -> dict[str, str]:
+        return {SQL: "".join(query.digest for query in self._queries)}
+
+    def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
+        read = []
+        for query in self._queries:
+            read += [contents[key].origins for key in query.tables if key != self.model.key]
+            for pattern in query.files:
+                listing = self.files.listing(Pattern(pattern, is_in_sql=True))
+                name = digest(self.files.relative(pattern))[:12]  # The path itself could hold a secret.
+                read.append(origins.single(name, listing.digest) if listing.stamps else origins.outside(""))
+            if query.opaque:
+                read.append(origins.outside(""))
+        if not read and self.model.keeps_rows:  # An edit to such a model's own SQL is never a new batch.
+            return origins.single(self.model.key, "")
+        return origins.of_query(self.model.key, recipe[SQL], read)
+
+
+class FileProducer(Producer):
+    """A seed, or a source that names files."""
+
+    def __init__(self, node: Loaded, pattern: Pattern, files: Files) -> None:
+        self.node = node
+        self.pattern = pattern
+        self.files = files
+        self._part = "the file" if isinstance(node, Seed) else "the files"
+
+    def recipe(self) -> dict[str, str]:
+        return {self._part: self.files.listing(self.pattern).digest}
+
+    def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
+        if self.volatility():
+            return origins.outside("")
+        return origins.single(digest(self.files.relative(self.pattern.glob))[:12], recipe[self._part])
+
+    def patterns(self) -> list[Pattern]:
+        return [self.pattern]
+
+    def volatility(self) -> str | None:
+        return "only the cluster can see its files" if "://" in self.pattern.glob else None
+
+
+class RemoteProducer(Producer):
+    """What APIs and databases share. By itself, it stands for a source whose settings cannot be filled in."""
+
+    is_remote = True
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def recipe(self) -> dict[str, str]:
+        return {ASKED: ""}
+
+    def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
+        # What is asked is in the name, so that other rows after an edit to it do not pass for new data.
+        return origins.single(digest(self.source.key, self.recipe())[:12], recipe[FETCHED])
+
+    def _increments(self) -> object:
+        cursor = self.source.cursor
+        return cursor and (cursor.column, cursor.param, cursor.deletes)
+
+
+class HttpProducer(RemoteProducer):
+    def __init__(self, source: Source, endpoint: HttpSource) -> None:
+        super().__init__(source)
+        self.endpoint = endpoint
+
+    def recipe(self) -> dict[str, str]:
+        endpoint = self.endpoint
+        headers = sorted(item for item in endpoint.headers.items() if not _CREDENTIAL_HEADER.fullmatch(item[0]))
+        params = sorted(endpoint.params.items())
+        user = endpoint.basic_auth and endpoint.basic_auth[0]
+        reading = (endpoint.records, endpoint.paging, endpoint.format)
+        return {ASKED: digest(without_password(endpoint.url), params, headers, user, reading, self._increments())}
+
+
+class DatabaseProducer(RemoteProducer):
+    def __init__(self, source: Source, endpoint: DatabaseSource, files: Files) -> None:
+        super().__init__(source)
+        self.endpoint = endpoint
+        self.files = files
+
+    def recipe(self) -> dict[str, str]:
+        endpoint = self.endpoint
+        address = self.files.relative(without_credentials(endpoint.url).removeprefix("sqlite:///"))
+        return {ASKED: digest(address, endpoint.table, self._increments()), QUERY: digest(endpoint.query)}
+
+
+def producer_of(node: Table, files: Files) -> Producer:
+    if isinstance(node, Model):
+        return QueryProducer(node, files)
+    if isinstance(node, Seed):
+        return FileProducer(node, Pattern(glob.escape(str(node.path))), files)
+    assert isinstance(node, Source)
+    try:
+        endpoint = node.endpoint()
+    except EtlError:  # The source is not in use, or else the plan reports this.
+        return RemoteProducer(node)
+    if isinstance(endpoint, FileSource):
+        return FileProducer(node, files.pattern(endpoint.pattern), files)
+    if isinstance(endpoint, HttpSource):
+        return HttpProducer(node, endpoint)
+    return DatabaseProducer(node, endpoint, files)

@@ -1,0 +1,47 @@
+"""How each kind of producer gives its rows. A new kind adds a class to producers.py and a function here."""
+
+from functools import singledispatch
+
+from etl_sql.builder.candidates import candidate_of
+from etl_sql.builder.jobs import Job
+from etl_sql.builder.producers import DatabaseProducer, FileProducer, HttpProducer, Producer, QueryProducer
+
+
+@singledispatch
+def produce(producer: Producer, job: Job) -> bool:
+    """Writes the rows to the table's candidate. Returns False instead if they are just what they were last time."""
+    raise AssertionError("A plan refuses a source whose settings cannot be filled in.")
+
+
+@produce.register
+def _select(producer: QueryProducer, job: Job) -> bool:
+    model = producer.model
+    query = model.incremental_query if job.merges and model.incremental_query else model.query
+    candidate = candidate_of(model.relation)
+    with job.names.running(query) as sql, job.engine.transaction():
+        job.step.rows = job.engine.create_table(candidate, sql)
+        if not (model.rules or model.keeps_rows or job.decision.patterns):
+            job.label(candidate, model.materialized)  # Nothing is left to do, and one commit is quicker than two.
+    return True
+
+
+@produce.register
+def _read_files(producer: FileProducer, job: Job) -> bool:
+    from etl_sql.builder.loading import load_local_files
+
+    load_local_files(job, producer.node, producer.files.paths(producer.pattern))
+    return True
+
+
+@produce.register
+def _call_api(producer: HttpProducer, job: Job) -> bool:
+    from etl_sql.builder.fetching import fetch_from_api
+
+    return fetch_from_api(job, producer.source, producer.endpoint)
+
+
+@produce.register
+def _read_database(producer: DatabaseProducer, job: Job) -> bool:
+    from etl_sql.builder.fetching import fetch_from_database
+
+    return fetch_from_database(job, producer.source, producer.endpoint)

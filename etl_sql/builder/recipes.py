@@ -1,0 +1,180 @@
+"""Works out each node's recipe: a named digest of each thing that goes into it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from etl_sql.builder.decisions import (
+    FETCHED,
+    INPUT_SCHEMAS,
+    RULES,
+    SETTINGS,
+    SQL,
+    Contents,
+    Decision,
+    origins_of,
+    settled,
+)
+from etl_sql.builder.destinations import destination_recipe
+from etl_sql.builder.files import Files, Pattern
+from etl_sql.builder.producers import Producer, producer_of
+from etl_sql.builder.state import MACRO, MATERIALIZED, State
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Export, Model, Node, Query, Table, Test, UnitTest
+from etl_sql.core.version import __version__
+from etl_sql.project.loader import Project
+
+# These change how fast a query runs, and never its rows.
+_RESOURCE_SETTINGS = {"memory_limit", "max_memory", "threads", "temp_directory", "max_temp_directory_size"}
+
+
+class Recipes:
+    """Reads the project, the stored state and the data files, and changes none of them."""
+
+    def __init__(self, project: Project, state: State, files: Files) -> None:
+        self.project = project
+        self.state = state
+        self.files = files
+        self._graph = project.graph
+        self._definitions: dict[str, dict[str, str]] = {}
+        settings = project.settings.target.settings
+        self._settings = digest(
+            __version__, sorted(item for item in settings.items() if item[0] not in _RESOURCE_SETTINGS)
+        )
+
+    def decide(
+        self, node: Node, contents: Mapping[str, Contents], forced: str | None = None, is_refreshed: bool = False
+    ) -> Decision:
+        """Decides whether a node has to run. `contents` has what each node that it reads will hold by then."""
+        definition = self._definition(node)
+        recipe = dict(definition)
+        contents = {key: contents[key] for key in node.inputs}
+        read = {key: contents[self._graph.makers[key].key] for key in node.reads}
+        patterns = {pattern for held in read.values() for pattern in held.patterns}
+        for query in node.queries:
+            recipe |= self.parts_read_by(query, contents)
+            patterns.update(Pattern(pattern, is_in_sql=True) for pattern in query.files)
+        if isinstance(node, Export):
+            recipe |= self._versions(node.reads, contents) | destination_recipe(self.project, self.files, node)
+        if not isinstance(node, Table):
+            return settled(
+                Decision(node, recipe, "", frozenset(), frozenset(patterns), forced, self._volatility(node)), self.state
+            )
+        producer = self.producer(node)
+        if producer.is_remote:
+            record = self.state.record(node)
+            recipe[FETCHED] = record.recipe.get(FETCHED, "") if record else ""
+        if isinstance(node, Model) and node.reads_itself:
+            # This is the version before the run, so the model runs again until a run leaves it as it is.
+            recipe["its own table"] = self.state.version(node.relation) or "none"
+        decision = Decision(
+            node,
+            recipe,
+            definition=digest(definition),
+            origins=producer.origins(recipe, read),
+            patterns=frozenset(patterns.union(producer.patterns())),
+            forced=forced,
+            volatile=producer.volatility() or self._volatility(node),
+            is_refreshed=is_refreshed,
+        )
+        return settled(decision, self.state)
+
+    def producer(self, node: Table) -> Producer:
+        return producer_of(node, self.files)
+
+    def published(self, node: Table) -> Contents:
+        """Returns what a table holds if this command leaves it alone."""
+        return Contents(self.state.version(node.relation) or "", origins_of(self.state.record(node)))
+
+    def through_view(self, view: Table, contents: Mapping[str, Contents]) -> Contents:
+        """Returns what a view holds if this command leaves it alone. Its rows still follow those of its inputs."""
+        held = self.decide(view, contents).contents
+        if self.is_as_defined(view):
+            return held
+        return held._replace(version=digest(held.version, self.state.version(view.relation)))
+
+    def is_as_defined(self, node: Table) -> bool:
+        """Tells whether the node's own definition is the one that its table was built by."""
+        record = self.state.record(node)
+        return record is not None and record.facts.get("definition") == digest(self._definition(node))
+
+    def parts_read_by(self, query: Query, contents: Mapping[str, Contents]) -> dict[str, str]:
+        """Returns the parts of a recipe for the files, tables and hand-made functions that a query reads."""
+        parts = {}
+        for pattern in query.files:
+            name = self.project.settings.secrets.redact(self.files.relative(pattern))
+            parts[f"file {name}"] = self.files.listing(Pattern(pattern, is_in_sql=True)).digest
+        parts |= {f"function {name}": "stored" for name in self.hand_made_functions(query)}
+        return parts | self._versions(query.tables, contents)
+
+    def hand_made_functions(self, query: Query) -> list[str]:
+        """Returns those that the query takes from the database. They could read anything."""
+        return sorted(self._hand_made.intersection(query.functions)) if query.functions else []
+
+    def is_opaque(self, node: Node) -> bool:
+        """Tells whether the node may read tables that its text does not show."""
+        return any(query.opaque or self.hand_made_functions(query) for query in node.queries)
+
+    @cached_property
+    def leftover_macros(self) -> set[str]:
+        """The macros that were stored for a view and are no longer in macros/, though the project calls their names."""
+        called = {name for node in self._graph.nodes.values() for query in node.queries for name in query.functions}
+        if not called or not self.project.settings.target.file:
+            return set()
+        ours = {relation.name for relation, entry in self.state.functions().items() if self.state.our_label(entry)}
+        return ours & called
+
+    @cached_property
+    def _hand_made(self) -> set[str]:
+        return {relation.name for relation, entry in self.state.functions().items() if not self.state.our_label(entry)}
+
+    def _versions(self, tables: tuple[str, ...], contents: Mapping[str, Contents]) -> dict[str, str]:
+        """Returns a part for each table's node. A query that reads the table being built finds no contents for it."""
+        makers = (self._graph.makers[key] for key in tables)
+        return {f"{maker.kind} {maker.name}": contents[maker.key].version for maker in makers if maker.key in contents}
+
+    def _volatility(self, node: Node) -> str | None:
+        for query in (self._graph.nodes[node.subject] if isinstance(node, UnitTest) else node).queries:
+            if query.volatile:
+                return query.volatile
+            if functions := self.hand_made_functions(query):
+                return f"calls {functions[0]}, which is not in macros/"
+        return None
+
+    def _definition(self, node: Node) -> dict[str, str]:
+        """Returns what goes into a node apart from what it reads."""
+        if node.key not in self._definitions:
+            if isinstance(node, Table):
+                parts = self._table_parts(node)
+            elif isinstance(node, Test):
+                parts = {SQL: node.query.digest}
+            elif isinstance(node, UnitTest):
+                parts = {"its model": self._model_under_test(node)}
+            else:
+                parts = {}
+            macros = self.project.linker.macros
+            parts |= {MACRO + key: macros[key].query.digest for query in node.queries for key in query.macros}
+            if any(query.files for query in node.queries):
+                # The SQL gets the files' whole paths. A view stores them, and `filename` puts them in rows.
+                parts["the project's folder"] = digest(self.project.settings.root)
+            parts[SETTINGS] = digest(self._settings, node.name, node.settings)
+            self._definitions[node.key] = parts
+        return self._definitions[node.key]
+
+    def _table_parts(self, node: Table) -> dict[str, str]:
+        parts = self.producer(node).recipe()
+        parts[MATERIALIZED] = node.materialized
+        if node.rules or node.max_rejected:
+            parts[RULES] = digest(
+                node.max_rejected, [(rule.name, rule.query.digest, rule.on_fail) for rule in node.rules]
+            )
+        if node.is_view:
+            parts[INPUT_SCHEMAS] = digest([self._graph.makers[key].schema for key in node.reads])
+        return parts
+
+    def _model_under_test(self, test: UnitTest) -> str:
+        # The tables above the model give it its types. With overrides, any part of their templates can matter.
+        above = self._graph.in_order(self._graph.upstream([test.subject]))
+        templates = None
+        if test.overrides:
+            templates = (self.project.templates.context, [query.origin for node in above for query in node.queries])
+        return digest([self._definition(node) for node in above], templates)

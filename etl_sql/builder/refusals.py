@@ -1,0 +1,78 @@
+"""Finds what would stop a command, before any of its work is done."""
+
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from etl_sql.builder.destinations import unsafe_destinations
+from etl_sql.builder.files import Files
+from etl_sql.builder.state import Label, State
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import EtlError, counted
+from etl_sql.core.nodes import Export, Macro, Model, Node, Relation, Source, Table
+from etl_sql.project.loader import Project
+
+
+def unusable_settings(project: Project, files: Files, nodes: Sequence[Node]) -> Iterator[tuple[Node, EtlError]]:
+    """Finds the sources and exports that cannot be used, and the SQL that cannot be translated."""
+    exports = []
+    for node in nodes:
+        try:
+            if isinstance(node, Source):
+                node.endpoint()
+            elif isinstance(node, Export):
+                node.destination()
+                exports.append(node)
+        except EtlError as error:
+            yield node, error
+    yield from unsafe_destinations(project, files, sorted(exports, key=lambda export: export.position))
+    if not project.settings.target.file:
+        from etl_sql.builder.renaming import untranslatable
+
+        yield from untranslatable(project, nodes)
+
+
+def other_peoples_tables(project: Project, state: State, node: Table, adopt: Collection[str]) -> Iterator[EtlError]:
+    """Finds what publishing the node would replace, though this project did not make it."""
+    entries = [state.entry(relation) for relation in node.outputs.values()]
+    entries += [state.functions().get(relation.folded()) for relation, _ in stored_macros(project, node)]
+    for entry in entries:
+        if not entry or state.our_label(entry) or is_named(adopt, entry.relation.name, node.key):
+            continue
+        label = Label.of(entry)
+        maker = f"belongs to another project or target ({label.owner})" if label else "was not made by etl-sql"
+        loss = "" if node.keeps_rows else " and lose its rows"
+        yield EtlError(
+            f"The {entry.type.split()[0].lower()} {entry.relation} {maker}, so it will not be replaced.",
+            node.place,
+            f"Rename one of the two, or hand it over{loss}: add --adopt {entry.relation.name}",
+        )
+
+
+def lost_history(state: State, node: Table, is_refreshed: bool) -> Iterator[EtlError]:
+    """Finds a change of `materialized` that would discard rows which no build can bring back."""
+    stored = state.materialized(node)
+    if stored == node.materialized:
+        return
+    if stored == "snapshot":
+        cause = f"{node.relation} holds a snapshot's history, which a {node.materialized} would erase."
+        fix = "Make it a snapshot again. To give the history up, remove the model and run `etl-sql clean`."
+        yield EtlError(cause, node.place, fix)
+    elif stored == "incremental" and not is_refreshed:
+        record = state.records.get(node.key)
+        rows = counted(record.counts["rows"], "row") if record and "rows" in record.counts else "rows"
+        cause = f"{node.relation} holds the {rows} of earlier runs, which a {node.materialized} would discard."
+        yield EtlError(cause, node.place, f"To discard them, add: -s {node.name} --full-refresh")
+
+
+def stored_macros(project: Project, node: Table) -> list[tuple[Relation, Macro]]:
+    """Returns the macros that are stored beside a view in a DuckDB file, so that it works in any client."""
+    if not (isinstance(node, Model) and node.is_view and project.settings.target.file):
+        return []
+    macros = (project.linker.macros[key] for key in node.query.macros)
+    return [(Relation(node.schema, macro.name), macro) for macro in macros]
+
+
+def is_named(patterns: Collection[str], *names: str) -> bool:
+    """Tells whether an option's names or globs take in any of these names."""
+    pairs = ((fold(name), fold(pattern)) for name in names for pattern in patterns)
+    return any(name == pattern or fnmatchcase(name, pattern) for name, pattern in pairs)

@@ -1,0 +1,142 @@
+"""Names on an engine other than DuckDB: they are replaced in the text, and DuckDB's SQL is translated."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from etl_sql.builder.names import Names, Shadowing, Tables
+from etl_sql.core.columns import Columns, fold
+from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.core.nodes import STANDARD, Mention, Node, Query, Relation
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb.engine import UNKNOWN_TYPE, empty_table
+from etl_sql.engines.local import EmptyDatabase
+from etl_sql.project.loader import Project
+from etl_sql.sql.findings import SqlMistake
+from etl_sql.sql.quoting import identifier, in_dialect, rewrite
+
+
+def untranslatable(project: Project, nodes: Iterable[Node]) -> Iterator[tuple[Node, EtlError]]:
+    """Finds all that can be refused before anything is built, and so without knowing the columns' types."""
+    dialect = project.settings.target.engine
+    foreign = [(node, query) for node in nodes for query in node.queries if query.dialect not in (dialect, STANDARD)]
+    for node, query in foreign:
+        macros = _macros(project, query)
+
+        def refusals(query: Query = query, macros: Mapping[str, str] = macros) -> list[tuple[str, int | None, str]]:
+            from etl_sql.sql.translation import unsupported
+
+            return [(found.cause, found.offset, found.fix) for found in unsupported(query.text, dialect, macros)]
+
+        slot = ("refusals", query.text, dialect, macros)
+        for cause, offset, fix in project.settings.cache.remember(slot, refusals, lambda found: not found):
+            yield node, EtlError(cause, query.place(query.text, offset), fix)
+
+
+def _macros(project: Project, query: Query) -> dict[str, str]:
+    return {key: project.linker.macros[key].query.text for key in query.macros}
+
+
+class Renaming(Names):
+    def __init__(self, tables: Tables, engine: Engine, empty: EmptyDatabase) -> None:
+        super().__init__(tables, engine)
+        self._empty = empty
+
+    def point(self, key: str, relation: Relation) -> None:
+        self.meanings[key] = self.engine.name(relation)
+
+    def stored_sql(self, query: Query) -> str:
+        return self._sql(query, {key: self.engine.name(self._project.linker.tables[key]) for key in query.tables})
+
+    @contextmanager
+    def prepared(self, query: Query) -> Iterator[str]:
+        sql = self._sql(query, self.meanings)
+        with self._explained(query, sql, is_as_written=query.dialect == self.engine.dialect):
+            yield sql
+
+    def _sql(self, query: Query, names: Mapping[str, str]) -> str:
+        """Returns the query in the engine's SQL. `names` has the SQL that is to name each of the project's tables."""
+        try:
+            if query.dialect == STANDARD:
+                return self._with_real_columns(query, self._renamed(query, names, STANDARD))
+            if query.dialect == self.engine.dialect:
+                return self.engine.native(self._as_written(query, names))
+            return self.engine.native(self._translated(query, names))
+        except SqlMistake as mistake:
+            raise EtlError(mistake.cause, query.place(query.text, mistake.offset), mistake.fix, FAILED) from None
+
+    def _as_written(self, query: Query, names: Mapping[str, str]) -> str:
+        dialect = self.engine.dialect
+        sql = self._renamed(query, names, dialect)
+        if not query.macros:
+            return sql
+        from etl_sql.sql.translation import inline_macros
+
+        macros = {key: self._renamed(self._project.linker.macros[key].query, names, dialect) for key in query.macros}
+        return inline_macros(sql, dialect, macros)
+
+    def _renamed(self, query: Query, names: Mapping[str, str], dialect: str) -> str:
+        def name(mention: Mention) -> str | None:
+            if mention.key is None:
+                return None
+            # The alias is the name as it was typed, so that it is folded just as the names before its columns are.
+            typed = re.findall(r'"(?:[^"]|"")*"|`[^`]*`|[^.\s]+', query.text[mention.start : mention.end])[-1]
+            if mention.form == "column prefix":
+                return str(typed)
+            table = in_dialect(names[mention.key], dialect)
+            return table if mention.aliased else f"{table} AS {typed}"
+
+        return rewrite(query, name)
+
+    def _with_real_columns(self, query: Query, sql: str) -> str:
+        """Gives the columns that YAML names their real case. Our own SQL always has a table's alias before them."""
+        if not self.engine.minds_case:
+            return sql
+        columns = Columns(item for key in query.tables for item in self._columns(self.meanings[key]).items())
+
+        def real(match: re.Match[str]) -> str:
+            name = match[1].replace('""', '"')
+            return "." + identifier(columns.real_name(name) if name in columns else name)
+
+        return re.sub(r'\."((?:[^"]|"")*)"(?! as )', real, sql)
+
+    def _translated(self, query: Query, names: Mapping[str, str]) -> str:
+        from etl_sql.sql.translation import Known, translate
+
+        columns = {key: self._columns(self.meanings[key]) for key in query.tables}
+        others = {parts: name for parts in query.others if (name := self._name_of_other(parts))}
+        other_columns = {parts: self._columns(name) for parts, name in others.items()}
+
+        def resolve(parts: Sequence[str]) -> Known:
+            if key := self._project.linker.key_of(parts):
+                return Known(names[key], columns[key])
+            folded = tuple(map(fold, parts))
+            return Known(others[folded], other_columns[folded])
+
+        output = self._output(query, columns, other_columns)
+        return translate(query.text, self.engine.dialect, resolve, _macros(self._project, query), output)
+
+    def _name_of_other(self, parts: Sequence[str]) -> str | None:
+        """Returns the name of somebody else's table, which DuckDB's SQL may write in any case."""
+        schema = parts[-2] if len(parts) > 1 else self._project.settings.target.schema
+        entry = self._tables.state.entry(Relation(schema, parts[-1]))
+        return entry and self.engine.name(entry.relation)
+
+    def _columns(self, name: str) -> Columns:
+        return self.engine.columns(f"SELECT * FROM {name}")
+
+    def _output(
+        self, query: Query, columns: Mapping[str, Columns], others: Mapping[tuple[str, ...], Columns]
+    ) -> list[tuple[str, str]]:
+        """Returns the columns that DuckDB would give. It also reports mistakes better than a translation can."""
+        with self._empty.held() as database:
+            local = Shadowing(self._tables, database.fork())
+            for key, known in columns.items():
+                local.define(key, empty_table(known))
+            for parts, other in others.items():
+                relation = Relation(*("main", *parts)[-2:])
+                local.engine.create_schema(relation.schema)
+                local.engine.create_table(relation, empty_table(other))
+            with local.prepared(query._replace(uses_rowid=False)) as sql:
+                described = local.engine.columns(sql)
+        return [(name, "UNKNOWN" if type_name == UNKNOWN_TYPE else type_name) for name, type_name in described.items()]

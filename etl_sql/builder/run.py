@@ -1,0 +1,175 @@
+"""Carries out a plan: builds what is out of date, tests it, publishes all of it or none, and then exports."""
+
+import datetime
+from collections.abc import Sequence
+from contextlib import suppress
+
+from etl_sql.builder import debts
+from etl_sql.builder.candidates import candidate_of, replaced_keys_of
+from etl_sql.builder.database import current_state
+from etl_sql.builder.plan import Plan, make_plan
+from etl_sql.builder.publish import discarding, publish, uninterrupted
+from etl_sql.builder.results import Observer, Result
+from etl_sql.builder.run_log import record_run
+from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA, UNPUBLISHED, Record, State, waiting_of
+from etl_sql.builder.steps import Steps
+from etl_sql.builder.workspace import Workspace
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import BUSY, EtlError
+from etl_sql.core.nodes import Export, Node, Table, Test, UnitTest
+from etl_sql.engines.base import Engine
+
+
+def execute(plan: Plan, engine: Engine, observer: Observer) -> Result:
+    """Carries out the plan, and notes the run in the history."""
+    started = datetime.datetime.now(datetime.UTC)
+    result = _Run(plan, engine, observer).perform()
+    if not plan.request.read_only:
+        record_run(engine, plan.recipes.state, plan.request.command, started, result)
+    return result
+
+
+class _Run:
+    def __init__(self, plan: Plan, engine: Engine, observer: Observer) -> None:
+        self._plan = plan
+        self._engine = engine
+        self._observer = observer
+        self._project = plan.recipes.project
+        self._workspace = Workspace(plan.recipes, engine)
+        self._steps = Steps(self._workspace, plan, observer)
+        self._tables = [node for node in plan.nodes if isinstance(node, Table)]
+        self._result = Result()
+        self._state: State | None = plan.recipes.state  # None once it has been written to
+
+    def perform(self) -> Result:
+        nodes = self._plan.nodes
+        work = [node for node in nodes if not isinstance(node, Export)]
+        exports = [node for node in nodes if isinstance(node, Export)]
+        self._create_schemas()
+        with self._workspace:
+            self._take(work, self._plan.request.threads)
+            if self._plan.request.read_only:
+                return self._result
+            if self._result.ok:
+                self._settle_debts()
+            if self._result.ok:
+                self._publish(work)
+            if not self._result.ok:
+                self._keep_candidates()
+            self._export(exports)
+        return self._result
+
+    def _take(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> None:
+        steps = self._steps.run(nodes, threads, obstacle)
+        self._result.steps += steps
+        if any(step.status == "failed" for step in steps):
+            self._result.ok = False
+
+    def _create_schemas(self) -> None:
+        schemas = {table.schema for table in self._tables}
+        if any(table.keeps_rows and table.has_rejects for table in self._tables):
+            schemas.add(SCHEMA)  # for the rejects that are waiting
+        existing = {relation.schema for relation in self._stored().relations}
+        for schema in sorted(schemas):
+            if fold(schema) not in existing:
+                self._engine.create_schema(schema)
+
+    def _settle_debts(self) -> None:
+        """Sends each batch that is owed to an export and is about to be replaced, or else stops the command."""
+        for export, debt in debts.debts_at_risk(self._plan, self._stored(), self._workspace.candidates):
+            if export.key not in self._plan.decisions or not self._send(export, is_tested=debt.facts["tested"]):
+                self._stop(str(debts.refusal(self._plan, export)))
+                return
+
+    def _send(self, export: Export, is_tested: bool) -> bool:
+        """Does what `etl-sql export` would for one export, and tells whether that succeeded."""
+        request = self._plan.request
+        # The tests as they are written now may be for the next batch, so one that has passed is not tested again.
+        tests = [key for key, node in self._project.graph.nodes.items() if isinstance(node, Test | UnitTest)]
+        request = request._replace(
+            command="export",
+            kinds=["export"],
+            select=[export.key],
+            full_refresh=False,
+            spared=tests if is_tested else (),
+        )
+        result = _Run(make_plan(self._project, self._stored(), request), self._engine, Observer()).perform()
+        self._state = None
+        for step in result.steps:
+            step.reason = "its last batch was not sent"
+            self._observer.finished(step)
+        self._result.steps += result.steps
+        return result.ok
+
+    def _publish(self, work: Sequence[Node]) -> None:
+        state = self._stored()
+        candidates = self._workspace.candidates
+        records = self._records(work) | debts.new_debts(self._plan, candidates)
+        doomed = [table for outcome in self._steps.outcomes.values() for table in outcome.temporary]
+        forget = debts.lapsed_debts(self._project, state)
+        if self._tables:  # What an earlier command left unpublished has now been used, or is of no use.
+            doomed += [entry.relation for entry in state.candidates()]
+            forget += state.keys_under(UNPUBLISHED)
+        if not records and not doomed:
+            return
+        drops = discarding(
+            state, doomed, kept=[table for candidate in candidates.values() for table in candidate.tables]
+        )
+        try:
+            with uninterrupted():
+                publish(self._workspace, drops, state.writing(records, forget))
+                self._state = None
+                if candidates:
+                    self._result.published = True
+                    self._observer.published()
+        except EtlError as error:
+            if error.exit_code == BUSY:
+                raise
+            self._stop(f"Could not publish: {error}".replace(CANDIDATE_PREFIX, ""))
+
+    def _keep_candidates(self) -> None:
+        """Keeps what this command built, for `show --unpublished` and the next command. Older tries would mislead."""
+        if not self._tables:
+            return
+        outcomes = self._steps.outcomes
+        left = (outcome.candidate or outcome.evidence for outcome in outcomes.values())
+        kept = [table for candidate in left if candidate for table in candidate.tables]
+        doomed = [table for outcome in outcomes.values() for table in outcome.temporary]
+        for node in self._tables:
+            doomed += [*map(candidate_of, (*node.outputs.values(), waiting_of(node))), replaced_keys_of(node)]
+        records = {
+            UNPUBLISHED + key: outcome.record
+            for key, outcome in outcomes.items()
+            if outcome.candidate and outcome.record
+        }
+        with suppress(EtlError):
+            self._state = None
+            state = self._stored()
+            drops = discarding(state, filter(state.entry, doomed), kept)
+            self._engine.apply([*drops, *state.writing(records, state.keys_under(UNPUBLISHED))])
+            self._state = None
+
+    def _export(self, exports: Sequence[Export]) -> None:
+        held_back = "nothing was published" if self._tables else "a test failed"
+        self._take(exports, 1, None if self._result.ok else held_back)
+        if records := self._records(exports):
+            # Without its record an export is only written again, and then an append finds its rows already there.
+            with suppress(EtlError):
+                state = self._stored()
+                sent = (export for export in exports if export.key in records)
+                cleared = [key for export in sent for key in debts.cleared_by(self._project, state, export)]
+                self._engine.apply(state.writing(records, cleared))
+
+    def _records(self, nodes: Sequence[Node]) -> dict[str, Record]:
+        outcomes = self._steps.outcomes
+        return {node.key: record for node in nodes if node.key in outcomes and (record := outcomes[node.key].record)}
+
+    def _stored(self) -> State:
+        """Returns the state as it is in the database now."""
+        if self._state is None:
+            self._state = current_state(self._project, self._engine)
+        return self._state
+
+    def _stop(self, message: str) -> None:
+        self._result.ok = False
+        self._result.error = self._project.settings.secrets.redact(message)

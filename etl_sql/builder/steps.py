@@ -1,0 +1,209 @@
+"""Takes each step of a plan: it is skipped, found unchanged, or worked on by a thread."""
+
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from etl_sql.builder.candidates import Candidate
+from etl_sql.builder.data_tests import run_data_test
+from etl_sql.builder.decisions import Decision, in_doubt
+from etl_sql.builder.destinations import destination_recipe
+from etl_sql.builder.exports import write_export
+from etl_sql.builder.jobs import Job, Outcome
+from etl_sql.builder.materialisations import build_table
+from etl_sql.builder.names import NotBuilt
+from etl_sql.builder.plan import Plan, forecast
+from etl_sql.builder.production import produce
+from etl_sql.builder.results import Observer, Step
+from etl_sql.builder.rules import RulesBroken
+from etl_sql.builder.schedule import run_in_order
+from etl_sql.builder.state import CANDIDATE_PREFIX, Record
+from etl_sql.builder.workspace import Workspace
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import EtlError
+from etl_sql.core.nodes import Export, Node, Table, Test, UnitTest
+
+if TYPE_CHECKING:
+    from etl_sql.builder.unit_tests import UnitTester
+
+
+class Steps:
+    """Only the main thread changes this. A worker reads it, and returns an outcome."""
+
+    def __init__(self, workspace: Workspace, plan: Plan, observer: Observer) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self._workspace = workspace
+        self._plan = plan
+        self._observer = observer
+        self._graph = workspace.project.graph
+        self._contents = dict(plan.contents)
+        self._obstacles: dict[str, str] = {}  # each node that cannot run, and why
+        self._rebuilt: set[str] = set()  # the nodes that have candidates, and the views over them
+
+    def run(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> list[Step]:
+        """Takes the nodes' steps, and returns those that are reported. With an `obstacle`, all are skipped."""
+        selected = {node.key for node in nodes}
+        if obstacle:
+            self._obstacles |= dict.fromkeys(selected, obstacle)
+        # A view that is not selected is passed through, since its rows follow those of its inputs.
+        read = self._graph.through_views(key for node in nodes for key in node.inputs)
+        passed_through = {key for key in read if self._graph.is_view(key) and key not in self._plan.decisions}
+        keys = selected | passed_through
+        # Unit tests come first, so that a wrong model is not built.
+        unit_tests = [node.key for node in nodes if isinstance(node, UnitTest)]
+        inputs = {}
+        for node in (*nodes, *self._graph.in_order(passed_through)):
+            inputs[node.key] = [key for key in node.inputs if key in keys]
+            if not inputs[node.key] and not isinstance(node, UnitTest):
+                inputs[node.key] = unit_tests
+        run_in_order(inputs, self._begin, self._finish, threads, self._workspace.interrupt)
+        return [self.outcomes[node.key].step for node in nodes if node.key in self.outcomes]
+
+    def _begin(self, key: str) -> Callable[[], Outcome] | Outcome | None:
+        """Returns the work for a node, or its outcome if there is no work, or None if it is not even reported."""
+        node = self._graph.nodes[key]
+        selection = self._plan.selection
+        reads_a_candidate = not self._rebuilt.isdisjoint(node.inputs)
+        if reads_a_candidate and self._graph.is_view(key):
+            self._rebuilt.add(key)
+        obstacle = next((self._obstacles[other] for other in (key, *node.inputs) if other in self._obstacles), None)
+        if obstacle:
+            self._obstacles[key] = obstacle
+            return Outcome(Step.of(self._graph, node, "skipped", obstacle)) if key in self._plan.decisions else None
+        if key not in self._plan.decisions:
+            if any(self._contents[parent] != self._plan.contents[parent] for parent in node.inputs):
+                self._contents[key] = self._plan.recipes.through_view(self._graph.makers[key], self._contents)
+            return None
+        if key in selection.incidental and not reads_a_candidate:
+            return None
+        decision = self._plan.decision_for(node, self._contents)
+        if decision.reason:
+            return partial(self._work, decision)
+        self._contents[key] = decision.contents
+        return Outcome(self._plan.unchanged_step(decision)) if key in selection.asked else None
+
+    def _finish(self, key: str, outcome: Outcome) -> None:
+        node = self._graph.nodes[key]
+        step = outcome.step
+        self.outcomes[key] = outcome
+        if outcome.contents:
+            self._contents[key] = outcome.contents
+        if outcome.candidate:
+            self._workspace.candidates[key] = outcome.candidate
+            self._rebuilt.add(key)
+        if step.status == "failed" and isinstance(node, Table):
+            self._obstacles[key] = f"{node.name} failed"
+        elif step.status == "failed" and isinstance(node, UnitTest) and node.subject in self._plan.decisions:
+            self._obstacles[node.subject] = f"the unit test {node.name} failed"
+        elif step.status == "failed" and isinstance(node, Test):
+            step.note(self._tables_behind(node))
+        redact = self._workspace.project.settings.secrets.redact
+        step.message = step.message and redact(step.message)
+        step.reason = step.reason and redact(step.reason)
+        self._observer.finished(step)
+
+    def _work(self, decision: Decision) -> Outcome:
+        """Does one step, on a worker's thread."""
+        node = decision.node
+        step = Step.of(self._graph, node, "built", decision.reason)
+        self._observer.started(step.name)
+        began = time.perf_counter()
+        try:
+            outcome = self._build(decision, step) if isinstance(node, Table) else self._use(decision, step)
+        except (EtlError, OSError) as error:
+            outcome = _failed(step, error)
+        step.seconds = round(time.perf_counter() - began, 4)
+        return outcome
+
+    def _build(self, decision: Decision, step: Step) -> Outcome:
+        job = Job(self._workspace, decision, step)
+        try:
+            return build_table(job, partial(produce, self._workspace.recipes.producer(job.node)))
+        except RulesBroken as error:
+            outcome = _failed(step, error)
+            self._tell_how_to_see(step, job.node.rejects.name)
+            return outcome._replace(evidence=Candidate(job.node, "table", "failed", (job.node.rejects,)))
+
+    def _use(self, decision: Decision, step: Step) -> Outcome:
+        """Does a step that reads tables and makes none: a test or an export."""
+        node = decision.node
+        recipes = self._workspace.recipes
+        if isinstance(node, Test):
+            self._test(node, step)
+        elif isinstance(node, UnitTest):
+            with self._workspace.empty.held():
+                self._unit_tester.run(node, step)
+        else:
+            assert isinstance(node, Export)
+            write_export(self._workspace, node, step)
+            written = destination_recipe(recipes.project, recipes.files, node)
+            decision = decision._replace(recipe={**decision.recipe, **written})
+        if step.status not in ("passed", "built"):
+            return Outcome(step)
+        if recipes.files.have_changed(decision.patterns):
+            decision = in_doubt(decision)
+        return Outcome(step, Record(decision.version, decision.recipe, step.counts, {}))
+
+    def _test(self, test: Test, step: Step) -> None:
+        subject = self.outcomes.get(test.subject or "")
+        record = self._workspace.state.records.get(test.subject or "")
+        rows = subject.step.rows if subject else record and record.counts.get("rows")
+        try:
+            run_data_test(self._workspace.names_for(test), test, step, rows or 0)
+        except NotBuilt:
+            if not self._is_about_nothing_built(test):
+                raise
+            step.status = "skipped"
+            step.reason = f"{self._graph.makers[test.subject or ''].name} has not been built"
+            return
+        if step.rows and step.status != "passed":
+            self._tell_how_to_see(step, test.key if fold(test.name) in self._graph.makers else test.name)
+
+    def _is_about_nothing_built(self, test: Test) -> bool:
+        """Tells whether a test came along only for a table that it looks things up in, and its own is not there."""
+        subject = self._graph.makers.get(test.subject or "")
+        if subject is None or self._plan.request.read_only or subject.key in self._workspace.candidates:
+            return False
+        return self._workspace.state.entry(subject.relation) is None
+
+    def _tables_behind(self, test: Test) -> str | None:
+        """Says so if a failed test also reads a table that is out of date and not selected, and how to build both."""
+        request = self._plan.request
+        tables = self._graph.read_by(test)
+        others = tables - self._plan.decisions.keys()
+        if not others or others == tables:
+            return None
+        decisions = forecast(self._workspace.project, self._workspace.state, others).decisions
+        behind = [node for node in self._graph.in_order(others) if decisions[node.key].reason]
+        behind = [node for node in behind if not self._graph.is_view(node.key)] or behind
+        if not behind:
+            return None
+        selected = request.select or [node.name for node in self._graph.in_order(tables - others)]
+        selectors = " ".join(map(shlex.quote, [*selected, *(f"+{node.name}" for node in behind)]))
+        return (
+            f"  It also reads {', '.join(node.name for node in behind)}, which is out of date and not selected.\n"
+            f"  To build them together: etl-sql build{request.common_options} -s {selectors}"
+        )
+
+    def _tell_how_to_see(self, step: Step, name: str) -> None:
+        request = self._plan.request
+        unpublished = "" if request.command in ("test", "export") else " --unpublished"
+        step.note(f"  To see them: etl-sql show{request.common_options}{unpublished} {shlex.quote(name)}")
+
+    @cached_property
+    def _unit_tester(self) -> "UnitTester":
+        from etl_sql.builder.dry_run import DryRun, LastSeen
+        from etl_sql.builder.unit_tests import UnitTester
+
+        workspace = self._workspace
+        seen = LastSeen(workspace.recipes, workspace.engine.fork())
+        return UnitTester(DryRun(workspace.project, workspace.empty, seen, is_hurried=True))
+
+
+def _failed(step: Step, error: Exception) -> Outcome:
+    step.status = "failed"
+    step.rows = None
+    step.message = str(error).replace(CANDIDATE_PREFIX, "")
+    return Outcome(step)

@@ -1,0 +1,259 @@
+"""The command line. Whatever is slow to import is imported inside a command, so that --help is quick."""
+
+import io
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from etl_sql.core.version import __version__
+
+if TYPE_CHECKING:
+    from etl_sql.cli.console import Console
+
+Decorator = Callable[[Any], Any]
+
+_TARGET_OPTION = click.option("--target", metavar="NAME", help="One of the targets in project.yml.")
+_PROJECT_OPTIONS = [
+    click.option("--project-dir", default=".", metavar="DIR", help="The project, or any folder inside it."),
+    _TARGET_OPTION,
+    click.option("--vars", metavar="YAML", help="Variables, such as '{min_age: 30}'."),
+    click.option(
+        "--wait",
+        type=click.FloatRange(0),
+        default=30,
+        metavar="SECONDS",
+        help="How long to wait for a database that is in use (30).",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document."),
+    click.option("-v", "--verbose", is_flag=True, help="Also say why each test runs."),
+]
+_SELECTING_OPTIONS = [
+    click.option(
+        "-s", "--select", multiple=True, metavar="SELECTOR...", help="name, +name, name+, tag:x, a folder or a glob."
+    ),
+    click.option("--exclude", multiple=True, metavar="SELECTOR...", help="Leave these out."),
+]
+_RUNNING_OPTIONS = [
+    click.option("--threads", type=click.IntRange(1), metavar="N", help="How many steps run side by side."),
+    click.option("--full-refresh", is_flag=True, help="Rebuild even what is up to date."),
+    click.option(
+        "--adopt", multiple=True, metavar="NAME", help="Take over a table that etl-sql did not make; '*' for all."
+    ),
+    click.option(
+        "--discard-unsent", multiple=True, metavar="NAME", help="Give up a batch that this export has not appended."
+    ),
+]
+
+
+def _with(*groups: Sequence[Decorator]) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed([option for group in groups for option in group]):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+class _SelectingCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Takes `-s a b`, as dbt does, to mean `-s a -s b`."""
+        spread: list[str] = []
+        for word in args:
+            if not word.startswith("-") and spread[-2:-1] in (["-s"], ["--select"], ["--exclude"]):
+                spread.append(spread[-2])
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        wants_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if not wants_json:
+                raise
+            from etl_sql.cli.console import Console
+
+            Console(as_json=True).fail(error.format_message())
+            sys.exit(error.exit_code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="etl-sql")
+def main() -> None:
+    """Loads files, builds SQL models and tests them. Nothing is published unless everything passes."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+@contextmanager
+def _reporting(as_json: bool = False, verbose: bool = False) -> Iterator["Console"]:
+    """The one place where an error becomes a message and an exit code."""
+    from etl_sql.cli.console import Console
+    from etl_sql.core.errors import INTERRUPTED, EtlError
+
+    console = Console(as_json, verbose)
+    before = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield console
+    except EtlError as error:
+        console.fail(str(error))
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt as interrupt:
+        console.interrupted()
+        sys.exit(128 + signal.SIGTERM if isinstance(interrupt, _Terminated) else INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _add_running_command(name: str, summary: str) -> None:
+    @main.command(name, cls=_SelectingCommand, help=summary)
+    @_with(_SELECTING_OPTIONS, _RUNNING_OPTIONS, _PROJECT_OPTIONS)
+    def command(as_json: bool, verbose: bool, **options: Any) -> None:
+        with _reporting(as_json, verbose) as console:
+            from etl_sql import api
+
+            result = getattr(api, name)(observer=console, **options)
+            console.conclude(result)
+        sys.exit(0 if result.ok else 1)
+
+
+_add_running_command("build", "Load, build and test. If everything passed, publish and export.")
+_add_running_command("seed", "Load the files in seeds/.")
+_add_running_command("run", "Load the sources and build the models. It loads the seeds that they need.")
+_add_running_command("test", "Run the tests on the published tables.")
+_add_running_command("export", "Write the exports from the published tables, if those pass their tests.")
+
+
+@main.command(cls=_SelectingCommand)
+@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+def check(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Find mistakes in SQL and settings, without building anything."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        result = api.check(**options)
+        console.checked(result)
+    sys.exit(0 if result.ok else 1)
+
+
+@main.command("list", cls=_SelectingCommand)
+@click.option(
+    "--format", "format_name", type=click.Choice(["table", "mermaid"]), default="table", help="How to print them."
+)
+@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """List the steps in run order, and whether each is up to date."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        if format_name == "mermaid" and not as_json:
+            console.tell(api.graph_as_mermaid(**options).rstrip("\n"))
+        else:
+            console.list_steps(api.list_steps(observer=console, **options))
+
+
+@main.command(cls=_SelectingCommand)
+@click.argument("one", metavar="TARGET_A")
+@click.argument("other", metavar="TARGET_B")
+@_with(_SELECTING_OPTIONS, [option for option in _PROJECT_OPTIONS if option is not _TARGET_OPTION])
+def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Compare two targets' columns and rows, table by table."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        result = api.diff(one, other, observer=console, **options)
+        console.compared(result)
+    sys.exit(0 if result.ok else 1)
+
+
+@main.command()
+@_with(_PROJECT_OPTIONS)
+def docs(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Write target/docs.html: the graph, each table, and column lineage."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+        from etl_sql.builder.results import Result
+
+        console.tell(f"Wrote {api.docs(observer=console, **options)}")
+        console.document(Result())
+
+
+@main.command()
+@click.argument("name_or_sql")
+@click.option("--limit", type=click.IntRange(0), default=20, metavar="N", help="How many rows (20); 0 for all.")
+@click.option(
+    "--format", "format_name", type=click.Choice(["table", "csv", "json"]), default="table", help="How to print them."
+)
+@click.option("--unpublished", is_flag=True, help="Read what the last failed command built.")
+@_with(_PROJECT_OPTIONS)
+def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Print the rows of a table, a test or a SELECT."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        with api.rows(name_or_sql, limit=limit and limit + 1, observer=console, **options) as rows:
+            console.show(rows, "json" if as_json else format_name, limit)
+
+
+@main.command()
+@click.argument("file")
+@_with(_PROJECT_OPTIONS)
+def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Copy a data file into seeds/, and show how it will load."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        added = api.add(file, **options)
+        console.added(added)
+    sys.exit(0 if added.ok else 1)
+
+
+@main.command()
+@click.option("--all", "everything", is_flag=True, help="Drop all that the project made, and its state.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@_with(_PROJECT_OPTIONS)
+def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Drop the tables that the project made and no longer has."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+
+        result = api.clean(
+            all=everything, yes=lambda doomed: console.confirm_drop(doomed, yes), observer=console, **options
+        )
+        console.cleaned(result)
+
+
+@main.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@click.option("--project-dir", default=".", hidden=True)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+def init(folder: str | None, project_dir: str, as_json: bool) -> None:
+    """Write a small working project. No file is overwritten."""
+    with _reporting(as_json) as console:
+        from pathlib import Path
+
+        from etl_sql.builder.results import Result
+        from etl_sql.commands.init import write_starter
+
+        written = write_starter(Path(folder or project_dir))
+        lines = [f"wrote {path}" for path in written] or ["There is a project here already, so nothing was written."]
+        console.tell("\n".join([*lines, f"\nNext, in {folder or 'this folder'}: etl-sql build"]))
+        console.document(Result())

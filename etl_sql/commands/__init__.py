@@ -1,0 +1,1 @@
+"""The commands that do not build: a file for each."""

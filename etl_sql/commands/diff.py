@@ -1,0 +1,147 @@
+"""`diff`: compares two targets' tables. Both are copied to local files, and compared in a DuckDB that can spill."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from etl_sql.builder.results import Step
+from etl_sql.builder.state import State
+from etl_sql.core.columns import Columns, fold
+from etl_sql.core.errors import FAILED, EtlError, counted
+from etl_sql.core.grid import grid
+from etl_sql.core.nodes import VALID_FROM, VALID_TO, Relation, Table
+from etl_sql.core.type_names import is_numeric
+from etl_sql.engines.base import Engine
+from etl_sql.engines.duckdb.engine import DuckDB
+from etl_sql.project.loader import Project
+from etl_sql.sql.quoting import identifier, literal
+
+TOLERANCE = 1e-9  # of the larger value, or of 1 if that is larger still
+_SAMPLE_ROWS, _SAMPLE_WIDTH = 6, 40
+_FLOATS = ("DOUBLE", "FLOAT")
+_ONLY_NULLS = '"NULL"'  # a type that the other engines cannot store
+
+
+class Compared(NamedTuple):
+    """A table, or a table's rejects."""
+
+    key: str
+    name: str
+    kind: str
+    is_snapshot: bool
+
+
+class Side(NamedTuple):
+    target: str
+    engine: str
+    tables: Mapping[str, Compared]
+    rows: Mapping[str, str]  # DuckDB's SQL for the copy of each table that is there
+    types: Mapping[str, Columns]
+
+
+def copy_side(project: Project, engine: Engine, state: State, keys: Collection[str], folder: Path) -> Side:
+    tables = {}
+    rows: dict[str, str] = {}
+    types = {}
+    for node in project.graph.in_order(project.graph.makers.keys() & keys):
+        assert isinstance(node, Table)
+        for key, relation in node.outputs.items():
+            is_own = key == node.key
+            tables[key] = Compared(key, relation.name, node.kind if is_own else "rejects", is_own and node.is_snapshot)
+            if state.entry(relation):
+                (own_folder := folder / str(len(rows))).mkdir(parents=True)
+                select = f"SELECT * FROM {engine.name(relation)}"
+                rows[key] = engine.download(select, own_folder)
+                types[key] = engine.columns(select)
+    return Side(project.settings.target.name, engine.dialect, tables, rows, types)
+
+
+def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
+    if not one.rows and not other.rows:
+        cause = f"There is no table to compare, in {one.target} or in {other.target}."
+        raise EtlError(cause, fix="Build both targets first.", exit_code=FAILED)
+    for key, node in {**other.tables, **one.tables}.items():
+        step = Step(node.kind, node.name, "passed")
+        if key in one.rows and key in other.rows:
+            findings = _differences(local, node, one, other, step)
+        else:
+            findings = [f"It is only in {side.target}." for side in (one, other) if key in side.rows]
+            step.status, step.reason = ("passed", None) if findings else ("skipped", "it is in neither target")
+        if findings:
+            step.status, step.message = "failed", "\n".join(findings)
+        yield step
+
+
+def _differences(local: DuckDB, node: Compared, one: Side, other: Side, step: Step) -> list[str]:
+    sides, findings = (one, other), []
+    columns = [local.columns(side.rows[node.key]) for side in sides]
+    for side, own, theirs in zip(sides, columns, columns[::-1], strict=True):
+        findings += [f"The column {name} is only in {side.target}." for name in own if name not in list(theirs)]
+    shared = [name for name in columns[0] if name in list(columns[1])]
+    if shared != [name for name in columns[1] if name in shared]:
+        findings.append("The columns are in another order.")
+    for name in shared:
+        first, second = (side.types[node.key][name] for side in sides)
+        # Engines have different widths of number, and not all have every type.
+        is_alike = _ONLY_NULLS in (first, second) or _family(first) == _family(second)
+        if first != second and (one.engine == other.engine or not is_alike):
+            findings.append(f"The column {name} is {first} in {one.target} and {second} in {other.target}.")
+    counts = [local.execute(f"SELECT count(*) FROM ({side.rows[node.key]})")[0][0] for side in sides]
+    step.rows = counts[0]
+    if counts[0] != counts[1]:
+        findings.append(f"There are {counted(counts[0], 'row')} in {one.target} and {counts[1]:,} in {other.target}.")
+    if shared and (
+        rows := _unmatched(
+            local, node, sides, {name: (columns[0][name], columns[1][name]) for name in shared}, counts[0] == counts[1]
+        )
+    ):
+        findings.append(rows)
+    return findings
+
+
+def _family(type_name: str) -> str:
+    if is_numeric(type_name) or type_name.startswith("numeric"):
+        return "float" if type_name in _FLOATS else "exact"
+    return type_name if type_name in ("BOOLEAN", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE") else "other"
+
+
+def _unmatched(
+    local: DuckDB, node: Compared, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]], is_same_size: bool
+) -> str | None:
+    values, floats = {}, {}
+    for name, pair in types.items():
+        value = identifier(name)
+        if node.is_snapshot and fold(name) in (VALID_FROM, VALID_TO):  # Each target has its own times.
+            values[name] = f"CASE WHEN {value} IS NOT NULL THEN 'set' END"
+        elif all(map(is_numeric, pair)) and set(pair) & set(_FLOATS):
+            values[name], floats[name] = f"{value}::DOUBLE", 1e-6 if "FLOAT" in pair else TOLERANCE
+        elif pair[0] == pair[1] or all(map(is_numeric, pair)):
+            values[name] = value
+        else:
+            values[name] = f"json(to_json({value}))::VARCHAR" if "JSON" in pair else f"{value}::VARCHAR"
+    listed = ", ".join(f"{value} AS c{at}" for at, value in enumerate(values.values()))
+    exact = [f"c{at}" for at, name in enumerate(values) if name not in floats]
+    near = {f"c{at}": floats[name] for at, name in enumerate(values) if name in floats}
+    rows = [f"SELECT {listed} FROM ({side.rows[node.key]})" for side in sides]
+    if is_same_size and not local.execute(f"SELECT 1 FROM ({rows[0]} EXCEPT ALL {rows[1]}) LIMIT 1"):
+        return None
+    # Equal rows are taken out first. The rest are paired by their exact columns, in the order of their floats.
+    window = f"PARTITION BY {', '.join(exact) or 'true'} ORDER BY {', '.join(near) or 'true'}"
+    for name, (own, theirs) in zip(("one", "other"), (rows, rows[::-1]), strict=True):
+        rest = f"SELECT *, row_number() OVER ({window}) AS place FROM ({own} EXCEPT ALL {theirs})"
+        local.create_table(Relation("main", name), rest)
+    same = [f"one.{column} IS NOT DISTINCT FROM other.{column}" for column in (*exact, "place")]
+    for column, tolerance in near.items():
+        a, b = f"one.{column}", f"other.{column}"
+        is_close = f"isfinite({a} - {b}) AND abs({a} - {b}) <= {tolerance} * greatest(abs({a}), abs({b}), 1)"
+        same.append(f"coalesce({a} IS NOT DISTINCT FROM {b} OR ({is_close}), false)")
+    named = ", ".join(f"c{at} AS {identifier(name)}" for at, name in enumerate(values))
+    only = [
+        f'SELECT {literal(side.target)} AS "only in", {named} FROM {own} ANTI JOIN {theirs} ON {" AND ".join(same)}'
+        for side, own, theirs in ((sides[0], "one", "other"), (sides[1], "other", "one"))
+    ]
+    counts = [local.execute(f"SELECT count(*) FROM ({select})")[0][0] for select in only]
+    if not any(counts):
+        return None
+    sample = grid(*local.rows(f"FROM ({' UNION ALL '.join(only)}) ORDER BY 2, 1", _SAMPLE_ROWS), widest=_SAMPLE_WIDTH)
+    return f"Rows with no match: {counts[0]:,} in {sides[0].target}, {counts[1]:,} in {sides[1].target}.\n{sample}"

@@ -1,0 +1,53 @@
+"""A checksum of a table's keys and cursors that every database can work out by itself, and DuckDB from a copy.
+
+Each value becomes a number below a prime, each row's numbers are mixed into one, and the rows' numbers are added up.
+If the two sides make different numbers of some odd value, the sums differ, and that costs only time.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from etl_sql.core.columns import Columns
+from etl_sql.core.type_names import MOMENTS, kind_of
+from etl_sql.sql.quoting import identifier
+
+PRIME = 2**31 - 1  # The product of two numbers below it fits in 64 bits.
+MD5_DIGITS = 7  # in hexadecimal
+_MULTIPLIER = 48271
+# How a value becomes a number: as itself, as microseconds since 1970, or as the start of its text's MD5.
+Form = Literal["integer", "moment", "text"]
+
+
+class Checksum(NamedTuple):
+    rows: int
+    total: int
+    forms: tuple[Form, ...]  # of each column
+
+
+def checksum_query(numbers: Iterable[str], rows: str, key: Iterable[str], fence: str = "") -> str:
+    """Returns a query for the count and the sum. `numbers` is SQL for each column's number, and `rows` follows FROM.
+
+    `fence` ends a subquery in a way that keeps the database from working out its columns twice.
+    """
+    mixed = "1"
+    for number in numbers:
+        mixed = f"(({mixed}) * {_MULTIPLIER} + coalesce({number}, 0)) % {PRIME}"
+    has_key = " AND ".join(f"{name} IS NOT NULL" for name in key) or "true"
+    # Without the square, deleting the keys 1 and 4 and adding 2 and 3 would leave the sum as it was.
+    total = f"coalesce(sum(n * n % {PRIME}), 0)"
+    return f"SELECT count(*), {total} FROM (SELECT {mixed} AS n FROM {rows} WHERE {has_key} {fence}) AS numbered"
+
+
+def local_checksum(select: str, columns: Columns, forms: Sequence[Form]) -> str:
+    """Returns DuckDB's query for the checksum of some rows of a copy."""
+    numbers = []
+    for (name, type_name), form in zip(columns.items(), forms, strict=True):
+        value = identifier(name)
+        if form == "integer":
+            numbers.append(f"(try_cast({value} AS HUGEINT) % {PRIME})::BIGINT")
+        elif form == "moment":
+            moment = value if kind_of(type_name) in MOMENTS else f"try_cast({value}::VARCHAR AS TIMESTAMPTZ)"
+            numbers.append(f"epoch_us({moment}) % {PRIME}")
+        else:
+            numbers.append(f"('0x' || left(md5({value}::VARCHAR), {MD5_DIGITS}))::BIGINT")
+    return checksum_query(numbers, f"({select})", ())

@@ -1,0 +1,136 @@
+"""The one error that users see: where it is, what caused it and how to fix it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+FAILED, MISUSED, BUSY, INTERRUPTED = 1, 2, 3, 130
+_LONGEST_QUOTED_LINE = 160
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+    column: int | None = None
+    text: str = ""
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in self[:3] if part)
+
+    def excerpt(self) -> list[str]:
+        """The line itself, with a caret under the column."""
+        if not self.text.strip():
+            return []
+        indent = len(self.text) - len(self.text.lstrip())
+        first = max(indent, (self.column or 0) - _LONGEST_QUOTED_LINE + 40)
+        shown = self.text[first : first + _LONGEST_QUOTED_LINE].rstrip().replace("\t", " ")
+        lines = [f"  | {shown}"]
+        if self.column:
+            lines.append(f"  | {' ' * (self.column - 1 - first)}^")
+        return lines
+
+
+class EtlError(Exception):
+    """Something that the user can put right. Any other exception is a bug in etl-sql."""
+
+    def __init__(self, cause: str, place: Place | None = None, fix: str = "", exit_code: int = MISUSED) -> None:
+        super().__init__(cause)
+        self.cause, self.place, self.fix, self.exit_code = cause, place, fix, exit_code
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {self.cause}", *self.place.excerpt()] if self.place else [self.cause]
+        return "\n".join(lines + [f"  {line}" for line in self.fix.splitlines()])
+
+
+class UnsetVariable(EtlError):
+    """Of the environment."""
+
+
+class Missing(NamedTuple):
+    """A name that was not found."""
+
+    code: Literal["table", "schema", "column", "function", "file"]  # `schema`: a table's schema is not there
+    name: str
+    near: tuple[str, ...] = ()  # names that the engine found in its place
+
+
+class NotFound(EtlError):
+    """SQL or a setting names something that is not there."""
+
+    def __init__(self, missing: Missing, cause: str, place: Place, fix: str, suggestion: str | None = None) -> None:
+        super().__init__(cause, place, fix, FAILED)
+        self.code = missing.code
+        self.name = missing.name
+        self.suggestion = suggestion  # the name that it looks like a slip for
+
+
+class SqlError(EtlError):
+    """An engine refused a statement."""
+
+    sqlstate: str | None = None
+
+    def __init__(
+        self,
+        cause: str,
+        statement: str,
+        offset: int | None,
+        missing: Missing | None = None,
+        is_about_values: bool = False,
+    ) -> None:
+        super().__init__(cause, exit_code=FAILED)
+        self.statement = statement
+        self.offset = offset
+        self.missing = missing
+        self.is_about_values = is_about_values
+
+    @property
+    def missing_table(self) -> str | None:
+        return self.missing.name if self.missing and self.missing.code == "table" else None
+
+
+class Problems:
+    """Gathers errors, so that one command reports them all."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, None] = {}
+
+    def add(self, cause: str, place: Place | None = None, fix: str = "") -> None:
+        self.include(EtlError(cause, place, fix))
+
+    def include(self, error: EtlError) -> None:
+        self._messages[str(error)] = None
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except EtlError as error:
+            self.include(error)
+
+    def raise_any(self) -> None:
+        if self._messages:
+            heading = [f"{len(self._messages)} errors in the project"] if len(self._messages) > 1 else []
+            raise EtlError("\n\n".join([*heading, *self._messages]))
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """Returns the known name that the word looks like a slip for."""
+    import difflib
+
+    names = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), names, n=1)
+    return names[close[0]] if close else None
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    suggestion = closest(word, known)
+    return f"Did you mean '{suggestion}'?" if suggestion else otherwise
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def missing_extra(extra: str, purpose: str) -> EtlError:
+    fix = f'Install it from the etl-sql folder: pip install ".[{extra}]"   (the package is etl-sql[{extra}])'
+    return EtlError(f"{purpose} needs the '{extra}' extra.", fix=fix)

@@ -1,0 +1,320 @@
+"""What a project is made of. Plain data, with no behaviour that touches a file or a database."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from etl_sql.core.columns import fold
+from etl_sql.core.endpoints import Destination, Endpoint
+from etl_sql.core.errors import Place
+from etl_sql.core.text import TextFile
+
+REJECTS_SUFFIX = "__rejects"
+STANDARD = "standard"  # the dialect of the SQL that etl-sql writes itself, which every engine takes
+VALID_FROM, VALID_TO = "valid_from", "valid_to"
+
+
+class Relation(NamedTuple):
+    schema: str
+    name: str
+
+    def folded(self) -> "Relation":
+        return Relation(fold(self.schema), fold(self.name))
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+class Target(NamedTuple):
+    name: str
+    engine: str  # duckdb, postgres or spark, which is also sqlglot's name for its dialect
+    database: str  # a DuckDB file's absolute path, a URL, or spark-local
+    schema: str
+    settings: Mapping[str, Any]
+    root: Path  # the project's folder
+    place: Place
+
+    @property
+    def file(self) -> Path | None:
+        return Path(self.database) if self.engine == "duckdb" else None
+
+
+class Mention(NamedTuple):
+    """A stretch of SQL text that names a table or a file."""
+
+    start: int
+    end: int
+    form: Literal["bare", "qualified", "column prefix", "file"]
+    subject: Relation | str  # a file's absolute path
+    quotes: int = 0  # how many string literals it stands inside
+    aliased: bool = False
+    key: str | None = None  # of the project's table, if it names one
+
+
+class Query(NamedTuple):
+    """The user's SQL, and what it was found to use."""
+
+    text: str
+    origin: TextFile | Place  # a Place when the text was made from a setting
+    digest: str  # the same for any comments and layout, and for any schema that ref() gives
+    tables: tuple[str, ...] = ()  # keys of the project's tables, also those read through macros
+    mentions: tuple[Mention, ...] = ()
+    macros: tuple[str, ...] = ()  # each after those that it calls
+    files: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()  # all that it calls, apart from the project's macros
+    volatile: str = ""  # why the same inputs may give other rows
+    opaque: bool = False  # may read tables that its text does not show
+    uses_rowid: bool = False
+    dialect: str = STANDARD
+    others: tuple[tuple[str, ...], ...] = ()  # the folded names of the tables that are not the project's
+    pivots: bool = False  # takes columns from the data
+    has_windows: bool = False
+
+    def place(self, sql: str, offset: int | None) -> Place:
+        if isinstance(self.origin, Place):
+            word = re.match(r"\w+", sql[offset:]) if offset is not None else None
+            found = word and re.search(rf"\b{word[0]}\b", self.origin.text)
+            return self.origin._replace(column=found.start() + 1) if found else self.origin
+        return Place(self.origin.name) if offset is None else self.origin.trace(sql, offset)
+
+
+class FileOptions(NamedTuple):
+    """How to read a data file. None means: work it out, or refuse."""
+
+    column_types: Mapping[str, str] = {}
+    date_format: str | dict[str, str] | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    header: int | None = None  # how many rows it has
+    null_values: tuple[str, ...] = ()
+    on_bad_row: str = "fail"
+    records: str | None = None
+    sheet: str | None = None
+    skip_footer: int | None = None
+    skip_rows: int | None = None
+    thousands: str | None = None
+    trim: bool = True
+    text_columns: tuple[str, ...] = ()  # no setting: those that an incremental table already holds as text
+    optional_columns: tuple[str, ...] = ()  # those that an incremental source may lack in a fetch
+
+
+class Rule(NamedTuple):
+    name: str
+    query: Query  # selects the condition from its table
+    on_fail: str  # reject, warn or fail
+    flag: str  # its column in the table's `flagged`
+
+
+class Cursor(NamedTuple):
+    column: str
+    lookback: str | None
+    param: str | None  # the query parameter that tells an API where to start
+    deletes: str | None  # keep or remove: what becomes of rows that a database no longer has
+
+
+class Fixture(NamedTuple):
+    rows: list[dict[str, Any]] | str  # or else a SELECT
+    place: Place
+
+
+class Limit(NamedTuple):
+    number: float
+    is_percent: bool
+
+    def __str__(self) -> str:
+        unit = "%" if self.is_percent else ""
+        return f"{self.number:,.10g}{unit}"
+
+
+class Rows(NamedTuple):
+    """A result with every value as the engine's own text, so that none is changed on the way."""
+
+    columns: list[str]
+    types: list[str]
+    values: Iterator[tuple[str | None, ...]]
+
+
+class Macro(NamedTuple):
+    name: str
+    query: Query  # from the parameter list on
+    is_table: bool = False
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Node:
+    kind: ClassVar[str]
+    name: str
+    place: Place
+    tags: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
+    inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
+
+    @property
+    def key(self) -> str:
+        """The node's id, in the graph and in the stored state."""
+        return f"{self.kind}:{fold(self.name)}"
+
+    @property
+    def queries(self) -> list[Query]:
+        """All of the user's SQL that this node runs."""
+        return []
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """Those of its settings that can change its result."""
+        return ()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Table(Node):
+    """A node that ends up in the database."""
+
+    schema: str
+    materialized: str = "table"
+    rules: tuple[Rule, ...] = ()
+    max_rejected: Limit | None = None
+    flagged: Query | None = None  # its rows, each with a column for each rule that is true if the row breaks it
+    has_rejects: bool = False
+    sets_lines_aside: bool = False  # its rejects also get the lines of its files that cannot be read
+    unique_key: tuple[str, ...] = ()
+    key_may_repeat: bool = False  # delete+insert: a batch replaces all the rows of each key that it has
+    allow_empty: bool = False  # whether an empty input may close every key of a snapshot
+    full_refresh: bool = True  # whether --full-refresh may discard its rows
+
+    @property
+    def key(self) -> str:
+        return fold(self.name)
+
+    @property
+    def relation(self) -> Relation:
+        return Relation(self.schema, self.name)
+
+    @property
+    def is_view(self) -> bool:
+        return self.materialized == "view"
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.materialized == "snapshot"
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.materialized in ("incremental", "snapshot")
+
+    @property
+    def can_be_refreshed(self) -> bool:
+        return self.full_refresh and not self.is_snapshot
+
+    @property
+    def queries(self) -> list[Query]:
+        return [rule.query for rule in self.rules]
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return self.unique_key, self.key_may_repeat, self.allow_empty
+
+    @property
+    def rejects(self) -> Relation:
+        return Relation(self.schema, self.name + REJECTS_SUFFIX)
+
+    @property
+    def rejects_key(self) -> str:
+        return self.key + REJECTS_SUFFIX
+
+    @property
+    def outputs(self) -> dict[str, Relation]:
+        """The tables that it makes for others to read, by key."""
+        if self.has_rejects:
+            return {self.key: self.relation, self.rejects_key: self.rejects}
+        return {self.key: self.relation}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Loaded(Table):
+    """A table whose rows are read from outside the database."""
+
+    options: FileOptions
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return *super().settings, self.options
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Seed(Loaded):
+    kind = "seed"
+    path: Path
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Source(Loaded):
+    kind = "source"
+    endpoint: Callable[[], Endpoint]
+    in_place: bool = False  # a cluster reads its files itself
+    cursor: Cursor | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Model(Table):
+    kind = "model"
+    query: Query
+    incremental_query: Query | None = None  # the same file with is_incremental() true
+
+    @property
+    def queries(self) -> list[Query]:
+        return [self.query, *filter(None, [self.incremental_query]), *(rule.query for rule in self.rules)]
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return *super().settings, self.query.dialect
+
+    @property
+    def reads_itself(self) -> bool:
+        return self.incremental_query is not None and self.key in self.incremental_query.tables
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Test(Node):
+    """A query of rows that must not exist."""
+
+    kind = "test"
+    query: Query
+    subject: str | None = None  # the table whose YAML holds it
+    unique_column: str | None = None  # if all that it asks is that this column of its subject is unique
+    error_if: str | None = "!= 0"  # conditions on the number of rows
+    warn_if: str = "!= 0"
+
+    @property
+    def queries(self) -> list[Query]:
+        return [self.query]
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return self.query.dialect, self.error_if, self.warn_if
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class UnitTest(Node):
+    """A model's rows for given inputs. It reads no table, so it has no inputs of its own."""
+
+    kind = "test"
+    subject: str
+    given: Mapping[Relation, Fixture]
+    expect: Fixture
+    overrides: Mapping[str, Mapping[str, Any]]  # of vars, env_vars and macros
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return [(table, fixture.rows) for table, fixture in self.given.items()], self.expect.rows, repr(self.overrides)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Export(Node):
+    kind = "export"
+    destination: Callable[[], Destination]
+    position: int  # in project.yml
+    appends: bool = False
+    columns: tuple[tuple[str, str], ...] = ()  # each setting that names a column, and that name

@@ -1,0 +1,49 @@
+"""A file that the user wrote, and the way back to its lines from the SQL that it became."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from etl_sql.core.errors import EtlError, Place
+
+
+class TextFile(NamedTuple):
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, root: Path, name: str) -> "TextFile":
+        try:
+            return cls(name, (root / name).read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise EtlError("This file is not UTF-8 text.", Place(name, line), "Save it as UTF-8.") from None
+        except OSError as error:
+            raise EtlError(f"Cannot read this file: {error.strerror}.", Place(name)) from None
+
+    def at(self, line: int, column: int | None = None) -> Place:
+        lines = self.text.split("\n", line)
+        return Place(self.name, line, column, lines[line - 1] if 0 < line <= len(lines) else "")
+
+    def trace(self, derived: str, offset: int) -> Place:
+        """Where `offset` came from, in text derived from this file by a template or by renaming tables."""
+        from difflib import SequenceMatcher
+
+        ours, theirs = self.text.split("\n"), derived.split("\n")
+        row = derived.count("\n", 0, offset)
+        column = offset - derived.rfind("\n", 0, offset) - 1
+        if ours[: row + 1] == theirs[: row + 1]:
+            return self.at(row + 1, column + 1)
+        for block in SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks():
+            if block.b <= row < block.b + block.size:
+                return self.at(block.a + row - block.b + 1, column + 1)
+        word = re.split(r"(?<=.)\b", theirs[row][column:], maxsplit=1)[0]
+        likeness = [SequenceMatcher(None, line, theirs[row]).ratio() + (word in line) / 2 for line in ours]
+        best = max(range(len(ours)), key=likeness.__getitem__)
+        if likeness[best] < 0.4:
+            return Place(self.name, text=theirs[row])
+        if ours[best][: column + 1] == theirs[row][: column + 1]:
+            return self.at(best + 1, column + 1)
+        if ours[best].endswith(rest := theirs[row][column:]):
+            return self.at(best + 1, len(ours[best]) - len(rest) + 1)
+        return self.at(best + 1, ours[best].find(word) + 1 if ours[best].count(word) == 1 else None)

@@ -1,0 +1,79 @@
+"""Reads DuckDB's names for types, such as `DECIMAL(18,2)` and `STRUCT(a INTEGER)[]`."""
+
+import re
+from functools import cache
+
+NUMBERS = ("integer", "decimal", "float")
+MOMENTS = ("date", "timestamp", "timestamptz")
+_KINDS = {
+    r".*\[\d*\]": "list",
+    r"(STRUCT|MAP|UNION|TUPLE)\(.*|VARIANT|JSON": "json",
+    r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM": "integer",
+    r"DECIMAL.*": "decimal",
+    r"FLOAT|DOUBLE": "float",
+    r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "timestamptz",
+    r"TIMESTAMP.*": "timestamp",
+    r"TIME|TIME_NS": "time",
+    r"DATE": "date",
+    r"INTERVAL": "interval",
+    r"BOOLEAN": "boolean",
+    r"BLOB": "blob",
+}
+_QUOTED_OR_CHARACTER = r'"(?:[^"]|"")*"|\'(?:[^\']|\'\')*\'|.'
+
+
+@cache
+def kind_of(type_name: str) -> str:
+    """Returns the family of a type, such as `integer` or `list`. Any type that has none is `text`."""
+    return next((kind for form, kind in _KINDS.items() if re.fullmatch(form, type_name, re.DOTALL | re.I)), "text")
+
+
+def is_numeric(type_name: str) -> bool:
+    return kind_of(type_name) in NUMBERS
+
+
+def is_nested(type_name: str) -> bool:
+    return kind_of(type_name) in ("list", "json") and type_name != "JSON"
+
+
+def element_of(type_name: str) -> str:
+    """Returns the type of a list's elements."""
+    return type_name[: type_name.rindex("[")]
+
+
+def arguments_of(type_name: str) -> list[str]:
+    """Returns what stands between a type's brackets, split at the outermost commas."""
+    arguments = [""]
+    depth = 0
+    for token in re.findall(_QUOTED_OR_CHARACTER, type_name[type_name.index("(") + 1 : -1], re.DOTALL):
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
+        if token == "," and not depth:
+            arguments.append("")
+        else:
+            arguments[-1] += token
+    return [argument.strip() for argument in arguments]
+
+
+def fields_of(type_name: str) -> dict[str, str]:
+    """Returns the names and types of a struct's fields."""
+    fields = {}
+    for argument in arguments_of(type_name):
+        _, name, field_type = re.split(r'^("(?:[^"]|"")*"|\S+)', argument)
+        if name.startswith('"'):
+            name = name[1:-1].replace('""', '"')
+        fields[name] = field_type.strip()
+    return fields
+
+
+def digits_of(type_name: str) -> tuple[int, int]:
+    """Returns a decimal's precision and scale."""
+    precision, scale = arguments_of(type_name)
+    return int(precision), int(scale)
+
+
+def scale_of(type_name: str) -> int:
+    """Returns how many digits an integer or a decimal has after the point."""
+    return digits_of(type_name)[1] if kind_of(type_name) == "decimal" else 0

@@ -1,0 +1,139 @@
+"""Spark's catalog, in which each of our tables is a view of versions: real tables that never change."""
+
+import re
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from etl_sql.core.errors import SqlError
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Relation
+from etl_sql.engines.base import Stored
+from etl_sql.engines.spark.client import Client
+from etl_sql.engines.spark.sql import AS_PARQUET, duckdb_name, native, spelled
+from etl_sql.sql.quoting import identifier, literal
+
+OWN_SCHEMA = "_etl_sql"
+VERSION, CLAIM, RECORD = "_etl_sql_v_", "_etl_sql_lock_", "_etl_sql_switches_"  # how hidden names start
+_LONGEST_NAME = 128
+_VERSION_READ = re.compile(rf"SELECT \* FROM `(\w+)`\.`({VERSION}[0-9a-f]{{32}})`")
+_NOT_FOUND = ("42P01", "42704")  # a table, a schema
+_LISTING_ATTEMPTS = 5
+
+
+class Entry(NamedTuple):
+    relation: Relation
+    is_view: bool
+    comment: str | None
+    versions: tuple[Relation, ...]  # if it is one of our tables
+    details: str  # as SHOW TABLE EXTENDED gives them
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.relation.name.startswith((VERSION, CLAIM, RECORD))
+
+    @property
+    def stored(self) -> Stored:
+        return Stored(self.relation, "VIEW" if self.is_view and not self.versions else "TABLE", self.comment)
+
+    def flat_columns(self) -> dict[str, str] | None:
+        """None if any is nested, which the listing does not spell exactly."""
+        lines = self.details.rpartition("\nSchema: root\n")[2].strip("\n").split("\n")
+        found = [re.fullmatch(r" \|-- (.*): ([^:]+) \(nullable = \w+\)", line) for line in lines]
+        return {column[1]: duckdb_name(column[2]) for column in found if column} if all(found) else None
+
+
+def stored_name(name: str) -> str:
+    """The catalog takes only ASCII letters, digits and underscores."""
+    plain = re.sub(r"\W", "_", name, flags=re.ASCII)
+    if plain == name and len(name) <= _LONGEST_NAME:
+        return name
+    return f"{plain[: _LONGEST_NAME - 9]}_{digest(name.lower())[:8]}"
+
+
+def unique(schema: str, prefix: str = VERSION) -> Relation:
+    return Relation(schema.lower(), prefix + uuid.uuid4().hex)
+
+
+def reading(versions: Iterable[Relation]) -> str:
+    """The text of the view that is a table, in Spark's SQL."""
+    return spelled(" UNION ALL ".join(f"SELECT * FROM {identifier(*version)}" for version in versions))
+
+
+class Catalog:
+    """It takes relations by their stored names."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def schemas(self) -> list[str]:
+        return [row[0].strip("`") for row in self._client.rows("SHOW SCHEMAS")]
+
+    def entries(self) -> dict[Relation, Entry]:
+        return {entry.relation.folded(): entry for schema in self.schemas() for entry in self.matching(schema, "*")}
+
+    def entry(self, relation: Relation) -> Entry | None:
+        return next(iter(self.matching(relation.schema, relation.name.lower())), None)
+
+    def records(self) -> list[Relation]:
+        """Of the switches of a publish that has not finished."""
+        return [entry.relation for entry in self.matching(OWN_SCHEMA, f"{RECORD}*")]
+
+    def matching(self, schema: str, pattern: str, attempts: int = _LISTING_ATTEMPTS) -> list[Entry]:
+        try:
+            rows = self._client.rows(f"SHOW TABLE EXTENDED IN {identifier(schema)} LIKE {literal(pattern)}")
+        except SqlError as error:
+            if error.sqlstate == _NOT_FOUND[1]:
+                return []
+            if error.sqlstate == _NOT_FOUND[0] and attempts > 1:  # One was dropped while they were being listed.
+                return self.matching(schema, pattern, attempts - 1)
+            raise
+        return [_entry(Relation(schema, name), details) for _, name, is_temporary, details in rows if not is_temporary]
+
+    def view_text(self, view: Relation) -> str:
+        rows = self._client.rows(f"DESCRIBE TABLE EXTENDED {identifier(*view)}")
+        return str(next(value for name, value, _ in reversed(rows) if name == "View Text"))
+
+    def create_schema(self, schema: str) -> None:
+        self._client.run(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
+
+    def write(self, table: Relation, select: str) -> Relation:
+        """The table appears in the catalog only when its files are whole."""
+        self._client.run(f"CREATE TABLE {identifier(*table)} {AS_PARQUET} AS\n{select}")
+        return table
+
+    def set_view(self, view: Relation, text: str, comment: str | None, old: Entry | None) -> None:
+        """Atomic if `old` is a view, which CREATE OR REPLACE is not."""
+        name = identifier(*view)
+        if old and old.is_view:
+            self._client.run(f"ALTER VIEW {name} AS\n{native(text)}")
+            if comment != old.comment:
+                self.comment(view, comment)
+            return
+        if old:
+            self.drop(view, is_view=False)
+        self._client.run(f"CREATE VIEW {name}{f' COMMENT {literal(comment)}' if comment else ''} AS\n{native(text)}")
+
+    def comment(self, view: Relation, comment: str | None) -> None:
+        self._client.run(f"ALTER VIEW {identifier(*view)} SET TBLPROPERTIES ('comment' = {literal(comment or '')})")
+
+    def drop(self, relation: Relation, is_view: bool) -> None:
+        self._client.run(f"DROP {'VIEW' if is_view else 'TABLE'} IF EXISTS {identifier(*relation)}")
+
+
+def unused_versions(entries: Mapping[Relation, Entry]) -> Sequence[Entry]:
+    """Those that no view reads, not even somebody else's."""
+    views = (entry for entry in entries.values() if entry.is_view and not entry.is_hidden)
+    used = {name for view in views for name in re.findall(rf"{VERSION}\w+", view.details)}
+    return [entry for key, entry in entries.items() if key.name.startswith(VERSION) and key.name not in used]
+
+
+def _entry(relation: Relation, details: str) -> Entry:
+    def field(name: str) -> str:
+        found = re.search(rf"^{name}: (.*)", details, re.MULTILINE)
+        return found[1] if found else ""
+
+    text = field("View Text")
+    versions = tuple(Relation(*parts) for parts in _VERSION_READ.findall(text))
+    is_table = text == reading(versions)
+    return Entry(relation, field("Type") == "VIEW", field("Comment") or None, versions if is_table else (), details)

@@ -1,0 +1,99 @@
+"""Files that the cluster reads itself. Nothing is guessed, and a value that does not fit its type stops the load."""
+
+import re
+from pathlib import Path
+
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import FAILED, EtlError, did_you_mean
+from etl_sql.core.nodes import FileOptions
+from etl_sql.core.type_names import kind_of, scale_of
+from etl_sql.engines.base import no_rows
+from etl_sql.engines.duckdb.engine import scratch
+from etl_sql.engines.spark.client import Client, translating
+from etl_sql.engines.spark.sql import native, spark_name, storable
+from etl_sql.sql.quoting import identifier, literal, literals
+
+_DELIMITERS = {"csv": ",", "tsv": "\t", "txt": ","}
+_CSV_OPTIONS = ("column_types", "delimiter", "header", "null_values", "trim")
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIMESTAMP = rf"{_DATE}([ T]\d\d:\d\d(:\d\d(\.\d{{1,6}}0*)?)?)?"
+# Spark's casts take more than these, and drop what does not fit.
+_FORMS = {
+    **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT"), r"[+-]?\d+"),
+    **dict.fromkeys(("FLOAT", "DOUBLE"), r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)"),
+    "BOOLEAN": "true|false|t|f|yes|no|y|n|1|0",
+    "DATE": _DATE,
+    "TIMESTAMP": _TIMESTAMP,
+    "TIMESTAMP WITH TIME ZONE": rf"{_TIMESTAMP}(Z|[+-]\d\d(:?\d\d)?)?",
+}
+
+
+def select_from(client: Client, view: str, location: str, root: Path, options: FileOptions) -> str:
+    """A query of the files' rows, by way of a temporary view of that name."""
+    extension = re.search(r"(?:\.(\w+?))?(?:\.(?:gz|bz2|zst))?$", location.lower())
+    kind = (extension and extension[1]) or "parquet"  # A folder has none.
+    if kind != "parquet" and kind not in _DELIMITERS:
+        raise _refusal(f"Only Parquet and CSV can be read in place, and this is .{kind}.")
+    allowed = (*_CSV_OPTIONS, "text_columns") if kind in _DELIMITERS else ()
+    for name, value in options._asdict().items():
+        if value != FileOptions._field_defaults[name] and (name not in allowed or (name == "header" and value != 1)):
+            raise _refusal(f"`{name}` does not apply to {kind} files that are read in place.")
+    if location.startswith(str(root)):  # The project's own folder is no pattern.
+        location = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", str(root)) + location.removeprefix(str(root))
+    with translating(""):
+        if kind == "parquet":
+            client.session.read.option("mergeSchema", True).parquet(location).createTempView(view)
+            return f"SELECT * FROM {view}"
+        reader = client.session.read.options(sep=options.delimiter or _DELIMITERS[kind], escape='"', header=True)
+        # With multiLine, Spark's search for the header takes each file's path for a pattern.
+        header = reader.csv(location).schema
+        strict = reader.options(multiLine=True, mode="FAILFAST", unescapedQuoteHandling="RAISE_ERROR")
+        strict.csv(location, header, enforceSchema=False).createTempView(view)  # Each file's header is checked.
+    columns = header.names
+    types = _types(columns, options)
+    values = (f"{_checked(name, types[name], options)} AS {identifier(name.strip())}" for name in columns)
+    return f"SELECT {', '.join(values)} FROM {view}"
+
+
+def _types(columns: list[str], options: FileOptions) -> dict[str, str]:
+    if not columns:
+        raise EtlError("The file has no header.", exit_code=FAILED)
+    if not options.column_types:
+        return dict.fromkeys(columns, "VARCHAR")
+    given, names = {fold(name): kind for name, kind in options.column_types.items()}, [c.strip() for c in columns]
+    for name in options.column_types:
+        if fold(name) not in map(fold, names):
+            cause = f"`column_types` names '{name}', which the file does not have."
+            raise EtlError(cause, fix=did_you_mean(name, names), exit_code=FAILED)
+    if untyped := [name for name in names if fold(name) not in given]:
+        cause = (
+            f"A CSV file that is read in place needs a type for every column, and has none for {', '.join(untyped)}."
+        )
+        raise EtlError(cause, fix="Add them to `column_types`, or take that out to read all as text.", exit_code=FAILED)
+    with scratch() as local:  # which knows every alias of a type
+        described = local.columns(no_rows(local, {name: given[fold(name.strip())] for name in columns}))
+    return dict(zip(columns, map(storable, described.values()), strict=True))
+
+
+def _checked(column: str, type_name: str, options: FileOptions) -> str:
+    text = f"trim({identifier(column)})" if options.trim else identifier(column)
+    if type_name == "VARCHAR":
+        # Spark puts this character in the place of bytes that are not UTF-8.
+        fits, value, wanted = f"NOT contains({text}, '\ufffd')", text, "UTF-8 text"
+    else:
+        form = _FORMS.get(type_name)
+        if kind_of(type_name) == "decimal":
+            form = rf"[+-]?(?=\.?\d)\d*(\.\d{{0,{scale_of(type_name)}}}0*)?"
+        if not form:
+            raise _refusal(f"The column '{column}' cannot be read in place as {type_name}.")
+        value, wanted = f"try_cast({text} AS {native(spark_name(type_name))})", type_name
+        fits = f"{text} RLIKE {literal(f'(?i)^({form})$')} AND {value} IS NOT NULL"
+    is_null = f"{text} IS NULL OR {text} IN ({literals(['', *options.null_values])})"
+    complaint = (
+        f"""concat({literal(f"The column '{column}' has '")}, {text}, {literal(f"', which is not {wanted}.")})"""
+    )
+    return f"CASE WHEN {is_null} THEN NULL WHEN {fits} THEN {value} ELSE raise_error({complaint}) END"
+
+
+def _refusal(cause: str) -> EtlError:
+    return EtlError(cause, fix="Take out `in_place`, and etl-sql reads the files and sends the rows.", exit_code=FAILED)

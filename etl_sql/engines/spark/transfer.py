@@ -1,0 +1,71 @@
+"""Moves rows between a local DuckDB and Spark as Arrow batches, since executors may not see this machine's disk."""
+
+import glob
+import tempfile
+from pathlib import Path
+
+import pyarrow  # type: ignore[import-untyped]
+from pyarrow import parquet
+from pyspark.sql.connect.dataframe import DataFrame
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from etl_sql.core.nodes import Relation
+from etl_sql.engines.base import Engine
+from etl_sql.engines.spark.client import Client, translating
+from etl_sql.engines.spark.sql import AS_PARQUET, spark_name, spelled, storable
+from etl_sql.sql.quoting import identifier, literal
+
+BATCH_BYTES = 16 << 20
+_ROWS_AT_A_TIME = 2048
+
+
+def upload(client: Client, table: Relation, local: Engine, select: str) -> None:
+    columns, name = local.columns(select), identifier(*table)
+    declared = ", ".join(f"{identifier(column)} {spark_name(kind)}" for column, kind in columns.items())
+    values = ", ".join(f"CAST(#{at} AS {storable(kind)}) AS c{at}" for at, kind in enumerate(columns.values(), 1))
+    client.run(f"CREATE TABLE {name} ({declared}) {AS_PARQUET}")
+    with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, translating(""):
+        path = Path(folder, "rows.parquet")
+        local.execute(f"COPY (SELECT {values} FROM (\n{select}\n)) TO {literal(path)} (FORMAT parquet)")
+        schema = client.session.table(spelled(name)).schema
+
+        def send(batches: list[pyarrow.RecordBatch]) -> None:
+            rows = pyarrow.Table.from_batches(batches).combine_chunks().rename_columns(schema.names)
+            client.session.createDataFrame(rows, schema).coalesce(1).write.insertInto(spelled(name))
+
+        waiting, size = [], 0
+        with parquet.ParquetFile(path) as file:
+            for batch in file.iter_batches(_ROWS_AT_A_TIME):
+                waiting.append(batch)
+                if (size := size + batch.nbytes) >= BATCH_BYTES:
+                    send(waiting)
+                    waiting, size = [], 0
+        if waiting:
+            send(waiting)
+
+
+def download(client: Client, frame: DataFrame, folder: Path) -> str:
+    sent, received = [], []
+    for at, field in enumerate(frame.schema.fields):
+        there, here = _carried(f"c{at}", field.dataType.simpleString())
+        sent.append(f"{there} AS c{at}")
+        received.append(f"{here} AS {identifier(field.name)}")
+    rows = frame.toDF(*(f"c{at}" for at in range(len(sent)))).selectExpr(*sent)
+    path, schema = folder / "rows.parquet", to_arrow_schema(rows.schema, timezone="UTC")
+    with parquet.ParquetWriter(path, schema) as writer:
+        for batch in client.batches(rows):  # type: ignore[arg-type]
+            writer.write_table(batch.cast(schema))
+    file = f"read_parquet({literal(glob.escape(str(path)))}, hive_partitioning = false)"
+    return f"SELECT {', '.join(received)} FROM {file}"
+
+
+def _carried(column: str, spark_type: str) -> tuple[str, str]:
+    """Spark's SQL for a value that Parquet can carry, and DuckDB's to restore it."""
+    if spark_type.startswith(("interval year", "interval month")):
+        return f"CAST(CAST({column} AS INTERVAL MONTH) AS INT)", f"to_months({column})"
+    if spark_type.startswith("interval "):
+        seconds = f"CAST(CAST({column} AS INTERVAL SECOND) AS DECIMAL(25,6))"
+        micros = f"CAST({seconds} * 1000000 AS BIGINT)"
+        return micros, f"to_days({column} // 86400000000) + to_microseconds({column} % 86400000000)"
+    stand_in = {"void": "INT", "interval": "STRING", "variant": "STRING"}.get(spark_type)
+    return f"CAST({column} AS {stand_in})" if stand_in else column, column

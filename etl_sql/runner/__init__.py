@@ -1,1 +1,0 @@
-"""When things happen: plan, build candidates, test them, publish."""
