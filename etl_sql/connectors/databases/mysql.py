@@ -109,7 +109,7 @@ def _as_number(packet: Any) -> tuple[Form, str]:
         return "integer", f"CAST({name} % {PRIME} AS SIGNED)"
     if packet.type_code in types.MOMENT_TYPES:
         return "moment", f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {name}) % {PRIME}"
-    return "text", f"CAST(CONV(LEFT(MD5(CAST(CONCAT({name}) AS BINARY)), {MD5_DIGITS}), 16, 10) AS SIGNED)"
+    return "text", f"CAST(CONV(LEFT(MD5(CONVERT({name} USING utf8mb4)), {MD5_DIGITS}), 16, 10) AS SIGNED)"
 
 
 @contextmanager

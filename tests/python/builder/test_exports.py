@@ -1,6 +1,8 @@
 import datetime
 import gzip
 import json
+import subprocess
+import sys
 
 import duckdb
 import openpyxl
@@ -162,3 +164,60 @@ def test_production_is_safe_however_it_is_named(project, monkeypatch):
     )
     result = etl_sql.build(project.configure(targets + "exports: [{model: a, to: prod.duckdb, targets: [dev]}]").root)
     assert "another target" in export_of(result).message
+
+
+def test_export_first_runs_the_tests_that_have_not_passed(project):
+    path = exported(project.write({"tests/small.sql": "from a where n > 1"}), "a.csv", "select 1 as n")
+    assert statuses(etl_sql.export(project.root)) == {"a": "built"}
+    assert "Did not run 1 test." in project.models(a="select 2 as n").cli("run").stdout
+    assert (
+        statuses(etl_sql.export(project.root)) == {"small": "failed", "a": "skipped"} and path.read_text() == "n\n1\n"
+    )
+    assert etl_sql.run(project.models(a="select 0 as n").root).tests_not_run == 1
+    assert statuses(etl_sql.export(project.root)) == {"small": "passed", "a": "built"}
+    assert statuses(project.build())["small"] == "unchanged"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "duckdb", "postgres_url", "mysql_url"])
+def test_a_destination_table_that_is_gone_is_written_again(project, request, kind):
+    files = {"sqlite": f"sqlite:///{project.root / 'out.db'}", "duckdb": "out.duckdb"}
+    to = files.get(kind) or request.getfixturevalue(kind)
+
+    def there(statement):
+        if kind != "duckdb":
+            return run_sql(to, statement)
+        with duckdb.connect(project.root / to) as connection:
+            return connection.execute(statement).fetchall()
+
+    project.configure(f"exports: {json.dumps([{'model': name, 'to': to} for name in 'ab'])}")
+    project.models(a="select 1 as n", b="select 2 as n").build()
+    there("drop table b")
+    assert [step.reason for step in project.build().steps if step.kind == "export"] == [None, "its table is missing"]
+    assert there("select n from b") == [(2,)]
+
+
+def test_two_commands_that_write_one_file_lose_nothing(project):
+    project.configure("""
+        targets: {dev: {}, prod: {database: target/prod.duckdb}}
+        exports: [{model: a, to: both.duckdb, table: "{{ target.name }}"}]
+    """).models(a="select range, md5(range::text) from range(200000)")
+    for target in ("dev", "prod"):
+        etl_sql.run(project.root, target=target)
+    processes = [project.start("export", "--target", target) for target in ("dev", "prod")]
+    assert [process.communicate() and process.returncode for process in processes] == [0, 0]
+    with duckdb.connect(project.root / "both.duckdb") as both:
+        assert both.sql("show tables").fetchall() == [("dev",), ("prod",)]
+
+
+def test_a_file_that_another_program_has_open_for_writing_is_not_replaced(project, monkeypatch):
+    monkeypatch.setattr("etl_sql.connectors.file_locks.WRITER_SECONDS", 0)
+    path = exported(project, "copy.duckdb", "select 1 as n")
+    script = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); held.sql(input())"
+    with subprocess.Popen([sys.executable, "-c", script, path], stdin=-1, stdout=-1) as writer:
+        writer.stdout.readline()
+        result = etl_sql.build(project.models(a="select 2 as n").root)
+        writer.communicate(b"create table theirs as select 7\n")
+    assert "Another program is writing" in export_of(result).message
+    project.build()
+    with duckdb.connect(path) as copy:
+        assert copy.sql("from a, theirs").fetchall() == [(2, 7)]

@@ -210,6 +210,13 @@ def test_commands_at_once_take_turns(project):
     assert len(results) == 2 and versions_seen(project) == {1}
 
 
+def test_a_new_file_compresses_doubles(project):
+    project.models(a="select range / 4 as x from range(300000)").build()
+    assert ("Uncompressed",) not in project.sql(
+        "select compression from pragma_storage_info('a') where segment_type = 'DOUBLE'"
+    )
+
+
 def test_the_file_keeps_the_old_storage_format_and_stops_growing(project):
     at_version(project, 1, rows=20_000)
     sizes = []

@@ -117,3 +117,25 @@ def test_a_table_is_not_published_if_it_would_break_a_view(project):
     project.models(a="select 1 as x, 2 as y", v=VIEW + "select y from a").build()
     assert "models/v.sql: This view would stop working" in project.models(a="select 1 as x").failure(select="a")
     assert project.sql("from v") == [(2,)]
+
+
+@pytest.fixture
+def orders(project):
+    related = "{relationships: {to: customers, field: id}}"
+    project.write({"models/s.yml": f"models: [{{name: orders, columns: [{{name: id, tests: [{related}]}}]}}]"})
+    return project.models(customers="select 1 as id", orders="select 1 as id")
+
+
+@pytest.mark.parametrize(
+    "options", [{"select": "orders"}, {"exclude": "customers"}, {"select": "customers"}, {"exclude": "orders"}]
+)
+def test_no_selection_publishes_an_orphan(orders, options):
+    orders.build()
+    assert "To build them together" in orders.models(customers="select 2 as id", orders="select 2 as id").failure(
+        **options
+    )
+
+
+def test_a_table_can_be_built_before_those_that_refer_to_it_but_not_before_those_that_it_refers_to(orders):
+    assert "-s orders +customers" in orders.failure(select="orders")
+    assert step(orders.build(select="customers"), "relationships_orders_id").reason == "orders has not been built"

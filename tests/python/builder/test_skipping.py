@@ -3,11 +3,14 @@
 import os
 import random
 import shutil
+import subprocess
+import sys
 
 import pytest
 from harness import Project, built, statuses, step
 
 import etl_sql
+from etl_sql.builder.results import Observer
 
 VIEW = "{{ config(materialized='view') }} "
 
@@ -83,6 +86,9 @@ def test_a_dropped_table_is_rebuilt(shop):
     [
         "select now()",
         "select current_date",
+        'select "current_date"',
+        "select (timestamp '2020-01-01').age()",
+        "select age(timestamp '2020-01-01')",
         "select random()",
         "select dice()",
         "from clock",
@@ -100,7 +106,9 @@ def test_what_can_change_by_itself_always_rebuilds(project, sql):
 
 
 def test_words_that_only_look_volatile_do_not(project):
-    project.models(a="select 'now()' as now, 1 as random -- current_date").build()
+    project.models(
+        a="select 'now()' as now, 1 as random, age(date '2024-01-01', date '2020-01-01') -- current_date"
+    ).build()
     assert built(project.build()) == set()
 
 
@@ -108,6 +116,99 @@ def test_a_model_that_reads_files_rebuilds_when_they_change(project):
     project.write({"in/a.csv": "n\n1\n"}).models(v=VIEW + "from read_csv('in/*.csv')", a="from v").build()
     assert built(project.build()) == set()
     assert "a" in built(project.write({"in/b.csv": "n\n2\n"}).build(select="a"))
+
+
+def test_a_copied_project_reads_its_own_files(project, tmp_path):
+    project.write({"data/r.csv": "n\n1\n"})
+    project.models(v=VIEW + "from read_csv('data/r.csv')", a="from v", b="select filename from 'data/r.csv'").build()
+    copy = Project(shutil.copytree(project.root, tmp_path / "copy"))
+    project.write({"data/r.csv": "n\n999\n"})
+    copy.models(a="select n from v").build()
+    assert copy.published() == {"v": [(1,)], "a": [(1,)], "b": [(str(copy.root / "data/r.csv"),)]}
+
+
+@pytest.mark.parametrize(
+    ("name", "sql"), [("seeds/r.csv", "from r"), ("data/r.csv", "from 'data/r.csv'"), ("data/r.csv", "from v")]
+)
+def test_a_file_that_changes_during_a_run_and_is_put_back(project, name, sql):
+    class Meddler(Observer):
+        def planned(self, names):
+            project.write({name: "n\n2\n"})
+
+    project.write({"data/r.csv": "n\n1\n", name: "n\n1\n"}).models(v=VIEW + "from 'data/r.csv'", a=sql)
+    project.build(observer=Meddler())
+    assert project.sql("from a") == [(2,)]
+    project.write({name: "n\n1\n"}).build()
+    assert project.sql("from a") == [(1,)] and built(project.build()) == set()
+
+
+@pytest.mark.parametrize("hidden", [".b.csv", "~$b.csv"])
+def test_a_hidden_file_that_a_models_glob_reads_is_noticed(project, hidden):
+    project.write({"data/a.csv": "n\n1\n", f"data/{hidden}": "n\n10\n"})
+    project.models(a="select sum(n) from read_csv('data/*.csv')").build()
+    (project.root / "data" / hidden).unlink()
+    project.build()
+    assert project.sql("from a") == [(1,)]
+
+
+def test_a_macro_that_is_made_changed_or_dropped_by_hand_is_noticed(project):
+    project.models(a="select round(1.7)::int").build()
+    for statement, expected in [
+        ("create macro round(x) as 5", 5),
+        ("create or replace macro round(x) as 6", 6),
+        ("drop macro round", 2),
+    ]:
+        project.sql(statement)
+        project.build()
+        assert project.sql("from a") == [(expected,)]
+
+
+@pytest.mark.parametrize("select", [None, "a"])
+def test_a_deleted_macro_that_a_view_left_in_the_database_is_not_used(project, select):
+    project.write({"macros/m.sql": "create macro round(x) as floor(x)"})
+    project.models(v=VIEW + "select round(1.7)::int", a="select round(1.7)::int").build()
+    (project.root / "macros/m.sql").unlink()
+    project.build(select=select)
+    assert project.published() == {"v": [(2,)], "a": [(2,)]} and built(project.build()) == set()
+
+
+def test_a_model_that_calls_a_deleted_macro_fails_as_it_would_from_nothing(project):
+    project.write({"macros/m.sql": "create macro twice(x) as 2 * x"}).models(v=VIEW + "select twice(1)").build()
+    (project.root / "macros/m.sql").unlink()
+    assert "'twice', which is no longer in macros/" in project.failure() and project.sql("from v") == [(2,)]
+
+
+def test_refreshing_one_table_rebuilds_its_readers_later(shop):
+    shop.sql("insert into raw values (100)")
+    shop.build(select="a", full_refresh=True)
+    shop.build(select="raw", full_refresh=True)
+    assert built(shop.build()) == {"a", "c"} and shop.sql("from c") == [(2,)]
+
+
+def test_a_view_follows_its_table_to_another_schema(project):
+    project.models(a="select 1", v=VIEW + "from {{ ref('a') }}").build()
+    project.models(a="{{ config(schema='other') }} select 1").build()
+    etl_sql.clean(project.root, yes=True)
+    assert project.sql("from v") == [(1,)]
+
+
+def test_a_table_has_the_same_version_in_every_target(project):
+    project.configure("targets: {dev: {schema: dev}, prod: {schema: prod}}")
+    project.models(a="select 1", v=VIEW + "from {{ ref('a') }}", b="from {{ ref('v') }}").build()
+    project.build(target="prod")
+    assert project.sql("select count(*), count(distinct version) from _etl_sql.state where node = 'b'") == [(2, 1)]
+
+
+def test_the_state_of_a_view_does_not_grow_with_the_chain_above_it(project):
+    project.models(m10="select 1 as n", **{f"m{at}": VIEW + f"from m{at - 1}" for at in range(11, 40)}).build()
+    sizes = "select distinct length(recipe || facts) from _etl_sql.state where node <> 'm10'"
+    assert len(project.sql(sizes)) == 1
+
+
+def test_a_build_with_nothing_to_do_does_not_import_duckdb(shop):
+    shop.configure("vars: {least: 0}\nexports: [{model: a, to: 'sqlite:///out.db'}]").build()
+    script = "import sys, etl_sql; print(len(etl_sql.build(sys.argv[1]).steps), 'duckdb' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, shop.root], text=True).split() == ["6", "False"]
 
 
 def test_which_tests_run_again(shop):

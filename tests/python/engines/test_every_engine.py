@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 from harness import built, copy_of_the_root, statuses, step
+from servers import run_sql
 
 import etl_sql
 
@@ -73,6 +74,29 @@ def test_incremental_models_and_snapshots(shop):
     versions = rows(shop, "select id, v, valid_to is null as is_open from kept")
     assert versions == [(1, "a", False), (2, "b", False), (2, None, True), (3, "c", True)]
     assert "repeated" in shop.write({"seeds/raw.csv": "id,t,v,more\n4,3,a,x\n4,3,b,x\n"}).failure()
+
+
+def test_batches_rejects_and_deletes(shop, tmp_path):
+    url = f"sqlite:///{tmp_path}/in.db"
+    run_sql(url, "create table t as select 1 as id, 1 as changed union select 2, 2 union select 5, 5")
+    source = f"{{from: '{url}', table: t, incremental: {{cursor: changed, unique_key: id, deletes: remove}}}}"
+    known = "rules=[{'name': 'known', 'check': 'v in (select name from known)'}]"
+    shop.configure(shop.settings + f"sources: {{s: {source}}}").models(
+        log="{{ config(materialized='incremental') }} from raw",
+        days=f"{{{{ config(materialized='incremental', unique_key='day', incremental_strategy='delete+insert', {known}) }}}} from raw",
+        n="select (select count(*) from days) as days, (select count(*) from s) as s",
+    )
+    shop.write({"seeds/raw.csv": "Day,v\n1,a\n1,b\n2,a\n2,a\n", "seeds/known.csv": "name\na\n"}).build()
+    run_sql(url, "update t set id = 3, changed = 3 where id = 1")
+    shop.write({"seeds/raw.csv": "Day,v\n2,a\n", "seeds/known.csv": "name\na\nb\n"}).build()
+    assert rows(shop, "days") == [(1, "a"), (1, "b"), (2, "a")] and rows(shop, "days__rejects") == []
+    assert rows(shop, "s") == [(2, 2), (3, 3), (5, 5)] and rows(shop, "n") == [(3, 3)]
+    assert (
+        not shop.models(log="{{ config(materialized='incremental') }} from raw where true")
+        .build(select="log")
+        .published
+    )
+    assert len(rows(shop, "log")) == 5
 
 
 def test_a_kept_decimal_can_widen(shop):

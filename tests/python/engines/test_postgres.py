@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
-from harness import example
+from harness import example, step
 from servers import connect, run_sql
 
 import etl_sql
@@ -179,3 +179,23 @@ def test_the_urls_example(tmp_path, postgres_url, monkeypatch):
     assert result.ok, result
     assert run_sql(postgres_url, "select domain_of_url from urls_2024.norm") == [("hello.com",), ("world.org",)]
     assert gzip.decompress((folder / "exports/norm.csv.gz").read_bytes()).startswith(b"id,name,url,domain_of_url\n")
+
+
+@pytest.mark.parametrize(
+    "clock", ["'now'::timestamp", "date 'today'", "date '2024-01-01' < 'Yesterday 10:00'", "age(date '2024-01-01')"]
+)
+def test_every_spelling_of_the_clock_rebuilds(shop, clock):
+    shop.models(a=f"select {clock} as x", b="select 'not now' as x").build()
+    assert [step.name for step in shop.build().steps if step.status == "built"] == ["a"]
+
+
+@pytest.mark.parametrize("values", [("'{\"a\": 1}'::json", "'{\"a\": 2}'::json"), ("'bob'::citext", "'Bob'::citext")])
+def test_a_snapshot_sees_a_change_in_a_type_with_a_loose_equality_or_none(shop, values):
+    shop.sql("create extension citext")
+    for at, value in enumerate([values[0], values[0], values[1]]):
+        shop.models(
+            a=f"{{{{ config(materialized='snapshot', unique_key='id') }}}} select max(1) as id, {value} as v where {at} >= 0"
+        )
+        shop.build()
+    assert shop.sql("select valid_to is null from a order by valid_from") == [(False,), (True,)]
+    assert step(shop.build(), "a").reason is None

@@ -1,0 +1,240 @@
+"""An incremental source misses no row, doubles none, and loses no value."""
+
+import datetime
+import time
+
+import pytest
+from harness import built, statuses, step
+from servers import run_sql
+
+import etl_sql
+from etl_sql.builder import replicas
+
+
+@pytest.fixture(params=["sqlite", "postgres_url", "mysql_url"])
+def url(request, tmp_path):
+    return f"sqlite:///{tmp_path}/in.db" if request.param == "sqlite" else request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return f"sqlite:///{tmp_path}/in.db"
+
+
+def copy(project, url, incremental="", more="", key="id"):
+    settings = f"incremental: {{cursor: changed, unique_key: {key}, {incremental}}}, {more}"
+    return project.configure(f"sources: {{s: {{from: '{url}', table: t, {settings}}}}}")
+
+
+def table(url, *rows, columns="id integer, changed integer, v varchar(9)"):
+    run_sql(url, f"create table t ({columns})")
+    insert(url, *rows)
+
+
+def insert(url, *rows):
+    run_sql(url, f"insert into t values {', '.join(map(str, rows))}")
+
+
+def api(project, web, rows, incremental="", more=""):
+    """An API that gives `rows` from `since` on."""
+
+    def reply(request):
+        since = request.query.get("since")
+        return [row for row in rows if since is None or row["at"] >= type(row["at"])(since)]
+
+    web.routes["/rows"] = reply
+    settings = f"incremental: {{cursor: at, unique_key: id, param: since, {incremental}}}, {more}"
+    return project.configure(f"sources: {{s: {{from: '{web.url('/rows')}', {settings}}}}}")
+
+
+def ids(project, name="s"):
+    return [row[0] for row in project.published()[name]]
+
+
+def iso(seconds):
+    return f"{datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+@pytest.mark.parametrize("moment", [iso, lambda seconds: int((time.time() + seconds) * 1000)], ids=["iso", "unix"])
+def test_a_row_from_the_future_hides_no_other_when_its_time_comes(project, web, moment):
+    rows = [{"id": 1, "at": moment(-60)}, {"id": 2, "at": moment(1.5)}]
+    began = time.monotonic()
+    api(project, web, rows, "lookback: 0").build()
+    rows.append({"id": 3, "at": moment(0)})
+    if rows[2]["at"] > rows[1]["at"]:
+        pytest.skip("The build took so long that the row was never in the future.")
+    time.sleep(began + 1.6 - time.monotonic())
+    project.build()
+    assert ids(project) == [1, 2, 3]
+
+
+def test_only_a_publish_moves_the_cursor(project, web):
+    rows = [{"id": 1, "at": 1}]
+    api(project, web, rows).build()
+    rows.append({"id": 2, "at": 5})
+    project.write({"tests/t.sql": "from s where id = 2"}).failure()
+    project.write({"tests/t.sql": "select 1 limit 0"}).build()
+    project.build()
+    assert [request.query.get("since") for request in web.requests] == [None, "1", "1", "5"]
+
+
+@pytest.mark.parametrize(
+    ("at", "since"),
+    [
+        ("2024-01-02T12:00:00Z", "2024-01-02T11:00:00Z"),
+        ("2024-01-02T12:00:00", "2024-01-01T12:00:00"),
+        ("2024-01-02", "2024-01-01"),
+        (1704200000, "1704196400"),
+        (77, "77"),
+    ],
+)
+def test_an_apis_time_cursor_has_a_lookback_by_default(project, web, at, since):
+    api(project, web, [{"id": 1, "at": at}]).build()
+    project.build()
+    assert web.requests[1].query == {"since": since}
+
+
+@pytest.mark.parametrize(
+    "values", [["12/31/2023"], ["31.12.2023"], ["31-DEC-23"], ["Dec 31, 2023"], ["99", "100"], ["v9", "v10"]]
+)
+def test_a_text_cursor_that_does_not_sort_as_its_values_do_is_refused(project, sqlite, values):
+    table(sqlite, (0, values[0], "a"), columns="id integer, changed text, v text")
+    copy(project, sqlite)
+    if values[1:]:
+        project.build()
+        insert(sqlite, (1, values[1], "b"))
+    assert "does not sort as its values do" in project.failure()
+
+
+def test_text_of_one_length_and_text_with_a_declared_type_are_cursors(project, sqlite):
+    table(sqlite, (1, "099", "a"), columns="id integer, changed text, v text")
+    copy(project, sqlite).build()
+    insert(sqlite, (2, "100", "b"))
+    assert step(project.build(), "s").rows == 2
+    insert(sqlite, (3, "1000", "c"))
+    assert step(copy(project, sqlite, more="column_types: {changed: bigint}").build(full_refresh=True), "s").rows == 3
+
+
+def test_a_row_that_comes_twice_is_stored_once(project, sqlite):
+    table(sqlite, (1, 1, "a"), (1, 1, "a"), (2, 2, "b"))
+    assert "left out 1 row that came twice" in step(copy(project, sqlite).build(), "s").message
+    assert ids(project) == [1, 2]
+    insert(sqlite, (3, 3, "c"), (3, 4, "d"))
+    assert "NULL or repeated" in project.failure()
+
+
+def test_a_row_that_changes_between_an_apis_pages_is_stored_in_its_later_version(project, web):
+    api(project, web, [{"id": 1, "at": 1, "v": "old"}, {"id": 1, "at": 2, "v": "new"}]).build()
+    assert project.sql("select v from s") == [("new",)]
+
+
+def test_late_commits_arrive_with_no_lookback(project, url):
+    table(url, (1, 10, "a"), (2, 20, "b"), (5, 50, "e"))
+    copy(project, url).build()
+    insert(url, (3, 30, "late"))
+    run_sql(url, "update t set changed = 40, v = 'late too' where id = 2")
+    assert "found 2 rows from before the cursor" in step(project.build(), "s").message
+    assert project.published()["s"] == sorted(run_sql(url, "select * from t"))
+
+
+def test_deletes_stop_the_run_until_a_setting_says_what_to_do(project, url):
+    table(url, *((n, n, "a") for n in (1, 4, 9)))
+    copy(project, url).models(child="from s").build()
+    run_sql(url, "delete from t where id in (1, 4)")
+    insert(url, (2, 2, "b"), (3, 3, "c"))  # The count and the plain sums are as they were.
+    message = project.failure()
+    assert "no longer has 2 rows" in message and "deletes: remove" in message and "deletes: keep" in message
+    copy(project, url, "deletes: keep").build()
+    assert ids(project) == [1, 2, 3, 4, 9]
+    copy(project, url, "deletes: remove").build()
+    run_sql(url, "delete from t where id = 2")
+    assert "removed 1 row" in step(project.build(), "s").message
+    assert ids(project) == ids(project, "child") == [3, 9]
+
+
+@pytest.mark.parametrize("key", ["id", "v", "[id, v]"])
+def test_an_ordinary_day_needs_no_list_of_keys(project, url, key, monkeypatch):
+    moment = "datetime(6)" if "mysql" in url else "timestamp"
+    rows = [(n, f"2024-01-0{n} 10:00:00.25", f"é{n}") for n in range(1, 6)]
+    table(url, *rows, columns=f"id integer, changed {moment}, v varchar(9)")
+    copy(project, url, "deletes: keep", "rules: [{name: odd, check: id <> 2}]", key).build()
+    run_sql(url, "delete from t where id = 3")
+    project.build()
+    monkeypatch.delattr(replicas, "list_keys")
+    run_sql(url, "update t set changed = '2024-02-01 00:00:00.000001' where id in (1, 2)")
+    insert(url, (6, "2024-02-02 00:00:00", "new"))
+    assert step(project.build(), "s").message == "added 1 row and replaced 1"
+
+
+def test_a_run_with_nothing_new_publishes_nothing(project, sqlite):
+    table(sqlite, (1, 1, "a"), (2, 2, "b"))
+    copy(project, sqlite).models(child="from s").build()
+    for _ in range(2):
+        result = project.build()
+        assert not result.published and set(statuses(result).values()) == {"unchanged"}
+
+
+@pytest.mark.parametrize(
+    "setting", ["params: {assignee: %s}", "params: {key: %s}", "params: {token: %s}", "headers: {X-Author: %s}"]
+)
+def test_any_change_to_what_is_asked_fetches_everything(project, web, setting):
+    for name in ("ann", "bob"):
+        api(project, web, [{"id": 1, "at": 1}], more=setting % name).build()
+    assert "since" not in web.requests[1].query
+
+
+def test_a_renewed_token_does_not(project, web):
+    for token in ("one", "two"):
+        api(project, web, [{"id": 1, "at": 1}], more=f"headers: {{Authorization: Bearer {token}}}").build()
+    assert "since" in web.requests[1].query
+
+
+def test_a_renamed_column_stops_and_an_optional_one_keeps_its_values(project, url):
+    table(url, (1, 1, "a"))
+    copy(project, url).build()
+    run_sql(url, "alter table t rename column v to w")
+    message = project.failure()
+    assert "The column 'v' is gone" in message and "now has w" in message and "optional_columns: [v]" in message
+    copy(project, url, more="optional_columns: [v]").build()
+    assert project.sql("from s") == [(1, 1, "a", "a")]
+
+
+@pytest.mark.parametrize(("later", "lost"), [({}, "'who'"), ({"who": {"name": "b"}}, "'who.email'")])
+def test_a_field_that_an_api_no_longer_sends_stops(project, web, later, lost):
+    rows = [{"id": 1, "at": 1, "who": {"name": "a", "email": "e"}}]
+    api(project, web, rows).build()
+    rows[0] = {"id": 1, "at": 2, **later}
+    assert f"The column {lost} is gone" in project.failure()
+
+
+def test_a_source_can_be_kept_from_a_full_refresh(project, web):
+    rows = [{"id": 1, "at": 1}]
+    api(project, web, rows, more="full_refresh: false").build()
+    rows[0] = {"id": 2, "at": 0}
+    project.build(full_refresh=True)
+    assert ids(project) == [1, 2]
+
+
+def test_one_bad_row_on_a_quiet_day_is_set_aside_but_a_whole_bad_batch_stops(project, web):
+    rows = [{"id": 1, "at": 1}]
+    api(project, web, rows, more="rules: [{name: positive, check: id > 0}]").build()
+    rows[:] = [{"id": -1, "at": 2}]
+    assert built(project.build()) == {"s"} and ids(project, "s__rejects") == [-1]
+    rows[:] = [{"id": -n, "at": 3} for n in range(2, 20)]
+    assert "Every row was rejected" in project.failure()
+
+
+def test_a_reject_that_was_deleted_at_the_source_is_not_let_in_later(project, sqlite):
+    table(sqlite, (1, 1, "b"), (2, 2, "b"), (3, 3, "a"))
+    copy(project, sqlite, "deletes: remove", "rules: [{name: known, check: v in (from known)}]")
+    project.models(known="select 'a'").build()
+    run_sql(sqlite, "delete from t where id = 1")
+    project.models(known="values ('a'), ('b')").build()
+    assert ids(project) == [2, 3]
+
+
+def test_settings_that_could_not_take_effect_are_refused(project, web):
+    assert "does not tell which rows were deleted" in api(project, web, [], "deletes: remove").error()
+    assert "Only an incremental source" in project.configure("sources: {s: {from: a.csv, optional_columns: a}}").error()
+    with pytest.raises(etl_sql.EtlError, match="Only a snapshot"):
+        project.configure("").models(a="{{ config(allow_empty=true) }} select 1").build()
