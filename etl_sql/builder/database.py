@@ -1,6 +1,7 @@
 """Opens a project's database, and finds its state."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,10 +9,12 @@ from pathlib import Path
 from etl_sql import engines
 from etl_sql.builder import state_cache
 from etl_sql.builder.state import Label, State, read_state
+from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Relation
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project
+from etl_sql.project.marks import is_template
 
 
 @contextmanager
@@ -23,7 +26,7 @@ def opened(
     path = settings.target.file
     is_new = path is not None and not path.exists()
     if path and is_new and not read_only:
-        _require_no_earlier_name(project, path)
+        _require_no_earlier_file(project, path)
     with engines.connect(settings.target, read_only, wait, on_wait) as engine:
         state = state_cache.cached_state(settings) or current_state(project, engine)
         if is_new and not state.relations:  # Listing DuckDB's functions takes a tenth of a small build.
@@ -41,30 +44,46 @@ def current_state(project: Project, engine: Engine) -> State:
     return migrated(project, state)
 
 
-def _require_no_earlier_name(project: Project, path: Path) -> None:
-    """Stops a project that has been renamed from starting its history again in a file of its new name."""
+def _require_no_earlier_file(project: Project, path: Path) -> None:
+    """Stops a project from starting its history again in a new file, as after a change of its name."""
     settings = project.settings
-    kept = {node.relation.folded() for node in project.graph.makers.values() if node.keeps_rows}
-    if not kept or not path.is_relative_to(settings.root):
+    kept = {fold(node.relation.name) for node in project.graph.makers.values() if node.keeps_rows}
+    if not kept:
         return
-    for other in sorted({*path.parent.glob("*.duckdb"), *(settings.root / "target").glob("*.duckdb")}):
-        if other.stem != settings.name and (table := _history_in(other, kept)):
-            old, new = (file.relative_to(settings.root) for file in (other, path))
+    nearby = {*settings.root.glob("*.duckdb"), *(settings.root / "target").glob("*.duckdb")}
+    if path.is_relative_to(settings.root):
+        nearby.update(path.parent.glob("*.duckdb"))
+    for other in sorted(nearby):
+        if not _may_be_another_targets(project, other) and (table := _history_in(other, kept)):
+            old, new = (os.path.relpath(file, settings.root) for file in (other, path))
+            is_renamed = other.stem != settings.name
+            adopting = " and add: --adopt '*'" if is_renamed else "."
             raise EtlError(
-                f"The project was named {other.stem}, and {old} holds the history of {table}, which {new} would lack.",
-                settings.file.place("name"),
-                f"To go on from it, rename that file to {new} and add: --adopt '*'\n"
-                "To start afresh, move that file out of its folder.",
+                f"{old} holds the history of {table}, which would start again in the new file {new}.",
+                settings.file.place("name") if is_renamed else settings.target.place._replace(text=""),
+                f"To go on from it, rename {old} to {new}{adopting}\nTo start afresh, move {old} out of the project.",
             )
 
 
-def _history_in(path: Path, kept: set[Relation]) -> Relation | None:
-    """Returns one of these tables, if a project that is named like the file keeps its rows there."""
+def _may_be_another_targets(project: Project, path: Path) -> bool:
+    settings = project.settings
+    targets = settings.file.section("targets")
+    for name in targets:
+        database = str(targets.section(name).data.get("database") or f"target/{settings.name}.duckdb")
+        if name != settings.target.name and (settings.root / database).resolve() == path:
+            return True
+        if is_template(database) and path.stem == settings.name:  # A variable can name any file, on any day.
+            return True
+    return False
+
+
+def _history_in(path: Path, kept: set[str]) -> Relation | None:
+    """Returns a table with one of these names, if a project that is named like the file keeps its rows there."""
     from etl_sql.engines.duckdb.file import tables_in
 
     for entry in tables_in(path):
         label = Label.of(entry)
         is_history = label and label.materialized in ("incremental", "snapshot")
-        if label and is_history and label.owner.startswith(f"{path.stem}/") and entry.relation.folded() in kept:
+        if label and is_history and label.owner.startswith(f"{path.stem}/") and fold(entry.relation.name) in kept:
             return entry.relation
     return None

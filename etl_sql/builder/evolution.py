@@ -67,4 +67,4 @@ def way_out(job: Job) -> str:
     if not node.can_be_refreshed:
         return f"To start afresh, give the {node.kind} another name."
     rows = counted(job.stored().count(), "earlier row")
-    return f"To drop its {rows} instead: etl-sql build -s {node.name}+ --full-refresh"
+    return f"To drop its {rows} instead: etl-sql build{job.workspace.common_options} -s {node.name} --full-refresh"

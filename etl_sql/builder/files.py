@@ -18,6 +18,7 @@ class Pattern(NamedTuple):
 
 class Listing(NamedTuple):
     digest: str  # of the files' names and contents
+    contents: str  # a digest of their contents alone
     stamps: dict[str, tuple[int, ...]]  # each file's path, and what any write to it changes
 
 
@@ -46,7 +47,9 @@ class Files:
                 stamps = {}
                 contents = []
             # Files that cannot be read count as changed, so that the step runs and reports them.
-            self._listings[pattern] = Listing(digest(contents or os.urandom(16)), stamps)
+            self._listings[pattern] = Listing(
+                digest(contents or os.urandom(16)), digest(sorted(file for _, file in contents)), stamps
+            )
         return self._listings[pattern]
 
     def paths(self, pattern: Pattern) -> list[str]:

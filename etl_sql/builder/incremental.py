@@ -1,11 +1,10 @@
 """Incremental tables: turns a batch of new rows into the changes to what is published."""
 
-import re
-
-from etl_sql.builder import origins, rejects
+from etl_sql.builder import rejects
+from etl_sql.builder.appending import Overlap, leave_out_what_is_there
 from etl_sql.builder.candidates import Candidate, candidate_of, replaced_keys_of
 from etl_sql.builder.cursors import record_cursor
-from etl_sql.builder.decisions import SQL
+from etl_sql.builder.edits import find_edits, note_older_sql
 from etl_sql.builder.evolution import (
     column_notes,
     next_columns,
@@ -16,16 +15,11 @@ from etl_sql.builder.evolution import (
 )
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
-from etl_sql.builder.origins import Data
 from etl_sql.builder.rejects import Settlement
 from etl_sql.builder.rowsets import RowSet, common_columns
-from etl_sql.builder.state import MACRO
+from etl_sql.builder.waiting import earlier_rejects
 from etl_sql.core.errors import counted
-from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Model, Source
-from etl_sql.core.text import TextFile
-
-_COMMENT_OR_SPACE = re.compile(r"--[^\n]*|/\*.*?\*/|\{#.*?#\}|\s+", re.DOTALL)
 
 
 def finish(job: Job) -> Candidate | None:
@@ -39,10 +33,14 @@ def finish(job: Job) -> Candidate | None:
         record_cursor(job, node, node.cursor)
     if not job.has_sound_key:
         require_sound_key(job, batch)
-    is_all_new = not node.unique_key and _leave_out_what_is_there(job)
+    overlap = Overlap()
+    if isinstance(node, Model):
+        edits = find_edits(job, node)
+        note_older_sql(job, edits)
+        if not node.unique_key:
+            overlap = leave_out_what_is_there(job, node, edits, earlier_rejects(job))
     batch_keys = _keys_of_batch(job) if node.key_may_repeat and job.merges else None
-    settlement = rejects.settle(job, may_repeat_rejects=not is_all_new)
-    note_older_sql(job)
+    settlement = rejects.settle(job, overlap)
     if not job.merges:
         return _whole_table(job, settlement)
     job.step.new_rows = job.step.rows
@@ -59,65 +57,6 @@ def changes_or_none(job: Job, changes: Candidate, settlement: Settlement, notes:
     return changes
 
 
-def note_older_sql(job: Job) -> None:
-    """Says so if the model was edited since the last run. Other SQL that comes of other variables is no edit."""
-    model = job.node
-    if not isinstance(model, Model):
-        return
-    project = job.workspace.project
-    queries = [model.query, *(project.linker.macros[key].query for query in model.queries for key in query.macros)]
-    texts = [_COMMENT_OR_SPACE.sub("", query.origin.text) for query in queries if isinstance(query.origin, TextFile)]
-    written = {
-        "files": digest(texts),
-        "jinja": project.templates.libraries_digest,
-        "variables": digest(repr(project.settings.names)),
-    }
-    job.facts["written"] = written
-    before = job.fact("written")
-    if not (job.merges and job.record and before):
-        return
-    changed = {name for name in written if written[name] != before[name]}
-    parts = [part for part in job.decision.recipe if part == SQL or part.startswith(MACRO)]
-    has_other_sql = any(job.record.recipe.get(part) != job.decision.recipe[part] for part in parts)
-    if has_other_sql and ("files" in changed or changed == {"jinja"}):
-        job.step.note("The earlier rows were built by older SQL, and are kept.")
-        if model.can_be_refreshed:
-            job.step.note(f"{way_out(job)}, which brings back only what its inputs still hold.")
-
-
-def _leave_out_what_is_there(job: Job) -> bool:
-    """Keeps a table with no key from getting the same batch twice. Tells whether every row of this one is new."""
-    node = job.node
-    before = job.fact("batch")
-    data = origins.compare(job.decision.origins, origins.stored(before or ()))
-    job.facts["batch"] = sorted(job.decision.origins)
-    batch = job.batch()
-    if not job.merges or data is Data.NEW:
-        job.facts["compared"] = list(batch.columns)
-        # A filter on the table's own rows offers a rejected row again, since that row never got in.
-        return data is Data.NEW and not (isinstance(node, Model) and node.reads_itself)
-    stored = job.stored()
-    # Columns that were added after the rows came are NULL in them, and would make every row look new.
-    names = job.fact("compared") or [name for name in stored.columns if before is None or stored.has_values(name)]
-    compared = [name for name in names if name in stored.columns and name in batch.columns]
-    job.facts["compared"] = compared
-    missing = _not_stored(batch, stored, compared)
-    if data is Data.UNKNOWN and not missing.is_empty():
-        job.facts["compared"] = list(batch.columns)
-        return False
-    missing.save(candidate_of(node.relation))
-    if rejected := rejects.rejected_now(job):
-        _not_stored(rejected, stored, compared).save(candidate_of(node.rejects))
-    return False
-
-
-def _not_stored(rows: RowSet, stored: RowSet, compared: list[str]) -> RowSet:
-    if not compared or rows.is_empty():
-        return rows
-    comparable = rows.as_columns(common_columns(rows, stored.only(compared)))
-    return comparable.without_twins_in(stored, compared=compared).as_columns(rows.columns)
-
-
 def _keys_of_batch(job: Job) -> RowSet:
     """Returns the keys that delete+insert replaces. A rejected row counts, as it would in a build from nothing."""
     key = job.node.unique_key
@@ -128,7 +67,7 @@ def _keys_of_batch(job: Job) -> RowSet:
 
 
 def _with_admitted(batch: RowSet, admitted: RowSet | None) -> RowSet:
-    return batch.as_columns(admitted.columns).union(admitted) if admitted else batch
+    return batch.as_columns(common_columns(batch, admitted)).union(admitted) if admitted else batch
 
 
 def _whole_table(job: Job, settlement: Settlement) -> Candidate | None:

@@ -33,7 +33,7 @@ class Job:
         self.decision = decision  # It is revised when a fetch tells what the rows are.
         self.names = workspace.names_for(self.node)
         self.engine = self.names.engine
-        self.record = self.state.record(self.node)  # of the last run
+        self.record = self.state.last_run(self.node)
         self.step = step  # which takes the counts and notes
         self.facts: dict[str, Any] = {}  # for the next run
         self.temporary: list[Relation] = []

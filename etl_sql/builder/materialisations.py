@@ -3,14 +3,16 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from etl_sql.builder import origins
 from etl_sql.builder.candidates import CHANGES, REJECTS, WAITING, Candidate, candidate_of, left_unpublished
 from etl_sql.builder.decisions import FETCHED, Contents, in_doubt, origins_of
 from etl_sql.builder.jobs import Job, Outcome
+from etl_sql.builder.origins import Data, Origins
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.rules import RulesBroken, apply_rules, require_few_enough_rejects
 from etl_sql.builder.state import UNPUBLISHED, Record, waiting_of
 from etl_sql.core.errors import SqlError
-from etl_sql.core.nodes import Model
+from etl_sql.core.nodes import Loaded, Model
 
 
 def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
@@ -123,7 +125,7 @@ def _label_as_failed(job: Job) -> None:
 
 
 def _built(job: Job, candidate: Candidate) -> Outcome:
-    contents = job.decision.contents
+    contents = job.decision.contents._replace(origins=_origins(job))
     return Outcome(job.step, _record(job, contents), candidate, contents, tuple(job.temporary))
 
 
@@ -131,11 +133,39 @@ def _unchanged(job: Job) -> Outcome:
     """Returns the outcome of a run that changed no row. The table keeps its version, so its readers need not run."""
     job.step.status = "unchanged"
     job.step.reason = "no new or changed rows"
-    origins = origins_of(job.record) if job.record else job.decision.origins
-    contents = Contents(job.state.version(job.node.relation) or "", origins)
+    version = job.state.version(job.node.relation) or ""
+    contents = Contents(version, origins_of(job.record) if job.record else origins.single(job.node.key, version))
     return Outcome(job.step, _record(job, contents), None, contents, tuple(job.temporary))
+
+
+def _origins(job: Job) -> Origins:
+    """Returns the origins that the table's readers get. They change only if the table has had new data."""
+    node = job.node
+    given = job.decision.origins
+    before = origins.stored(job.record.facts.get("batch", ())) if job.record else frozenset()
+    if node.keeps_rows:
+        # Its rows come from all of its batches, so the table itself is their origin.
+        is_fetched_again = FETCHED in job.decision.recipe and not job.merges
+        is_as_before = is_fetched_again or origins.compare(given, before) is Data.SAME
+        return origins_of(job.record) if before and is_as_before else origins.single(node.key, job.decision.version)
+    if isinstance(node, Loaded) and before and (given == before or _has_its_old_rows(job)):
+        return origins_of(job.record)
+    return given
+
+
+def _has_its_old_rows(job: Job) -> bool:
+    """Tells whether a seed or a source has just the rows that it had, if that matters to a model with no key."""
+    graph = job.workspace.project.graph
+    readers = (graph.makers[key] for key in graph.downstream([job.node.key]) if key in graph.makers)
+    if not any(reader.keeps_rows and not reader.unique_key for reader in readers):
+        return False
+    batch = job.batch()
+    stored = job.stored()
+    return list(batch.columns) == list(stored.columns) and batch.has_same_rows_as(stored)
 
 
 def _record(job: Job, contents: Contents) -> Record:
     facts = {**job.facts, "definition": job.decision.definition, "origins": sorted(contents.origins)}
+    if job.node.keeps_rows or isinstance(job.node, Loaded):
+        facts["batch"] = sorted(job.decision.origins)
     return Record(contents.version, job.decision.recipe, job.step.counts, facts)

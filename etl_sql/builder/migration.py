@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 from etl_sql.builder import origins
 from etl_sql.builder.decisions import Contents
-from etl_sql.builder.files import Files
+from etl_sql.builder.files import Files, Listing, Pattern
 from etl_sql.builder.origins import Origins
 from etl_sql.builder.producers import producer_of
 from etl_sql.builder.state import OWED, UNPUBLISHED, Record, State
 from etl_sql.core.nodes import Export, Node, Table
 from etl_sql.project.loader import Project
+from etl_sql.project.settings import Settings
 
 _UNSENT = "unsent:"  # before the key of an export that failed to append
 
@@ -28,28 +29,40 @@ def migrated(project: Project, state: State) -> State:
     for node in project.graph.nodes.values():
         record = old.get(node.key)
         if isinstance(node, Table) and record and state.record(node):
-            found[node.key] = _origins(project, state, files, node, found)
-            pairs = sorted(found[node.key])
-            records[node.key] = record._replace(facts={"origins": pairs, "batch": pairs})
+            batch = _origins(project, state, files, node, found)
+            found[node.key] = origins.single(node.key, record.version) if node.keeps_rows else batch
+            records[node.key] = record._replace(facts={"origins": sorted(found[node.key]), "batch": sorted(batch)})
         elif isinstance(node, Export) and node.appends and _is_owed(project, state, node, old):
             records[OWED + node.key] = Record("", {}, {}, {"table": node.reads[0], "tested": _UNSENT + node.key in old})
     return dataclasses.replace(state, records=records)
 
 
 def _origins(project: Project, state: State, files: Files, node: Table, found: Mapping[str, Origins]) -> Origins:
-    """Format 1 digested seeds and sources as this format does, so their origins can be followed down from there."""
+    """Returns the data that a table's last run read, following it down from the seeds and sources."""
     recipe = state.records[node.key].recipe
-    if any(query.files for query in node.queries):  # Its digests of these left out dot-files.
-        return origins.unmatched()
     read = {}
     for key in node.reads:
-        is_current = _was_made_from(project, state, node, key)
-        held = found.get(project.graph.makers[key].key) if is_current else None
+        held = found.get(project.graph.makers[key].key) if _was_made_from(project, state, node, key) else None
         read[key] = Contents("", held or origins.unmatched())
     try:
-        return producer_of(node, files).origins(recipe, read)
+        return producer_of(node, _FilesAsTheyWere(project.settings, files, recipe)).origins(recipe, read)
     except KeyError:  # It was another kind of node then.
         return origins.unmatched()
+
+
+class _FilesAsTheyWere(Files):
+    """Lists files as they are, but gives them other contents unless a recipe of format 1 shows that they were so."""
+
+    def __init__(self, settings: Settings, files: Files, recipe: Mapping[str, str]) -> None:
+        super().__init__(settings)
+        self._files = files
+        self._recipe = recipe
+
+    def listing(self, pattern: Pattern) -> Listing:
+        listing = self._files.listing(pattern)
+        # Format 1 digested the same names and contents, but never those of dot-files.
+        is_same = self._files.listing(pattern._replace(is_in_sql=False)).digest in self._recipe.values()
+        return listing if is_same else listing._replace(contents="other")
 
 
 def _was_made_from(project: Project, state: State, node: Node, key: str) -> bool:

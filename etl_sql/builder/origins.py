@@ -20,7 +20,7 @@ class Data(enum.Enum):
 
     NEW = enum.auto()
     SAME = enum.auto()
-    UNKNOWN = enum.auto()  # It is outside the project, and may be either.
+    UNKNOWN = enum.auto()  # It may be either, as when it is outside the project.
 
 
 def stored(pairs: Iterable[Iterable[str]]) -> Origins:
@@ -56,8 +56,9 @@ def of_query(key: str, sql_digest: str, read: Iterable[Origins]) -> Origins:
 def compare(now: Origins, before: Origins) -> Data:
     """Data is new only if something that the last batch also came from has changed."""
     known = {name for name, _ in before} - {_OUTSIDE}
-    if any(name in known for name, _ in now - before):
-        return Data.NEW
-    if any(name == _OUTSIDE for name, _ in now & before):
-        return Data.UNKNOWN
-    return Data.SAME
+    changed = {name for name, _ in now - before} & known
+    unchanged = {name for name, _ in now & before} - changed
+    if changed:
+        # Where several inputs meet, the one that changed may be only a lookup beside the same batch.
+        return Data.UNKNOWN if unchanged else Data.NEW
+    return Data.UNKNOWN if _OUTSIDE in unchanged else Data.SAME

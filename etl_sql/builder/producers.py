@@ -61,13 +61,18 @@ class QueryProducer(Producer):
             read += [contents[key].origins for key in query.tables if key != self.model.key]
             for pattern in query.files:
                 listing = self.files.listing(Pattern(pattern, is_in_sql=True))
-                name = digest(self.files.relative(pattern))[:12]  # The path itself could hold a secret.
-                read.append(origins.single(name, listing.digest) if listing.stamps else origins.outside(""))
+                name = self._name_of(pattern)
+                read.append(origins.single(name, listing.contents) if listing.stamps else origins.outside(""))
             if query.opaque:
                 read.append(origins.outside(""))
         if not read and self.model.keeps_rows:  # An edit to such a model's own SQL is never a new batch.
             return origins.single(self.model.key, "")
         return origins.of_query(self.model.key, recipe[SQL], read)
+
+    def _name_of(self, pattern: str) -> str:
+        """Names some files by their path, unless a template makes that. Then each day's file follows the last."""
+        path = self.files.relative(pattern)
+        return digest(path if path in self.model.query.origin.text else self.model.key)[:12]
 
 
 class FileProducer(Producer):
@@ -85,7 +90,7 @@ class FileProducer(Producer):
     def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
         if self.volatility():
             return origins.outside("")
-        return origins.single(digest(self.files.relative(self.pattern.glob))[:12], recipe[self._part])
+        return origins.single(self.node.data_name, self.files.listing(self.pattern).contents)
 
     def patterns(self) -> list[Pattern]:
         return [self.pattern]
@@ -106,8 +111,7 @@ class RemoteProducer(Producer):
         return {ASKED: ""}
 
     def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
-        # What is asked is in the name, so that other rows after an edit to it do not pass for new data.
-        return origins.single(digest(self.source.key, self.recipe())[:12], recipe[FETCHED])
+        return origins.single(self.source.data_name, recipe[FETCHED])
 
     def _increments(self) -> object:
         cursor = self.source.cursor

@@ -83,7 +83,7 @@ class Recipes:
 
     def published(self, node: Table) -> Contents:
         """Returns what a table holds if this command leaves it alone."""
-        return Contents(self.state.version(node.relation) or "", origins_of(self.state.record(node)))
+        return Contents(self.state.version(node.relation) or "", origins_of(self.state.last_run(node)))
 
     def through_view(self, view: Table, contents: Mapping[str, Contents]) -> Contents:
         """Returns what a view holds if this command leaves it alone. Its rows still follow those of its inputs."""

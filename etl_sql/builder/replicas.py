@@ -6,12 +6,13 @@ source's keys and cursors. If the fetched rows do not account for the change in 
 
 from pathlib import Path
 
-from etl_sql.builder import cursors, rejects
+from etl_sql.builder import cursors
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.loading import load_some_columns
 from etl_sql.builder.producers import QUERY
 from etl_sql.builder.rowsets import RowSet, common_columns
+from etl_sql.builder.waiting import earlier_waiting
 from etl_sql.connectors.databases.checksums import Checksum, local_checksum
 from etl_sql.connectors.databases.extract import Snapshot
 from etl_sql.core.endpoints import Since
@@ -71,7 +72,7 @@ def find_deleted(job: Job, source: Source, cursor: Cursor, present: RowSet) -> N
     if not all(name in stored.columns for name in key):  # The merge reports this.
         return
     held = [stored.only(key)]
-    if waiting := rejects.waiting_rows(job):
+    if waiting := earlier_waiting(job):
         held.append(waiting.only(key).keyed(key))
     columns = common_columns(present.only(key), *held)
     gone = [rows.as_columns(columns).with_keys_not_in(present.as_columns(columns), key) for rows in held]
@@ -105,7 +106,7 @@ def _known_and_fetched(job: Job, source: Source, cursor: Cursor) -> tuple[RowSet
     names = _checked_columns(job, source, cursor)
     batch = job.batch().only(names).keyed(key)
     known = job.stored().only(names)
-    if waiting := rejects.waiting_rows(job):  # A row's last version may be one that was rejected.
+    if waiting := earlier_waiting(job):  # A row's last version may be one that was rejected.
         rejected = waiting.only(names).keyed(key)
         rejected = rejected.as_columns(common_columns(rejected, known))
         known = rejected.union(known.as_columns(rejected.columns).with_keys_not_in(rejected, key))

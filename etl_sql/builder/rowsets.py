@@ -127,6 +127,12 @@ class RowSet:
             f"LEFT JOIN ({counted}) AS counted ON {same} WHERE one._etl_sql_copy > coalesce(counted.twins, 0)"
         )
 
+    def has_same_rows_as(self, other: "RowSet") -> bool:
+        """Tells whether the other's rows are twins of these, one for one, in any order."""
+        if self.count() != other.count():
+            return False
+        return self.as_columns(common_columns(self, other).only(self.columns)).minus(other).is_empty()
+
     def distinct(self) -> "RowSet":
         """Returns one of each set of twins."""
         numbered = self._numbered(self.columns)

@@ -35,7 +35,7 @@ class _Run:
         self._engine = engine
         self._observer = observer
         self._project = plan.recipes.project
-        self._workspace = Workspace(plan.recipes, engine)
+        self._workspace = Workspace(plan.recipes, engine, plan.request.common_options)
         self._steps = Steps(self._workspace, plan, observer)
         self._tables = [node for node in plan.nodes if isinstance(node, Table)]
         self._result = Result()

@@ -106,13 +106,16 @@ class State:
         return label.version if label else None
 
     def record(self, node: Node) -> Record | None:
-        """Returns what the node was last made from, if that is still what the database holds."""
+        """Returns what the node was last made from, if the database still holds all that it made."""
+        if not isinstance(node, Table):
+            return self.records.get(node.key)
+        record = self.last_run(node)
+        return record if record and (not node.has_rejects or self.version(node.rejects) == record.version) else None
+
+    def last_run(self, node: Table) -> Record | None:
+        """Returns the record of the published table, whatever has become of its rejects."""
         record = self.records.get(node.key)
-        if record and isinstance(node, Table):
-            for relation in node.outputs.values():
-                if self.version(relation) != record.version:
-                    return None
-        return record
+        return record if record and self.version(node.relation) == record.version else None
 
     def materialized(self, node: Table) -> str | None:
         """Returns what the published table is. If somebody has overwritten its comment, the record still tells."""
@@ -209,7 +212,7 @@ def orphans(project: Project, state: State) -> list[Stored]:
 
 
 def waiting_of(node: Table) -> Relation:
-    """Returns where a table with a key keeps those of its rejects that no later row has superseded."""
+    """Returns where an incremental table keeps those of its rejects that no later row has superseded."""
     return Relation(SCHEMA, f"waiting.{node.relation}")
 
 

@@ -13,8 +13,10 @@ from etl_sql.engines.local import EmptyDatabase
 
 
 class Workspace(ExitStack):
-    def __init__(self, recipes: Recipes, engine: Engine) -> None:
+    def __init__(self, recipes: Recipes, engine: Engine, common_options: str = "") -> None:
+        """`common_options` are for the commands that messages suggest."""
         super().__init__()
+        self.common_options = common_options
         self.recipes = recipes
         self.project = recipes.project
         self.state = recipes.state

@@ -237,6 +237,8 @@ class Loaded(Table):
     """A table whose rows are read from outside the database."""
 
     options: FileOptions
+    # What its data goes by. An edit to what a source asks for changes it, and other variables do not.
+    data_name: str
 
     @property
     def settings(self) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from etl_sql.connectors.files import formats
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place, Problems
+from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Relation, Seed, Source, Table
 from etl_sql.core.text import TextFile
 from etl_sql.project.config import COMMON_KEYS, MODEL_KEYS, Defaults, config_call, read_config, without_plus
@@ -18,7 +19,7 @@ from etl_sql.project.properties import Properties
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
-from etl_sql.project.transfers import ENDPOINT_KEYS, read_endpoint, read_incremental
+from etl_sql.project.transfers import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.yaml_file import Section
 
 _NOTES = re.compile(r"(readme|license|licence|notice)(\..*)?|.*\.(md|rst|ya?ml)", re.IGNORECASE)
@@ -85,7 +86,11 @@ class Tables:
         for path in paths:
             with self._problems.gathering():
                 layers = self._layers(name_of(path), *defaults.of(path))
-                own: dict[str, Any] = {"path": self._settings.root / path, "options": read_file_options(layers)}
+                own: dict[str, Any] = {
+                    "path": self._settings.root / path,
+                    "options": read_file_options(layers),
+                    "data_name": fold(name_of(path)),
+                }
                 self._add(Seed, name_of(path), Place(path), layers, _INPUT_KEYS, own)
 
     def _find_sources(self, sources: Section) -> None:
@@ -98,6 +103,7 @@ class Tables:
                 own: dict[str, Any] = {
                     "endpoint": read_endpoint(section, self._settings, self._templates),
                     "options": read_file_options(layers),
+                    "data_name": digest(name, [repr(section.data.get(key)) for key in ASKING_KEYS])[:12],
                     "in_place": bool(section.get("in_place", bool)),
                 }
                 if "incremental" in section:

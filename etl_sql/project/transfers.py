@@ -31,6 +31,7 @@ T = TypeVar("T")
 _HTTP_KEYS = ("headers", "params", "auth", "paginate", "format", "timeout", "retries")
 _DATABASE_KEYS = ("table", "query")
 ENDPOINT_KEYS = ("from", *_HTTP_KEYS, *_DATABASE_KEYS)
+ASKING_KEYS = ("from", "params", "records", *_DATABASE_KEYS)  # They say which rows are wanted.
 _EXPORT_KEYS = ("model", "to", "name", "table", "mode", "primary_key", "key", "value", "targets", "tags")
 _DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite)(\+\w+)?://", re.IGNORECASE)
 _LOOKBACK = re.compile(r"[\d.]+|(\d+ (second|minute|hour|day|week|month|year)s? ?)+", re.IGNORECASE)

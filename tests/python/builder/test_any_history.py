@@ -20,7 +20,7 @@ MODELS = {
     f" {RULES}) }}}} from stg",
     "ids": "{{ config(materialized='incremental') }} select distinct id from stg"
     " {% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}",
-    "history": f"{{{{ config(materialized='snapshot', unique_key='id', {RULES}) }}}} from people",
+    "history": f"{{{{ config(materialized='snapshot', unique_key='id', allow_empty=true, {RULES}) }}}} from people",
     "seen": "{{ config(materialized='view') }} select v from log union all select v from payments",
     "totals": "select count(*) as n, coalesce(sum(v), 0) as total from seen",
 }
@@ -239,7 +239,7 @@ class Simulation:
     def command(self, function, tables, **options):
         result = function(self.world.project.root, **options)
         failed = {step.kind for step in result.steps if step.status == "failed"}
-        assert failed <= ({"export"} if self.world.is_blocked else set()), result
+        assert failed <= ({"export"} if self.world.is_blocked else set()), [step.message for step in result.steps]
         if result.error:
             assert "--discard-unsent batch" in result.error and not result.published
         else:

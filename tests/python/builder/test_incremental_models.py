@@ -46,6 +46,7 @@ NOT_NEW_DATA = {
     "adoption": lambda project, _: project.sql("comment on table a is null"),
     "lost state": lambda project, _: project.sql("drop schema _etl_sql cascade"),
     "upgrade": upgrade,
+    "saved again": lambda project, _: project.write({"seeds/batch.csv": b"id,v\r\n1,a\r\n1,a\r\n"}),
     "moved seed": move_the_seed,
 }
 
@@ -75,6 +76,51 @@ def test_with_no_key_a_new_column_does_not_make_old_rows_new(project):
     for edit in ("", "where true"):
         model(project, sql=f"select *, 5 as more from batch {edit}").build()
         assert project.published()["a"] == [(1, "a", None), (2, "b", 5)]
+
+
+def test_with_no_key_a_day_can_be_run_again_after_a_column_was_added(project):
+    sql = "from batch where id = {{ var('day') }}"
+    model(batch(project, "1,a"), sql=sql).build(vars={"day": 1})
+    model(batch(project, "1,a", "2,b"), sql=f"select *, 5 as more {sql}").build(vars={"day": 2})
+    assert "left out 1 row" in step(project.build(vars={"day": 1}), "a").message and len(rows(project)) == 2
+
+
+@pytest.mark.parametrize("sql", ["from s", "from 'data/{{ var('day') }}.csv'"])
+def test_with_no_key_each_days_file_is_a_new_batch(project, sql):
+    project.configure("""sources: {s: {from: "data/{{ var('day') }}.csv"}}""")
+    model(project.write({"data/1.csv": "id,v\n1,a\n", "data/2.csv": "id,v\n1,a\n2,b\n"}), sql=sql)
+    for day in (1, 2, 2):
+        project.build(vars={"day": day})
+    assert rows(project) == [(1, "a"), (1, "a"), (2, "b")]
+
+
+def test_with_no_key_a_batch_that_comes_with_the_first_rule_is_new(project):
+    model(batch(project, "1,a")).build()
+    model(known(batch(project, "1,a", "2,a"), "a"), KNOWN).build()
+    assert rows(project) == [(1, "a"), (1, "a"), (2, "a")]
+
+
+def test_with_no_key_a_lookup_that_changes_does_not_bring_the_same_rows_again(project):
+    model(known(batch(project, "1,a"), "a"), sql="from batch semi join known on v = name").build()
+    known(project, "a", "b").build()
+    assert rows(project) == [(1, "a")]
+
+
+def test_with_no_key_a_table_upstream_that_keeps_rows_passes_on_only_its_new_data(project):
+    keyed = "{{ config(materialized='incremental', unique_key='id') }} select *%s from batch where id = 1"
+    model(batch(project, "1,a").models(k=keyed % ""), sql="select id, v from k").build()
+    batch(project, "1,a", "2,b").build()
+    project.models(k=keyed % ", 5 as more").build()
+    project.build(select="k", full_refresh=True)
+    project.build()
+    assert rows(project) == [(1, "a")]
+
+
+def test_with_no_key_a_loosened_rule_does_not_make_an_outside_table_new(project):
+    project.sql("create table theirs as from (values (1, 'a'), (2, 'b')) as rows (id, v)")
+    model(known(project, "a"), KNOWN, "from theirs").build()
+    known(project, "a", "b").build()
+    assert rows(project) == [(1, "a"), (2, "b")]
 
 
 def test_with_no_key_a_table_outside_the_project_is_appended_when_it_changes(project):
@@ -114,6 +160,32 @@ def test_earlier_rejects_are_checked_again_when_what_the_rules_read_changes(proj
     assert project.sql("from a__rejects") == [(3, "c", "other")]
 
 
+@pytest.mark.parametrize(
+    "sql", ["select id, v, name from batch left join known on v = name", "select *, now() as loaded_at from batch"]
+)
+def test_with_no_key_a_reject_that_comes_again_with_other_values_gets_in_once(project, sql):
+    newer = "{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}"
+    model(known(batch(project, "1,a", "2,b"), "a"), KNOWN, f"{sql} {newer}").build()
+    project.build()
+    known(project, "a", "b").build()
+    assert rows(project) == [(1, "a"), (2, "b")]
+
+
+def test_with_no_key_a_reject_that_an_edit_has_mended_is_not_let_in_as_well(project):
+    model(known(batch(project, "1,a", "2,A"), "a"), KNOWN).build()
+    model(project, KNOWN, "select id, lower(v) as v from batch").build()
+    model(project, "", "select id, lower(v) as v from batch").build()
+    assert rows(project) == [(1, "a"), (2, "a")]
+
+
+def test_a_reject_that_would_make_a_column_text_stays_out(project):
+    settings = f"unique_key='id', max_rejected=9, {KNOWN}"
+    model(known(batch(project, "1,b,7x", header="id,v,n"), "a"), settings).build()
+    assert "cannot be let in" in step(batch(project, "2,a,7", "3,b,8", header="id,v,n").build(), "a").message
+    known(batch(project, "2,a,7", header="id,v,n"), "a", "b").build()
+    assert project.published()["a"] == [(2, "a", 7), (3, "b", 8)] and rows(project, "a__rejects") == [(1, "b")]
+
+
 def test_a_reject_never_replaces_a_later_row_of_its_key(project):
     model(known(batch(project, "1,b", "2,a"), "a"), f"unique_key='id', {KNOWN}").build()
     batch(project, "1,a", "2,b").build()
@@ -132,6 +204,11 @@ def test_a_snapshot_leaves_a_key_open_when_its_new_version_is_rejected(project):
     model(known(batch(project, "1,a", "2,a", "3,a"), "a"), f"unique_key='id', {KNOWN}", materialized="snapshot").build()
     batch(project, "1,b", "2,a").build()
     assert project.sql("select id, v from a where valid_to is null order by id") == [(1, "a"), (2, "a")]
+
+
+def test_a_snapshot_stops_when_all_that_is_left_of_its_input_is_an_old_reject(project):
+    model(known(batch(project, "1,a", "9,z"), "a"), f"unique_key='id', {KNOWN}", materialized="snapshot").build()
+    assert "would close every key" in batch(project, "9,z").failure()
 
 
 def test_a_snapshot_stops_before_an_empty_input_closes_every_key(project):
@@ -166,7 +243,7 @@ def test_a_full_refresh_is_advised_after_an_edit_and_not_for_other_variables(pro
     model(batch(project, "1,a", "2,b", "3,c"), sql=sql).build(vars={"day": 1})
     assert step(model(project, sql=f"-- one day\n{sql}").build(vars={"day": 2}), "a").message == "added 1 row"
     message = step(model(project, sql=f"{sql} and true").build(vars={"day": 3}), "a").message
-    assert "older SQL" in message and "drop its 2 earlier rows" in message and "--full-refresh" in message
+    assert "older SQL" in message and "drop its 2 earlier rows" in message and "3}' -s a --full-refresh" in message
 
 
 def test_a_renamed_project_does_not_start_its_history_again(project):
@@ -180,6 +257,15 @@ def test_a_renamed_project_does_not_start_its_history_again(project):
     project.database = shutil.move(project.database, project.root / "target/store.duckdb")
     project.build(adopt="*")
     assert rows(project) == [(1, "a"), (2, "b")]
+
+
+def test_a_database_that_is_given_a_new_place_does_not_start_its_history_again(project):
+    model(batch(project, "1,a")).configure("targets: {dev: {}, prod: {database: prod.duckdb}}").build()
+    project.build(target="prod")
+    assert (
+        "rename target/shop.duckdb to shop.duckdb"
+        in project.configure("targets: {dev: {database: shop.duckdb}}").error()
+    )
 
 
 def test_the_history_of_a_new_project_outlives_its_target_folder(tmp_path):

@@ -24,13 +24,14 @@ exports:
 FIRST, SECOND = "id,v\n1,a\n2,b\n3,b\n", "id,v\n1,a\n2,a\n"
 
 
-def write(project, batch, more=""):
+def write(project, batch, more="", known="name\na\nc\n"):
     run_sql(url(project, "app"), "create table if not exists t as select 1 as id, 1 as changed union select 5, 5")
-    project.write({"seeds/batch.csv": batch, "seeds/known.csv": "name\na\n"})
+    project.write({"seeds/batch.csv": batch, "seeds/known.csv": known, "kinds.csv": "v\na\nc\n"})
     return project.configure(SETTINGS).models(
         stg="from batch",
         log=f"{{{{ config(materialized='incremental') }}}} select *{more} from stg",
         latest=f"{{{{ config(materialized='incremental', unique_key='id', {KNOWN}) }}}} from stg",
+        checked=f"{{{{ config(materialized='incremental', {KNOWN}) }}}} from 'kinds.csv'",
         versions="{{ config(materialized='snapshot', unique_key='id') }} from stg",
     )
 
@@ -41,7 +42,10 @@ def url(project, name):
 
 @pytest.fixture
 def shop(project):
-    """The first batch has been exported. The second has been published by `run`, and `log` has gained a column."""
+    """The first batch has been exported. The second has been published by `run`, and `log` has gained a column.
+
+    A row of `checked` was rejected and later got in, so it is both in the table and among its rejects.
+    """
     write(project, SECOND, ", 5 as more").write({"target/shop.duckdb": gzip.decompress(DATABASE.read_bytes())})
     run_sql(
         url(project, "out"), "create table batch as select 1 as id, 'a' as v union select 2, 'b' union select 3, 'b'"
@@ -75,6 +79,12 @@ def test_an_old_reject_is_let_in_only_if_its_key_has_no_row(shop):
     assert shop.published()["latest"] == [(1, "a"), (2, "a"), (3, "b"), (4, "a")]
 
 
+def test_a_file_that_a_model_reads_is_a_new_batch_if_it_has_changed(shop):
+    before = shop.published()["checked"]
+    shop.write({"kinds.csv": "v\na\n"}).build()
+    assert shop.published()["checked"] == [("a",), *before]
+
+
 def test_a_copy_gets_the_rows_that_it_had_missed(shop):
     run_sql(url(shop, "app"), "insert into t values (3, 3)")
     shop.build()
@@ -84,7 +94,7 @@ def test_a_copy_gets_the_rows_that_it_had_missed(shop):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         sample = Project(Path(folder))
-        write(sample, FIRST).build()
+        write(sample, FIRST, known="name\na\n").build()
         assert etl_sql.run(write(sample, SECOND).root).ok and etl_sql.run(write(sample, SECOND, ", 5 as more").root).ok
         with DATABASE.open("xb") as out:
             out.write(gzip.compress(sample.database.read_bytes(), mtime=0))
