@@ -19,6 +19,8 @@ def prepare_batch(job: Job, source: Source, cursor: Cursor) -> None:
     if job.merges:
         batch = _with_every_column(job, source, cursor, batch)
     require_key_columns(job, batch)
+    structs = {name: type_name for name, type_name in job.loaded_columns.items() if "STRUCT(" in type_name}
+    job.facts["structs"] = (job.fact("structs") or {}) | structs
     column_named(source, cursor.column, batch.columns, "cursor")
     job.has_sound_key = batch.unsound_keys(source.unique_key, may_repeat=False).is_empty()
     if job.has_sound_key:
@@ -33,12 +35,15 @@ def prepare_batch(job: Job, source: Source, cursor: Cursor) -> None:
 
 
 def _with_every_column(job: Job, source: Source, cursor: Cursor, batch: RowSet) -> RowSet:
-    """Stops if the batch lacks a column that holds values, unless that is optional. Then it is added."""
+    """Stops if the batch has lost a column that holds values. One that may be left out is added."""
     stored = job.stored()
-    optional = Columns(dict.fromkeys(source.options.optional_columns, ""))
-    for name, type_name in stored.columns.without(optional).items():
-        lost = name if name not in batch.columns else next(_lost_fields(name, type_name, batch.columns[name]), None)
-        if lost and stored.has_values(name):
+    structs = Columns(job.fact("structs") or {})
+    for name, type_name in stored.columns.without(source.options.optional_columns).items():
+        if name in batch.columns:
+            lost = next(_lost_fields(name, structs.get(name, type_name), job.loaded_columns.get(name, "")), None)
+        else:
+            lost = name
+        if lost and stored.has_values(name) and not (cursor.param and _may_be_empty(job, batch, name)):
             new = list(batch.columns.without(stored.columns))
             renamed = f" The source now has {', '.join(new)}." if new else ""
             fix = f"If the source may leave it out, add to its settings: optional_columns: [{name}]\n{way_out(job)}"
@@ -51,6 +56,22 @@ def _with_every_column(job: Job, source: Source, cursor: Cursor, batch: RowSet) 
     if not cursor.param and all(name in batch.columns and name in stored.columns for name in source.unique_key):
         whole = _with_stored_values(batch, stored, absent, source)
     return whole.save(candidate_of(source.relation)).rows
+
+
+def _may_be_empty(job: Job, batch: RowSet, name: str) -> bool:
+    """Tells whether an API may have left a field out only because it is empty in these rows.
+
+    Not so if a row that had a value comes without it, or if a new field comes in the place of one that all rows had.
+    """
+    key = job.node.unique_key
+    stored = job.stored()
+    if not all(column in batch.columns and column in stored.columns for column in key):
+        return False
+    if batch.columns.without(stored.columns) and stored.where(f"{stored.quoted(name)} IS NULL").is_empty():
+        return False
+    types = common_columns(stored.only(key), batch.only(key))
+    filled = stored.where(f"{stored.quoted(name)} IS NOT NULL").as_columns(types)
+    return filled.with_keys_in(batch.as_columns(types), key).is_empty()
 
 
 def _lost_fields(path: str, stored_type: str, given_type: str) -> Iterator[str]:

@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA, State, waiting_of
-from etl_sql.core.nodes import Relation, Table
+from etl_sql.core.nodes import Macro, Model, Relation, Table
+from etl_sql.project.loader import Project
 
 # What labels say of the tables that are not a node's own.
 CHANGES, REJECTS, WAITING = "changes", "rejects", "waiting"
@@ -43,6 +44,14 @@ def work_table(node: Table, purpose: str) -> Relation:
 
 def replaced_keys_of(node: Table) -> Relation:
     return work_table(node, "replaced")
+
+
+def stored_macros(project: Project, node: Table) -> list[tuple[Relation, Macro]]:
+    """Returns the macros that are stored beside a view in a DuckDB file, so that it works in any client."""
+    if not (isinstance(node, Model) and node.is_view and project.settings.target.file):
+        return []
+    macros = (project.linker.macros[key] for key in node.query.macros)
+    return [(Relation(node.schema, macro.name), macro) for macro in macros]
 
 
 def left_unpublished(state: State, node: Table) -> Candidate | None:

@@ -1,11 +1,9 @@
 """One of the commands that build, from its plan to its result."""
 
-from contextlib import suppress
-
 from etl_sql.builder import state_cache
+from etl_sql.builder.candidates import stored_macros
 from etl_sql.builder.database import opened
 from etl_sql.builder.plan import Plan, Request, make_plan
-from etl_sql.builder.refusals import stored_macros
 from etl_sql.builder.results import Observer, Result
 from etl_sql.builder.selection import choose
 from etl_sql.builder.state import orphans
@@ -29,7 +27,7 @@ def perform(project: Project, request: Request, wait: float, observer: Observer)
     if "test" not in request.kinds and "export" not in request.kinds:
         result.tests_not_run = _count_tests(plan)
     if request.read_only:
-        _forget_disproved_passes(plan, result)
+        _forget_disproved_passes(plan, result, observer)
     return result
 
 
@@ -100,10 +98,15 @@ def _count_tests(plan: Plan) -> int:
     return sum(not tables.isdisjoint([*node.inputs, getattr(node, "subject", None)]) for node in nodes)
 
 
-def _forget_disproved_passes(plan: Plan, result: Result) -> None:
+def _forget_disproved_passes(plan: Plan, result: Result, observer: Observer) -> None:
     """Takes back the passes of the tests that have now failed, as after an edit by hand, or a build would skip them."""
     failed = {f"test:{fold(step.name)}" for step in result.steps if step.status != "passed"}
     if disproved := failed.intersection(plan.recipes.state.records):
-        # `test` must not wait for readers, so this is given up if any is there.
-        with suppress(EtlError), opened(plan.recipes.project, False, 0, lambda _: None) as (engine, state):
-            engine.apply(state.writing({}, disproved))
+        try:
+            with opened(plan.recipes.project, False, 0, lambda _: None) as (engine, state):  # `test` waits for nobody.
+                engine.apply(state.writing({}, disproved))
+        except EtlError:
+            observer.notice(
+                "The database is in use, so the tests that failed are still on record as passing. "
+                "Run `etl-sql test` again when it is free, or `build` and `export` will skip them."
+            )

@@ -11,6 +11,7 @@ from etl_sql.core.endpoints import Since
 from etl_sql.core.errors import EtlError, SqlError, counted
 from etl_sql.core.nodes import Cursor, Source
 from etl_sql.core.type_names import MOMENTS, is_numeric, kind_of
+from etl_sql.engines.base import Engine
 from etl_sql.engines.local import locally, rows_of
 from etl_sql.sql.quoting import identifier, literal
 
@@ -20,6 +21,7 @@ _API_LOOKBACKS = {"timestamptz": "1 hour", "timestamp": "1 day", "date": "1 day"
 _EPOCH_UNITS = (1, 10**3, 10**6, 10**9)  # in a second
 _EARLIEST_EPOCH = 10**9  # in 2001
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
+_YEAR_FIRST = r"^(19|2\d|99)\d\d\D?(0[1-9]|1[0-2])\D?(0[1-9]|[12]\d|3[01])"
 _ENDS_IN_ZONE = r":\d\d(\.\d+)? ?([-+]\d\d(:?\d\d)?|Z)$"
 _OUT_OF_ORDER = "|".join(
     [
@@ -36,7 +38,6 @@ _OUT_OF_ORDER = "|".join(
 class Ordering(NamedTuple):
     """How a cursor's values are put in order."""
 
-    column: str
     value: str  # SQL for a row's value, in the type
     type: str
 
@@ -78,12 +79,10 @@ def record_cursor(job: Job, source: Source, cursor: Cursor) -> None:
         values += f" UNION ALL SELECT {job.engine.cast(literal(previous.value), previous.type)}"
         order = order._replace(type=common)
     candidates = RowSet(job.engine, values, Columns({"v": order.type}))
-    try:
-        if limit := _latest_allowed(job, candidates):
-            candidates = candidates.where(f"v <= {limit}")
-    except SqlError as error:
-        raise _unordered(job, f"cannot be put in order: {error.cause.splitlines()[0]}") from None
-    greatest = extreme(job, candidates, Ordering(name, "v", order.type), "max")
+    if _family(order.type) == "time":
+        greatest = extreme(job, candidates.where(f"v <= {_began(job, order.type)}"), name, "max")
+    else:  # A database's copy gets what such a cursor hides from its checksum.
+        greatest = extreme(job, candidates, name, "max", may_be_times=bool(cursor.param))
     job.facts["cursor"] = greatest
     if greatest:
         _lookback(source, cursor, greatest)  # so that the first run reports one that does not suit
@@ -94,11 +93,10 @@ def ordering(job: Job, rows: RowSet, name: str, previous: Since | None = None) -
 
     Either it is all ISO dates, which are read as times, or it is all of one length and is no other kind of date.
     """
-    column = rows.columns.real_name(name)
-    value = identifier(column)
+    value = rows.quoted(name)
     type_name = rows.columns[name]
     if type_name != "VARCHAR":
-        return Ordering(column, value, type_name)
+        return Ordering(value, type_name)
     select = f"SELECT {value} AS v FROM ({rows.sql}) AS batch WHERE {value} IS NOT NULL"
     with locally(job.engine, select) as (local, texts):
         if previous and previous.type == "VARCHAR":
@@ -110,22 +108,29 @@ def ordering(job: Job, rows: RowSet, name: str, previous: Since | None = None) -
         )[0]
     if is_iso:
         type_name = _ZONED if has_zone else "TIMESTAMP"
-        return Ordering(column, job.engine.cast(value, type_name), type_name)
+        return Ordering(job.engine.cast(value, type_name), type_name)
     if out_of_order:
         raise _unordered(job, f"is text such as '{out_of_order}', which does not sort as its values do")
     if shortest is not None and len(shortest) != len(longest):
         raise _unordered(job, f"is text such as '{shortest}' and '{longest}', which does not sort as its values do")
-    return Ordering(column, value, type_name)
+    return Ordering(value, type_name)
 
 
-def extreme(job: Job, rows: RowSet, order: Ordering, function: str) -> Since | None:
-    """Returns the `min` or the `max` of the rows' cursors."""
-    if order.type != "VARCHAR":
-        text = _one_value(job, f"SELECT {function}({order.value}) AS since FROM ({rows.sql}) AS batch")
+def extreme(job: Job, values: RowSet, column: str, function: str, may_be_times: bool = False) -> Since | None:
+    """Returns the `min` or the `max` of a cursor's values, which are in the column `v`.
+
+    With `may_be_times`, numbers and text that look like times are taken for them, and those in the future are left out.
+    If they are no times, some rows are only fetched again.
+    """
+    type_name = values.columns["v"]
+    if type_name != "VARCHAR" and not may_be_times:
+        text = _one_value(job, f"SELECT {function}(v) AS since FROM ({values.sql}) AS batch")
     else:  # Sources compare text by its bytes, as DuckDB does and a PostgreSQL target may not.
-        with locally(job.engine, f"SELECT {order.value} AS v FROM ({rows.sql}) AS batch") as (local, texts):
-            text = local.execute(f'SELECT {function}(v COLLATE "C") FROM ({texts})')[0][0]
-    return None if text is None else Since(order.column, text, order.type)
+        with locally(job.engine, values.sql) as (local, rows):
+            is_past = _is_past(local, rows, job.began) if may_be_times else "true"
+            value = 'v COLLATE "C"' if type_name == "VARCHAR" else "v"
+            text = local.execute(f"SELECT {function}({value})::VARCHAR FROM ({rows}) WHERE {is_past}")[0][0]
+    return None if text is None else Since(column, text, type_name)
 
 
 def as_parameter(point: Since) -> str:
@@ -156,20 +161,25 @@ def _lookback(source: Source, cursor: Cursor, point: Since) -> str | None:
     return cursor.lookback
 
 
-def _latest_allowed(job: Job, values: RowSet) -> str | None:
-    """Returns SQL for the moment when the fetch began, if the values are times."""
-    type_name = values.columns["v"]
-    began = job.began.astimezone(datetime.UTC)
+def _began(job: Job, type_name: str) -> str:
+    """Returns SQL for the moment when the fetch began, to compare with times of this type."""
     if kind_of(type_name) == "timestamptz":
-        return job.engine.cast(literal(began), _ZONED)
-    if _family(type_name) == "time":
-        return job.engine.cast(literal(began.replace(tzinfo=None)), "TIMESTAMP")
-    if _family(type_name) == "number":
-        # Numbers that look like Unix times are taken for them. If they are not, some rows are only fetched again.
-        (least,) = values.aggregate("min(v)")
-        if unit := _epoch_unit(float(least)):
-            return str(int(began.timestamp()) * unit)
-    return None
+        return job.engine.cast(literal(job.began), _ZONED)
+    return job.engine.cast(literal(job.began.replace(tzinfo=None)), "TIMESTAMP")
+
+
+def _is_past(local: Engine, rows: str, began: datetime.datetime) -> str:
+    """Returns a condition on `v` that leaves out the future, if the values look like Unix times or like 20240131."""
+    number = "try_cast(v AS DOUBLE)"
+    now = int(began.timestamp())
+    kinds = [f"bool_or({number} BETWEEN {_EARLIEST_EPOCH * unit} AND {now * unit})" for unit in _EPOCH_UNITS]
+    is_calendar, *are_epochs = local.execute(
+        f"SELECT bool_and(regexp_matches(v::VARCHAR, '{_YEAR_FIRST}')), {', '.join(kinds)} FROM ({rows})"
+    )[0]
+    if is_calendar:
+        return f"regexp_replace(v::VARCHAR, '\\D', '', 'g') <= '{began:%Y%m%d%H%M%S%f}'"
+    unit = next((unit for unit, is_epoch in zip(_EPOCH_UNITS, are_epochs, strict=True) if is_epoch), None)
+    return f"{number} <= {now * unit}" if unit else "true"
 
 
 def _epoch_unit(number: float) -> int | None:

@@ -13,6 +13,7 @@ from etl_sql.core.nodes import Node, Table
 
 # Parts of recipes that are looked up by name.
 SQL, RULES, SETTINGS, FETCHED = "the SQL", "the rules", "settings", "the data"
+FOLDER = "the project's folder"
 INPUT_SCHEMAS = "the schema of an input"  # A view's text names it, but its rows do not depend on it.
 
 

@@ -23,15 +23,17 @@ from etl_sql.core.secrets import without_credentials
 from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import FOLDERS, Project
 
+DESTINATION = "the destination"  # a part of an export's recipe
+
 
 def destination_recipe(project: Project, files: Files, export: Export) -> dict[str, str]:
     """Returns digests of where an export goes, and of what is there now."""
     try:
         destination = export.destination()
     except EtlError:  # The export is not in use, or else the plan reports this.
-        return {"the destination": ""}
+        return {DESTINATION: ""}
     address = files.relative(without_credentials(str(destination.file or destination[0])))
-    recipe = {"the destination": digest(address, destination[1:])}
+    recipe = {DESTINATION: digest(address, destination[1:])}
     if path := destination.file:
         if not path.is_file():
             recipe["its file"] = ""

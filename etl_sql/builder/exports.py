@@ -3,23 +3,32 @@
 import tempfile
 from pathlib import Path
 
+from etl_sql.builder.decisions import FOLDER
 from etl_sql.builder.results import Step
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.endpoints import FileDestination
 from etl_sql.core.errors import FAILED, EtlError, SqlError
-from etl_sql.core.nodes import Export
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Export, Table
 from etl_sql.engines.local import locally
 
 
 def write_export(workspace: Workspace, export: Export, step: Step) -> None:
     destination = export.destination()
     (key,) = export.reads
-    node = workspace.project.graph.makers[key]
+    graph = workspace.project.graph
+    node = graph.makers[key]
     table = node.outputs[key]
     place = export.place._replace(text="")
+    under = [graph.makers[other.key] for other in graph.in_order(graph.read_by(export))]
+    fix = f"Build it first: etl-sql build -s +{node.name}{workspace.common_options}"
     if not workspace.state.entry(table) and node.key not in workspace.candidates:
-        fix = f"Build it first: etl-sql build -s +{node.name}"
         raise EtlError(f"'{table.name}' has not been built.", place, fix, FAILED)
+    for view in under:
+        if view.is_view and _reads_another_folder(workspace, view):
+            raise EtlError(
+                f"The view '{view.name}' reads the files of the folder that it was built in.", place, fix, FAILED
+            )
     engine = workspace.names().engine
     shown = workspace.recipes.files.relative(str(destination.file or destination[0]))
     try:
@@ -32,7 +41,7 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
             else:
                 from etl_sql.connectors.databases.load import load
 
-                destination = destination._replace(is_cumulative=node.keeps_rows)
+                destination = destination._replace(is_cumulative=any(other.keeps_rows for other in under))
                 with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
                     step.rows, note = load(local.execute, rows, destination, Path(folder))
                 step.note(f"to table {destination.table} of {shown.partition('?')[0]}")
@@ -43,3 +52,10 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
         raise EtlError(error.cause, error.place or place, error.fix, FAILED) from None
     except OSError as error:
         raise EtlError(f"Cannot write {shown}: {error.strerror}.", place, exit_code=FAILED) from None
+
+
+def _reads_another_folder(workspace: Workspace, view: Table) -> bool:
+    """Tells whether the project has been moved or copied since the view was published."""
+    record = workspace.state.record(view)
+    here = digest(workspace.project.settings.root)
+    return record is not None and record.recipe.get(FOLDER, here) != here and view.key not in workspace.candidates

@@ -53,37 +53,28 @@ def fetch_from_database(job: Job, source: Source, endpoint: DatabaseSource) -> b
         rows = extract(endpoint, folder)
         if not _has_to_load(job, _digest_of(rows, folder)):
             return False
-        _load(job, source, rows)
+        job.step.note("\n".join(rows.warnings))
+        load_select(job, source, rows.select)
     return True
 
 
 def _update_copy(job: Job, source: Source, cursor: Cursor, endpoint: DatabaseSource, folder: Path) -> bool:
     """Fetches what is new, and whatever else it takes for the copy to match. All of it is read in one transaction."""
-    from etl_sql.builder import replicas
+    from etl_sql.builder.replicas import Replica
     from etl_sql.connectors.databases.extract import snapshot_of
 
     since = _starting_point(job, source, cursor)
     with ExitStack() as reading:
         snapshot = reading.enter_context(snapshot_of(endpoint))
-        rows = snapshot.read(folder, since)
         checksum = snapshot.checksum(source.unique_key, cursor.column)
+        replica = Replica(job, source, cursor, snapshot, checksum, folder)
+        since = replica.usable(since)
+        rows = snapshot.read(folder, since)
         if since is None:  # Everything is here, so the source need not be held while it loads.
             reading.close()
         if not _has_to_load(job, digest(_digest_of(rows, folder), checksum)):
             return False
-        job.facts["checksum"] = [checksum.rows, checksum.total]
-        _load(job, source, rows)
-        prepare_batch(job, source, cursor)
-        if since is None:
-            replicas.find_deleted(job, source, cursor, job.batch())
-        elif not replicas.adds_up(job, source, cursor, checksum):
-            listed = replicas.list_keys(job, source, cursor, snapshot, folder / "keys")
-            replicas.find_deleted(job, source, cursor, listed)
-            missed = replicas.find_missed(job, source, cursor, listed)
-            if count := missed.count():
-                job.step.message = f"found {counted(count, 'row')} from before the cursor"
-                _load(job, source, snapshot.read(folder / "again", replicas.earliest(job, missed, since)))
-                prepare_batch(job, source, cursor)
+        replica.update(rows, since)
     return True
 
 
@@ -104,11 +95,6 @@ def _has_to_load(job: Job, fetched: str) -> bool:
 
 def _digest_of(rows: "Extract", folder: Path) -> str:
     return digest(rows.select.replace(folder.name, ""), [digest_file(path) for path in rows.files])
-
-
-def _load(job: Job, source: Source, rows: "Extract") -> None:
-    job.step.note("\n".join(rows.warnings))
-    load_select(job, source, rows.select)
 
 
 @contextmanager

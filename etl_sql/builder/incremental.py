@@ -29,6 +29,7 @@ def finish(job: Job) -> Candidate | None:
     require_key_columns(job, batch)
     if job.continues:
         require_stored_columns(job, job.stored(), node.unique_key)
+        _require_keys_in_stored_rows(job)
     if isinstance(node, Source) and node.cursor:
         record_cursor(job, node, node.cursor)
     if not job.has_sound_key:
@@ -55,6 +56,16 @@ def changes_or_none(job: Job, changes: Candidate, settlement: Settlement, notes:
         job.temporary += changes.tables
         return None
     return changes
+
+
+def _require_keys_in_stored_rows(job: Job) -> None:
+    """Stops if the key has been changed to one that earlier rows lack, since those could never be replaced."""
+    key = job.node.unique_key
+    if key and job.fact("key") not in (None, list(key)):
+        stored = job.stored()
+        if count := stored.count() - stored.keyed(key).count():
+            cause = f"The unique_key ({', '.join(key)}) is NULL in {counted(count, 'earlier row')}."
+            raise failure_of(job.node, cause, way_out(job))
 
 
 def _keys_of_batch(job: Job) -> RowSet:

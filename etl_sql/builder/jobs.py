@@ -9,6 +9,7 @@ from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.state import Label, Record
 from etl_sql.builder.workspace import Workspace
+from etl_sql.core.columns import Columns
 from etl_sql.core.nodes import Relation, Table
 from etl_sql.engines.base import Stored
 
@@ -40,6 +41,7 @@ class Job:
         self.began = datetime.datetime.now(datetime.UTC)
         # What the producer has found out about its batch:
         self.goes_on = False  # it was fetched from a cursor, and so is not all that the source has
+        self.loaded_columns = Columns()  # as they were read, before an engine made JSON of any struct
         self.has_sound_key = False  # its key is known to be neither NULL nor repeated
         self.deleted_keys: RowSet | None = None  # the keys that the source no longer has
         self.continues = self._continues()

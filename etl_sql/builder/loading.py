@@ -47,6 +47,7 @@ def load_files(job: Job, node: Loaded, files: Sequence[DataFile], options: FileO
         options = options._replace(text_columns=tuple(filter(stored.has_values, texts)))
     with loading(job.engine, _candidates(node)) as (local, names):
         _count(job, load.load_files(local.execute, files, options, (f"{node.kind}s", node.name), *names))
+        job.loaded_columns = local.columns(f"FROM {names[0]}") if node.keeps_rows else Columns()
 
 
 def load_select(job: Job, source: Source, select: str) -> None:

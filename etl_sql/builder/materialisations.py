@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from etl_sql.builder import origins
 from etl_sql.builder.candidates import CHANGES, REJECTS, WAITING, Candidate, candidate_of, left_unpublished
-from etl_sql.builder.decisions import FETCHED, Contents, in_doubt, origins_of
+from etl_sql.builder.decisions import FETCHED, FOLDER, SQL, Contents, in_doubt, origins_of
 from etl_sql.builder.jobs import Job, Outcome
 from etl_sql.builder.origins import Data, Origins
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.rules import RulesBroken, apply_rules, require_few_enough_rejects
-from etl_sql.builder.state import UNPUBLISHED, Record, waiting_of
+from etl_sql.builder.state import MACRO, UNPUBLISHED, Record, waiting_of
 from etl_sql.core.errors import SqlError
 from etl_sql.core.nodes import Loaded, Model
 
@@ -47,8 +47,11 @@ def _view(job: Job) -> Candidate:
     with job.names.running(node.query) as sql:
         job.names.define(node.key, sql)
         stored_sql = job.names.stored_sql(node.query)
-    # A view that is made again from the same definition takes no row away. Only its tables can.
-    is_redefined = not job.workspace.recipes.is_as_defined(node)
+    # A view that is made again from the same SQL takes no row away. Only its tables can.
+    recipe = job.decision.recipe
+    before = job.record.recipe if job.record else {}
+    parts = (part for part in {*before, *recipe} if part in (SQL, FOLDER) or part.startswith(MACRO))
+    is_redefined = any(before.get(part) != recipe.get(part) for part in parts)
     dropped = (node.rejects, waiting_of(node))
     return Candidate(
         node, "view", job.decision.version, dropped=dropped, view_sql=stored_sql, removes_rows=is_redefined

@@ -2,14 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 
 from etl_sql.builder import origins
-from etl_sql.builder.decisions import Contents
+from etl_sql.builder.debts import new_debt
+from etl_sql.builder.decisions import SETTINGS, Contents
+from etl_sql.builder.destinations import DESTINATION, destination_recipe
 from etl_sql.builder.files import Files, Listing, Pattern
 from etl_sql.builder.origins import Origins
 from etl_sql.builder.producers import producer_of
-from etl_sql.builder.state import OWED, UNPUBLISHED, Record, State
+from etl_sql.builder.state import UNPUBLISHED, Record, State
+from etl_sql.core.errors import EtlError
+from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Export, Node, Table
+from etl_sql.core.secrets import without_credentials
 from etl_sql.project.loader import Project
 from etl_sql.project.settings import Settings
 
@@ -32,8 +38,11 @@ def migrated(project: Project, state: State) -> State:
             batch = _origins(project, state, files, node, found)
             found[node.key] = origins.single(node.key, record.version) if node.keeps_rows else batch
             records[node.key] = record._replace(facts={"origins": sorted(found[node.key]), "batch": sorted(batch)})
-        elif isinstance(node, Export) and node.appends and _is_owed(project, state, node, old):
-            records[OWED + node.key] = Record("", {}, {}, {"table": node.reads[0], "tested": _UNSENT + node.key in old})
+        elif isinstance(node, Export) and node.appends:
+            if _is_owed(project, state, node, old):
+                records |= new_debt(node, is_due=_UNSENT + node.key in old)
+            if record:
+                records[node.key] = record._replace(recipe=_append_recipe(project, files, node, record))
     return dataclasses.replace(state, records=records)
 
 
@@ -78,3 +87,13 @@ def _is_owed(project: Project, state: State, export: Export, old: Mapping[str, R
     if unsent := old.get(_UNSENT + export.key):
         return unsent.version == state.version(table.relation)
     return export.key in old and not _was_made_from(project, state, export, export.reads[0])
+
+
+def _append_recipe(project: Project, files: Files, export: Export, record: Record) -> dict[str, str]:
+    """Returns the recipe of an export that appends, so that the upgrade does not send its last batch again."""
+    recipe = {part: value for part, value in record.recipe.items() if part != SETTINGS}
+    with suppress(EtlError):
+        destination = export.destination()
+        if recipe[DESTINATION] == digest(without_credentials(str(destination[0])), destination[1:]):
+            recipe[DESTINATION] = destination_recipe(project, files, export)[DESTINATION]
+    return recipe

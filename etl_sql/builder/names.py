@@ -26,6 +26,7 @@ class Tables(NamedTuple):
     state: State
     candidates: Mapping[str, Candidate]  # by node; it grows as the steps finish
     leftover_macros: Collection[str] = ()
+    common_options: str = ""  # for the commands that messages suggest
 
 
 class NotBuilt(EtlError):
@@ -96,7 +97,7 @@ class Names(ABC):
         elif self._tables.state.entry(relation):
             self.point(key, relation)
         else:
-            fix = f"Build it first: etl-sql build -s +{node.name}"
+            fix = f"Build it first: etl-sql build -s +{node.name}{self._tables.common_options}"
             raise NotBuilt(f"The {node.kind} '{relation.name}' has not been built.", fix=fix, exit_code=FAILED)
 
     def _merged(self, candidate: Candidate) -> str:
@@ -132,7 +133,7 @@ class Names(ABC):
         """Stops a query that reaches one of our tables by a way that neither ordering nor renaming could see."""
         state = self._tables.state
         makers = self._graph.makers
-        declared = reach(query.tables, lambda key: makers[key].reads if makers[key].is_view else ())
+        declared = self._graph.tables_behind(query.tables)
         ours = {state.stored_as(relation): key for key, relation in self._project.linker.tables.items()}
         views = [
             entry.relation for entry in state.relations.values() if entry.type == "VIEW" and state.our_label(entry)

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from etl_sql.builder import refusals
+from etl_sql.builder import debts, refusals
 from etl_sql.builder.decisions import Contents, Decision
 from etl_sql.builder.destinations import has_lost_its_table
 from etl_sql.builder.files import Files
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.results import Step
 from etl_sql.builder.selection import Selection, choose, views_affected
-from etl_sql.builder.state import MACRO, OWED, State
+from etl_sql.builder.state import MACRO, State
+from etl_sql.core.endpoints import FileDestination
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Export, Node, Table, UnitTest
 from etl_sql.project.loader import Project
@@ -26,7 +27,7 @@ class Request(NamedTuple):
     full_refresh: bool = False
     adopt: Sequence[str] = ()
     discard_unsent: Sequence[str] = ()
-    spared: Collection[str] = ()  # keys of tests that need not run for an export
+    is_tested: bool = False  # The tables to export are known to have passed their tests.
     threads: int = 1
     common_options: str = ""  # the project, target and variables, for the commands that messages suggest
 
@@ -47,7 +48,8 @@ class Plan(NamedTuple):
     def has_work(self) -> bool:
         """If it has none, the command's result is known without opening the database."""
         decisions = (decision for key, decision in self.decisions.items() if key not in self.selection.incidental)
-        return any(decision.reason for decision in decisions) or bool(self.recipes.state.candidates())
+        has_to_tidy = self.recipes.state.candidates() or self.request.discard_unsent
+        return any(decision.reason for decision in decisions) or bool(has_to_tidy)
 
     @property
     def nodes(self) -> list[Node]:
@@ -88,6 +90,7 @@ def make_plan(project: Project, state: State, request: Request) -> Plan:
     for table in (node for node in nodes if isinstance(node, Table)):
         found += refusals.other_peoples_tables(project, state, table, request.adopt)
         found += refusals.lost_history(state, table, decisions[table.key].is_refreshed)
+    found += refusals.unknown_exports(project, request.discard_unsent)
     return Plan(request, recipes, selection, decisions, contents, found)
 
 
@@ -103,8 +106,10 @@ def _select(recipes: Recipes, request: Request) -> Selection:
     """Returns the selection, with any edited view that it would change all the same."""
     graph = recipes.project.graph
     selection = choose(graph, request.kinds, request.select, request.exclude)
+    if request.is_tested:
+        return selection._replace(needed=set())
     if "model" not in request.kinds:
-        return selection._replace(needed=selection.needed.difference(request.spared))
+        return selection
     affected = views_affected(graph, selection.keys, graph.select(request.exclude))
     affected |= views_with_leftover_macros(recipes)
     views = (graph.makers[key] for key in affected - selection.keys)
@@ -165,11 +170,11 @@ def _decide(
 
 def _look_at_destination(recipes: Recipes, request: Request, export: Export, decision: Decision) -> Decision:
     """Decides on an export whose table is as it was when the export was last written."""
-    if export.appends and OWED + export.key in recipes.state.records:
+    if export.appends and debts.owed_to(recipes.project, recipes.state, export):
         return decision._replace(reason="its last batch was not sent")
     try:
         destination = export.destination()
-        may_ask = destination.file or request.command != "list"  # A command that only looks asks no server.
+        may_ask = request.command != "list" or isinstance(destination, FileDestination)  # `list` waits for nobody.
         if may_ask and has_lost_its_table(recipes.project, destination):
             return decision._replace(reason="its table is missing")
     except EtlError as error:

@@ -21,7 +21,7 @@ from etl_sql.core.secrets import without_credentials, without_password
 
 ASKED, QUERY = "the source", "the query"  # parts of a remote source's recipe
 # Such a header says who is asking and not for what. It may be renewed for every run.
-_CREDENTIAL_HEADER = re.compile(r"(?i)(.*[-_])?(authorization|cookie|token|secret|api[-_]?key)")
+_CREDENTIAL_HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie")
 
 
 class Producer(ABC):

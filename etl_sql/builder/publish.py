@@ -5,10 +5,9 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from etl_sql.builder.candidates import REJECTS, WAITING, Candidate, candidate_of
+from etl_sql.builder.candidates import REJECTS, WAITING, Candidate, candidate_of, stored_macros
 from etl_sql.builder.names import replaced_by
 from etl_sql.builder.plan import views_with_leftover_macros
-from etl_sql.builder.refusals import stored_macros
 from etl_sql.builder.state import State
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import EtlError

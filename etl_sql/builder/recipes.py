@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+from etl_sql.builder.candidates import stored_macros
 from etl_sql.builder.decisions import (
     FETCHED,
+    FOLDER,
     INPUT_SCHEMAS,
     RULES,
     SETTINGS,
@@ -72,7 +74,7 @@ class Recipes:
             definition=digest(definition),
             origins=producer.origins(recipe, read),
             patterns=frozenset(patterns.union(producer.patterns())),
-            forced=forced,
+            forced=forced or self._missing_macro(node),
             volatile=producer.volatility() or self._volatility(node),
             is_refreshed=is_refreshed,
         )
@@ -91,6 +93,16 @@ class Recipes:
         if self.is_as_defined(view):
             return held
         return held._replace(version=digest(held.version, self.state.version(view.relation)))
+
+    def inputs_of(self, node: Node, contents: Mapping[str, Contents]) -> dict[str, Contents]:
+        """Returns what all that a node reads holds: as `contents` has it, or else as it is published."""
+        found: dict[str, Contents] = {}
+        for key in (table.key for table in self._graph.in_order(self._graph.read_by(node))):
+            table = self._graph.makers[key]
+            found[key] = contents.get(key) or (
+                self.through_view(table, found) if table.is_view else self.published(table)
+            )
+        return found
 
     def is_as_defined(self, node: Table) -> bool:
         """Tells whether the node's own definition is the one that its table was built by."""
@@ -132,6 +144,13 @@ class Recipes:
         makers = (self._graph.makers[key] for key in tables)
         return {f"{maker.kind} {maker.name}": contents[maker.key].version for maker in makers if maker.key in contents}
 
+    def _missing_macro(self, node: Table) -> str | None:
+        """Says so if somebody has dropped a macro that was stored for a published view."""
+        for relation, macro in stored_macros(self.project, node):
+            if relation.folded() not in self.state.functions() and self.is_as_defined(node):
+                return f"{MACRO}{macro.name} is missing"
+        return None
+
     def _volatility(self, node: Node) -> str | None:
         for query in (self._graph.nodes[node.subject] if isinstance(node, UnitTest) else node).queries:
             if query.volatile:
@@ -155,8 +174,9 @@ class Recipes:
             parts |= {MACRO + key: macros[key].query.digest for query in node.queries for key in query.macros}
             if any(query.files for query in node.queries):
                 # The SQL gets the files' whole paths. A view stores them, and `filename` puts them in rows.
-                parts["the project's folder"] = digest(self.project.settings.root)
-            parts[SETTINGS] = digest(self._settings, node.name, node.settings)
+                parts[FOLDER] = digest(self.project.settings.root)
+            if not (isinstance(node, Export) and node.appends):  # A batch is not sent again for a setting.
+                parts[SETTINGS] = digest(self._settings, node.name, node.settings)
             self._definitions[node.key] = parts
         return self._definitions[node.key]
 

@@ -1,14 +1,15 @@
 """Finds what would stop a command, before any of its work is done."""
 
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 
+from etl_sql.builder.candidates import stored_macros
+from etl_sql.builder.debts import appending
 from etl_sql.builder.destinations import unsafe_destinations
 from etl_sql.builder.files import Files
+from etl_sql.builder.selection import is_named
 from etl_sql.builder.state import Label, State
-from etl_sql.core.columns import fold
-from etl_sql.core.errors import EtlError, counted
-from etl_sql.core.nodes import Export, Macro, Model, Node, Relation, Source, Table
+from etl_sql.core.errors import EtlError, counted, did_you_mean
+from etl_sql.core.nodes import Export, Node, Source, Table
 from etl_sql.project.loader import Project
 
 
@@ -64,15 +65,9 @@ def lost_history(state: State, node: Table, is_refreshed: bool) -> Iterator[EtlE
         yield EtlError(cause, node.place, f"To discard them, add: -s {node.name} --full-refresh")
 
 
-def stored_macros(project: Project, node: Table) -> list[tuple[Relation, Macro]]:
-    """Returns the macros that are stored beside a view in a DuckDB file, so that it works in any client."""
-    if not (isinstance(node, Model) and node.is_view and project.settings.target.file):
-        return []
-    macros = (project.linker.macros[key] for key in node.query.macros)
-    return [(Relation(node.schema, macro.name), macro) for macro in macros]
-
-
-def is_named(patterns: Collection[str], *names: str) -> bool:
-    """Tells whether an option's names or globs take in any of these names."""
-    pairs = ((fold(name), fold(pattern)) for name in names for pattern in patterns)
-    return any(name == pattern or fnmatchcase(name, pattern) for name, pattern in pairs)
+def unknown_exports(project: Project, patterns: Collection[str]) -> Iterator[EtlError]:
+    """Finds the names given to --discard-unsent that are not those of exports that append."""
+    names = [name for export in appending(project) for name in (export.name, export.reads[0])]
+    for pattern in patterns:
+        if not is_named([pattern], *names):
+            yield EtlError(f"There is no export named '{pattern}' that appends.", fix=did_you_mean(pattern, names))

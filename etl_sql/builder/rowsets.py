@@ -4,14 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etl_sql.core.columns import Columns
+from etl_sql.core.errors import SqlError
 from etl_sql.core.grid import grid
 from etl_sql.core.nodes import Relation
+from etl_sql.core.type_names import digits_of, kind_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.local import rows_of
 from etl_sql.sql import merging
 from etl_sql.sql.quoting import identifier
 
 _SAMPLE_ROWS, _SAMPLE_WIDTH = 5, 40
+_MOST_DIGITS = 38  # of a decimal
 
 
 class RowSet:
@@ -177,7 +180,13 @@ def common_type(one: RowSet, other: RowSet, column: str) -> str | None:
         return ours
     if not one.has_values(column):
         return theirs
-    common = one.engine.common_type(ours, theirs)
+    if kind_of(ours) == kind_of(theirs) == "decimal":  # An engine's own union of two wide ones would drop places.
+        (precision, scale), (other_precision, other_scale) = digits_of(ours), digits_of(theirs)
+        places = max(scale, other_scale)
+        whole = max(precision - scale, other_precision - other_scale)
+        common: str | None = f"DECIMAL({min(whole + places, _MOST_DIGITS)},{places})"
+    else:
+        common = one.engine.common_type(ours, theirs)
     return common if common and _survives(one, column, common) and _survives(other, column, common) else None
 
 
@@ -193,7 +202,10 @@ def _survives(rows: RowSet, column: str, wider: str) -> bool:
     own_type = rows.columns[column]
     value = rows.quoted(column)
     there_and_back = rows.engine.cast(rows.engine.cast(value, wider), own_type)
-    return own_type == wider or rows.where(f"{there_and_back} IS DISTINCT FROM {value}").is_empty()
+    try:
+        return own_type == wider or rows.where(f"{there_and_back} IS DISTINCT FROM {value}").is_empty()
+    except SqlError:  # A value does not fit, or there is no such cast.
+        return False
 
 
 def sample_of(engine: Engine, select: str) -> str:

@@ -54,12 +54,13 @@ def require_condition(names: Names, node: Table, rule: Rule, rows: Relation) -> 
 def require_few_enough_rejects(node: Table, step: Step, rejects: RowSet, new_rejects: int, is_batch: bool) -> None:
     """Stops if a rule says to, or if too many rows were rejected.
 
-    A table that keeps rows can be offered some that it rejected before. Those alone are no reason to stop.
+    A table that keeps rows can be offered some that it rejected before. Those are no reason to stop.
     """
     fatal = next((rule for rule in node.rules if rule.on_fail == "fail" and rule.name in step.rejected_by), None)
-    rows_in = (step.rows or 0) + step.rejected
+    rejected = new_rejects if is_batch else step.rejected
+    rows_in = (step.rows or 0) + rejected
     limit = node.max_rejected
-    share = f"{step.rejected:,} of {counted(rows_in, 'row')}"
+    share = f"{rejected:,} of {counted(rows_in, 'row')}"
     place = node.place._replace(text="")
     if fatal:
         cause = f"{counted(step.rejected_by[fatal.name], 'row')} broke the rule '{fatal.name}', which stops the build."
@@ -67,7 +68,7 @@ def require_few_enough_rejects(node: Table, step: Step, rejects: RowSet, new_rej
         rejects = rejects.where(f"position({literal(f',{fatal.name},')} IN ',' || {FAILED_RULES} || ',') > 0")
     elif limit is None and not step.rows and new_rejects >= (_FEWEST_TO_ALARM if is_batch else 1):
         cause = f"Every row was rejected ({share}). If that can be right, set `max_rejected: 100%`."
-    elif new_rejects and limit and step.rejected * 100 > limit.number * (rows_in if limit.is_percent else 100):
+    elif new_rejects and limit and rejected * 100 > limit.number * (rows_in if limit.is_percent else 100):
         cause = f"{share} were rejected, and `max_rejected` is {limit}."
     else:
         return

@@ -7,7 +7,8 @@ from contextlib import suppress
 from etl_sql.builder import debts
 from etl_sql.builder.candidates import candidate_of, replaced_keys_of
 from etl_sql.builder.database import current_state
-from etl_sql.builder.plan import Plan, make_plan
+from etl_sql.builder.ledger import Ledger, draw_up
+from etl_sql.builder.plan import Plan, Request, make_plan
 from etl_sql.builder.publish import discarding, publish, uninterrupted
 from etl_sql.builder.results import Observer, Result
 from etl_sql.builder.run_log import record_run
@@ -16,7 +17,7 @@ from etl_sql.builder.steps import Steps
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import BUSY, EtlError
-from etl_sql.core.nodes import Export, Node, Table, Test, UnitTest
+from etl_sql.core.nodes import Export, Node, Table
 from etl_sql.engines.base import Engine
 
 
@@ -50,13 +51,15 @@ class _Run:
             self._take(work, self._plan.request.threads)
             if self._plan.request.read_only:
                 return self._result
+            ledger = Ledger()
             if self._result.ok:
-                self._settle_debts()
+                ledger = draw_up(self._plan, self._workspace, self._steps.contents)
+                self._send_what_is_owed(ledger.at_risk)
             if self._result.ok:
-                self._publish(work)
+                self._publish(work, ledger)
             if not self._result.ok:
                 self._keep_candidates()
-            self._export(exports)
+            self._export(exports, ledger)
         return self._result
 
     def _take(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> None:
@@ -74,25 +77,20 @@ class _Run:
             if fold(schema) not in existing:
                 self._engine.create_schema(schema)
 
-    def _settle_debts(self) -> None:
-        """Sends each batch that is owed to an export and is about to be replaced, or else stops the command."""
-        for export, debt in debts.debts_at_risk(self._plan, self._stored(), self._workspace.candidates):
-            if export.key not in self._plan.decisions or not self._send(export, is_tested=debt.facts["tested"]):
-                self._stop(str(debts.refusal(self._plan, export)))
+    def _send_what_is_owed(self, exports: Sequence[Export]) -> None:
+        """Sends each batch that is about to be replaced, if an earlier build was to. Otherwise the command stops."""
+        for export in exports:
+            owed = debts.owed_to(self._project, self._stored(), export).values()
+            # What `run` has published may be a draft, so that is sent only when the user says so.
+            may_send = all(debt.is_due and debt.table == export.reads[0] for debt in owed)
+            if not (may_send and export.key in self._plan.decisions and self._send(export)):
+                self._stop(str(debts.refusal(export, owed, self._plan.request.common_options)))
                 return
 
-    def _send(self, export: Export, is_tested: bool) -> bool:
-        """Does what `etl-sql export` would for one export, and tells whether that succeeded."""
-        request = self._plan.request
-        # The tests as they are written now may be for the next batch, so one that has passed is not tested again.
-        tests = [key for key, node in self._project.graph.nodes.items() if isinstance(node, Test | UnitTest)]
-        request = request._replace(
-            command="export",
-            kinds=["export"],
-            select=[export.key],
-            full_refresh=False,
-            spared=tests if is_tested else (),
-        )
+    def _send(self, export: Export) -> bool:
+        """Writes one export from its published table, and tells whether that succeeded."""
+        # The batch has passed its tests, and the tests as they are written now may be for the next one.
+        request = Request("export", ["export"], [export.key], is_tested=True)
         result = _Run(make_plan(self._project, self._stored(), request), self._engine, Observer()).perform()
         self._state = None
         for step in result.steps:
@@ -101,12 +99,12 @@ class _Run:
         self._result.steps += result.steps
         return result.ok
 
-    def _publish(self, work: Sequence[Node]) -> None:
+    def _publish(self, work: Sequence[Node], ledger: Ledger) -> None:
         state = self._stored()
         candidates = self._workspace.candidates
-        records = self._records(work) | debts.new_debts(self._plan, candidates)
+        records = self._records(work) | ledger.records
         doomed = [table for outcome in self._steps.outcomes.values() for table in outcome.temporary]
-        forget = debts.lapsed_debts(self._project, state)
+        forget = list(ledger.forgotten)
         if self._tables:  # What an earlier command left unpublished has now been used, or is of no use.
             doomed += [entry.relation for entry in state.candidates()]
             forget += state.keys_under(UNPUBLISHED)
@@ -119,7 +117,8 @@ class _Run:
             with uninterrupted():
                 publish(self._workspace, drops, state.writing(records, forget))
                 self._state = None
-                if candidates:
+                # A view that is made again from the same definition changes no table.
+                if any(candidate.form != "view" or candidate.removes_rows for candidate in candidates.values()):
                     self._result.published = True
                     self._observer.published()
         except EtlError as error:
@@ -149,7 +148,8 @@ class _Run:
             self._engine.apply([*drops, *state.writing(records, state.keys_under(UNPUBLISHED))])
             self._state = None
 
-    def _export(self, exports: Sequence[Export]) -> None:
+    def _export(self, exports: Sequence[Export], ledger: Ledger) -> None:
+        self._steps.excused |= ledger.excused
         held_back = "nothing was published" if self._tables else "a test failed"
         self._take(exports, 1, None if self._result.ok else held_back)
         if records := self._records(exports):
@@ -157,7 +157,7 @@ class _Run:
             with suppress(EtlError):
                 state = self._stored()
                 sent = (export for export in exports if export.key in records)
-                cleared = [key for export in sent for key in debts.cleared_by(self._project, state, export)]
+                cleared = [key for export in sent for key in debts.owed_to(self._project, state, export)]
                 self._engine.apply(state.writing(records, cleared))
 
     def _records(self, nodes: Sequence[Node]) -> dict[str, Record]:

@@ -1,8 +1,10 @@
 """Turns a command and its selectors into the nodes to work on."""
 
 from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from etl_sql.core.columns import fold
 from etl_sql.core.graph import Graph, reach
 from etl_sql.core.nodes import Export, Model, Node, Table, Test, UnitTest
 
@@ -12,7 +14,9 @@ EVERY_KIND = ("seed", "source", "model", "test", "export")
 class Selection(NamedTuple):
     asked: set[str]
     # The rest are reported only if they do something.
-    needed: set[str]  # tables that the others read, and tests that guard an export; each runs if it is out of date
+    needed: set[
+        str
+    ]  # tables that the others read, and tests that guard them or an export; each runs if it is out of date
     incidental: set[str]  # tests that run only if something that they read is built
 
     @property
@@ -37,16 +41,18 @@ def choose(
     over_built = asked | needed | graph.views_over(asked | needed)
     incidental = set()
     for node in graph.nodes.values():
-        if isinstance(node, Table) or node.kind not in kinds or node.key in excluded:
+        if isinstance(node, Table) or node.kind not in kinds or _is_left_out(node, exclude, excluded):
             continue
         about = _subjects(node)
-        if about and excluded.issuperset(about):
+        if node.key in excluded or (about and excluded.issuperset(about)):
             asked.discard(node.key)
         elif not (over_matched if isinstance(node, Test) else matched).isdisjoint({*about, *node.inputs}):
             asked.add(node.key)
         if isinstance(node, Test) and node.key not in asked and not over_built.isdisjoint(node.inputs):
             incidental.add(node.key)
-    needed |= _guards(graph, asked) - excluded
+        elif isinstance(node, UnitTest) and node.subject in needed:
+            needed.add(node.key)
+    needed |= {key for key in _guards(graph, asked) if not _is_left_out(graph.nodes[key], exclude, excluded)}
     return Selection(asked, needed - asked, incidental - needed)
 
 
@@ -55,6 +61,14 @@ def views_affected(graph: Graph, changing: set[str], excluded: set[str]) -> set[
     macros = {macro for view in _views(graph, changing) for macro in view.query.macros}
     sharing = {view.key for view in _views(graph, graph.nodes) if not macros.isdisjoint(view.query.macros)}
     return (graph.views_over(changing) - excluded) | sharing
+
+
+def _is_left_out(node: Node, exclude: Sequence[str], excluded: set[str]) -> bool:
+    """Tells whether a node is excluded for its own sake, and not just as it shares a folder with a table that is."""
+    if node.key not in excluded:
+        return False
+    words = [word for selector in exclude for word in (selector, *selector.split())]
+    return excluded.isdisjoint(node.inputs) or is_named(words, node.name, *(f"tag:{tag}" for tag in node.tags))
 
 
 def _brought_along(graph: Graph, asked: set[str], excluded: set[str]) -> set[str]:
@@ -81,3 +95,9 @@ def _views(graph: Graph, keys: Iterable[str]) -> list[Model]:
 
 def _subjects(node: Node) -> Sequence[str]:
     return [node.subject] if isinstance(node, Test | UnitTest) and node.subject else node.inputs
+
+
+def is_named(patterns: Collection[str], *names: str) -> bool:
+    """Tells whether an option's names or globs take in any of these names."""
+    pairs = ((fold(name), fold(pattern)) for name in names for pattern in patterns)
+    return any(name == pattern or fnmatchcase(name, pattern) for name, pattern in pairs)

@@ -10,6 +10,7 @@ from etl_sql.builder.candidates import Candidate
 from etl_sql.builder.data_tests import run_data_test
 from etl_sql.builder.decisions import Decision, in_doubt
 from etl_sql.builder.destinations import destination_recipe
+from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.exports import write_export
 from etl_sql.builder.jobs import Job, Outcome
 from etl_sql.builder.materialisations import build_table
@@ -38,7 +39,8 @@ class Steps:
         self._plan = plan
         self._observer = observer
         self._graph = workspace.project.graph
-        self._contents = dict(plan.contents)
+        self.contents = dict(plan.contents)
+        self.excused: dict[str, str] = {}  # each node that turns out to have nothing to do, and why
         self._obstacles: dict[str, str] = {}  # each node that cannot run, and why
         self._rebuilt: set[str] = set()  # the nodes that have candidates, and the views over them
 
@@ -73,15 +75,17 @@ class Steps:
             self._obstacles[key] = obstacle
             return Outcome(Step.of(self._graph, node, "skipped", obstacle)) if key in self._plan.decisions else None
         if key not in self._plan.decisions:
-            if any(self._contents[parent] != self._plan.contents[parent] for parent in node.inputs):
-                self._contents[key] = self._plan.recipes.through_view(self._graph.makers[key], self._contents)
+            if any(self.contents[parent] != self._plan.contents[parent] for parent in node.inputs):
+                self.contents[key] = self._plan.recipes.through_view(self._graph.makers[key], self.contents)
             return None
         if key in selection.incidental and not reads_a_candidate:
             return None
-        decision = self._plan.decision_for(node, self._contents)
+        if key in self.excused:
+            return Outcome(Step.of(self._graph, node, "unchanged", self.excused[key]))
+        decision = self._plan.decision_for(node, self.contents)
         if decision.reason:
             return partial(self._work, decision)
-        self._contents[key] = decision.contents
+        self.contents[key] = decision.contents
         return Outcome(self._plan.unchanged_step(decision)) if key in selection.asked else None
 
     def _finish(self, key: str, outcome: Outcome) -> None:
@@ -89,7 +93,7 @@ class Steps:
         step = outcome.step
         self.outcomes[key] = outcome
         if outcome.contents:
-            self._contents[key] = outcome.contents
+            self.contents[key] = outcome.contents
         if outcome.candidate:
             self._workspace.candidates[key] = outcome.candidate
             self._rebuilt.add(key)
@@ -137,6 +141,9 @@ class Steps:
                 self._unit_tester.run(node, step)
         else:
             assert isinstance(node, Export)
+            if recipes.files.have_changed(decision.patterns):
+                cause = "A file that its view reads has changed since the tests ran."
+                raise failure_of(node, cause, "Run the command again.")
             write_export(self._workspace, node, step)
             written = destination_recipe(recipes.project, recipes.files, node)
             decision = decision._replace(recipe={**decision.recipe, **written})
@@ -152,9 +159,10 @@ class Steps:
         rows = subject.step.rows if subject else record and record.counts.get("rows")
         try:
             run_data_test(self._workspace.names_for(test), test, step, rows or 0)
-        except NotBuilt:
+        except NotBuilt as error:
             if not self._is_about_nothing_built(test):
-                raise
+                # Where the command builds a table, the way on is to build both, which is said when the step ends.
+                raise (failure_of(test, error.cause) if self._workspace.candidates else error) from None
             step.status = "skipped"
             step.reason = f"{self._graph.makers[test.subject or ''].name} has not been built"
             return
@@ -172,18 +180,30 @@ class Steps:
         """Says so if a failed test also reads a table that is out of date and not selected, and how to build both."""
         request = self._plan.request
         tables = self._graph.read_by(test)
-        others = tables - self._plan.decisions.keys()
-        if not others or others == tables:
+        building = tables & self._plan.decisions.keys()
+        others = self._graph.upstream(tables) - self._plan.decisions.keys()
+        if not building or not others:
             return None
-        decisions = forecast(self._workspace.project, self._workspace.state, others).decisions
-        behind = [node for node in self._graph.in_order(others) if decisions[node.key].reason]
-        behind = [node for node in behind if not self._graph.is_view(node.key)] or behind
+        plan = forecast(self._workspace.project, self._workspace.state, others)
+        stale = [
+            self._graph.makers[key] for key, decision in plan.decisions.items() if key in others and decision.reason
+        ]
+        behind = [node for node in stale if not node.is_view or not plan.recipes.is_as_defined(node)]
+        # To build a table with all above it is to build those too.
+        above = self._graph.upstream(key for node in behind for key in node.inputs)
+        behind = [node for node in behind if node.key not in above]
         if not behind:
             return None
-        selected = request.select or [node.name for node in self._graph.in_order(tables - others)]
-        selectors = " ".join(map(shlex.quote, [*selected, *(f"+{node.name}" for node in behind)]))
+        selected = request.select or [node.name for node in self._graph.in_order(building)]
+        selectors = " ".join(
+            map(
+                shlex.quote,
+                [*selected, *(f"+{node.name}" if node.key in tables else f"+{node.name}+" for node in behind)],
+            )
+        )
+        names = ", ".join(node.name for node in behind)
         return (
-            f"  It also reads {', '.join(node.name for node in behind)}, which is out of date and not selected.\n"
+            f"  It also depends on {names}, which is not selected and may be out of date.\n"
             f"  To build them together: etl-sql build{request.common_options} -s {selectors}"
         )
 

@@ -24,7 +24,7 @@ class Workspace(ExitStack):
         self.candidates: dict[str, Candidate] = {}  # by node; only the main thread adds to it
         self.stopping = threading.Event()
         self.empty = self.enter_context(EmptyDatabase(self.project.settings.target))
-        self._tables = Tables(self.project, self.state, self.candidates, recipes.leftover_macros)
+        self._tables = Tables(self.project, self.state, self.candidates, recipes.leftover_macros, common_options)
         self._thread = threading.local()
 
     def interrupt(self) -> None:

@@ -42,7 +42,11 @@ def without_writers(path: Path) -> Iterator[BinaryIO]:
         while not _share(file) or Path(f"{path}.wal").exists():
             if time.monotonic() > deadline:
                 cause = f"Another program is writing to {path.name}, and its changes would be lost."
-                raise EtlError(cause, fix="Have it close the file, or open it read-only.", exit_code=FAILED)
+                raise EtlError(
+                    cause,
+                    fix="Have it close the file. If it was killed, open the file once in DuckDB.",
+                    exit_code=FAILED,
+                )
             time.sleep(0.05)
         yield file
 

@@ -46,6 +46,10 @@ class Graph:
         """Returns the nodes, and all those that are read through the views among them."""
         return reach(keys, lambda key: self.nodes[key].inputs if self.is_view(key) else ())
 
+    def tables_behind(self, tables: Iterable[str]) -> set[str]:
+        """Returns the tables, and all that are read through the views among them. A node's rejects count apart."""
+        return reach(tables, lambda key: self.makers[key].reads if self.is_view(key) else ())
+
     def read_by(self, node: Node) -> set[str]:
         return self.through_views(node.inputs)
 

@@ -319,4 +319,5 @@ class Export(Node):
     destination: Callable[[], Destination]
     position: int  # in project.yml
     appends: bool = False
+    address: str = ""  # a digest of `to` and `table` as they are written
     columns: tuple[tuple[str, str], ...] = ()  # each setting that names a column, and that name

@@ -19,6 +19,7 @@ from etl_sql.core.endpoints import (
     Paging,
 )
 from etl_sql.core.errors import Problems, did_you_mean
+from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Cursor, Export
 from etl_sql.core.secrets import names_a_secret
 from etl_sql.project.linker import Linker
@@ -195,6 +196,7 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
                 tags=section.texts("tags"),
                 destination=read,
                 position=len(taken),
+                address=digest(location, section.data.get("table")),
                 appends=templates.setting(section.data.get("mode"), section.place("mode")) == "append",
                 columns=tuple(
                     (role, name)

@@ -20,7 +20,8 @@ _WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
 _QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
 _ONE_SELECT = "Write a single SELECT. A model's table is made from it, with no CREATE or INSERT."
 _TEXTS = {TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.BYTE_STRING, TokenType.NATIONAL_STRING}
-_RELATIVE_TIME = re.compile(r"[\s\d:.+\-{\[(,]*(now|today|tomorrow|yesterday)\b([\s,]+\S+){0,3}[\s})\]]*")
+# As in 'now', 'now()', '10:00 today' and '[2020-01-01,"now")'
+_RELATIVE_TIME = re.compile(r'(?:^|[\[({,"\d])\s*(now|today|tomorrow|yesterday)\b')
 BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}  # how each changes the depth
 
 
@@ -110,9 +111,9 @@ def volatility(tokens: Sequence[Token], words: Sequence[str], dialect: str) -> s
         return "a random sample"
     for at, token in enumerate(tokens):
         word = fold(token.text)
-        if token.token_type in _TEXTS or token.token_type == TokenType.RAW_STRING:
+        if token.token_type in _TEXTS or token.token_type in (TokenType.RAW_STRING, TokenType.UNICODE_STRING):
             # PostgreSQL and Spark read such text as a time wherever one is expected, with or without a cast.
-            if dialect != "duckdb" and (relative := _RELATIVE_TIME.fullmatch(word)):
+            if dialect != "duckdb" and (relative := _RELATIVE_TIME.search(word)):
                 return f"'{relative[1]}'"
         elif word in functions.CLOCK_KEYWORDS or (word == "age" and _is_age_today(words, at)):
             return word
@@ -240,10 +241,10 @@ class _Walk:
         if inner is None or inner.get("unparsed") or typed[1:-1] != sql.replace("'", "''"):
             self.found["hidden"] = True
             return
-        for role, first, last, parts, quotes, _ in inner["names"]:
+        for role, first, last, parts, quotes, aliased in inner["names"]:
             if len(parts) > 1 or fold(parts[0]) not in ctes:
                 first, last = (start + 1 + len(sql[: at - len(prefix)].replace("'", "''")) for at in (first, last))
-                self.names.append(Name(role, first, last, parts, quotes + 1))
+                self.names.append(Name(role, first, last, parts, quotes + 1, aliased and role == "file"))
         merge(self.found, inner)
 
 

@@ -19,13 +19,15 @@ Form = Literal["integer", "moment", "text"]
 
 
 class Checksum(NamedTuple):
-    rows: int
+    rows: int  # with a key
     total: int
+    keyless: int  # the number of rows with a NULL in their key
     forms: tuple[Form, ...]  # of each column
+    schema: str  # a digest of the names and declared types of all the source's columns
 
 
 def checksum_query(numbers: Iterable[str], rows: str, key: Iterable[str], fence: str = "") -> str:
-    """Returns a query for the count and the sum. `numbers` is SQL for each column's number, and `rows` follows FROM.
+    """Returns a query for a checksum's numbers. `numbers` is SQL for each column's number, and `rows` follows FROM.
 
     `fence` ends a subquery in a way that keeps the database from working out its columns twice.
     """
@@ -35,7 +37,8 @@ def checksum_query(numbers: Iterable[str], rows: str, key: Iterable[str], fence:
     has_key = " AND ".join(f"{name} IS NOT NULL" for name in key) or "true"
     # Without the square, deleting the keys 1 and 4 and adding 2 and 3 would leave the sum as it was.
     total = f"coalesce(sum(n * n % {PRIME}), 0)"
-    return f"SELECT count(*), {total} FROM (SELECT {mixed} AS n FROM {rows} WHERE {has_key} {fence}) AS numbered"
+    numbered = f"SELECT CASE WHEN {has_key} THEN {mixed} END AS n FROM {rows} {fence}"
+    return f"SELECT count(n), {total}, count(*) - count(n) FROM ({numbered}) AS numbered"
 
 
 def local_checksum(select: str, columns: Columns, forms: Sequence[Form]) -> str:

@@ -19,6 +19,7 @@ from etl_sql.connectors.databases.fields import Extract, typed_extract, write_cs
 from etl_sql.connectors.databases.mysql_table import Connection, MysqlTable, quote, run
 from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct, table_parts
 from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.hashing import digest
 
 _TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password")
 _SWITCHES = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
@@ -83,8 +84,10 @@ def checksum(connection: Connection, source: DatabaseSource, key: Sequence[str],
     described = _described(connection, rows)
     names = [packet.name for packet in described]
     forms, numbers = zip(*(_as_number(described[at]) for at in positions([*key, cursor], names)), strict=True)
-    ((count, total),) = run(connection, checksum_query(numbers, rows, map(quote, key)))
-    return Checksum(count, int(total), forms)
+    ((count, total, keyless),) = run(connection, checksum_query(numbers, rows, map(quote, key)))
+    return Checksum(
+        count, int(total), keyless, forms, digest([(p.name, p.type_code, p.length, p.scale) for p in described])
+    )
 
 
 def _rows(source: DatabaseSource) -> str:

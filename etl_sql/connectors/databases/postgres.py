@@ -21,6 +21,7 @@ from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import Execute
 from etl_sql.core.columns import fold
 from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.hashing import digest
 from etl_sql.core.type_names import MOMENTS, kind_of
 from etl_sql.sql.quoting import identifier
 
@@ -84,8 +85,8 @@ def checksum(connection: Connection, source: DatabaseSource, key: Sequence[str],
     names = [column.name for column in columns]
     forms, numbers = zip(*(_as_number(columns[at]) for at in positions([*key, cursor], names)), strict=True)
     select = checksum_query(numbers, rows, (identifier(names[at]) for at in positions(key, names)), "OFFSET 0")
-    ((count, total),) = connection.execute(select.encode()).fetchall()
-    return Checksum(count, int(total), forms)
+    ((count, total, keyless),) = connection.execute(select.encode()).fetchall()
+    return Checksum(count, int(total), keyless, forms, digest([(column.name, column.declared) for column in columns]))
 
 
 def table(connection: Connection, name: str) -> Table:

@@ -20,6 +20,7 @@ from etl_sql.connectors.databases.queries import one_statement, positions, requi
 from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import path_list
 from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.hashing import digest
 from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 from etl_sql.sql.quoting import identifier, literal
 
@@ -67,8 +68,8 @@ def checksum(connection: sqlite3.Connection, source: DatabaseSource, key: Sequen
     names = list(_declared_types(connection))
     forms, numbers = zip(*(_as_number(connection, names[at]) for at in positions([*key, cursor], names)), strict=True)
     select = checksum_query(numbers, _SOURCE, map(identifier, key), "LIMIT -1 OFFSET 0")
-    ((count, total),) = connection.execute(select).fetchall()
-    return Checksum(count, total, forms)
+    ((count, total, keyless),) = connection.execute(select).fetchall()
+    return Checksum(count, int(total), keyless, forms, digest(_declared_types(connection)))
 
 
 def read(

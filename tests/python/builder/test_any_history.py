@@ -242,6 +242,7 @@ class Simulation:
         assert failed <= ({"export"} if self.world.is_blocked else set()), [step.message for step in result.steps]
         if result.error:
             assert "--discard-unsent batch" in result.error and not result.published
+            assert etl_sql.export(self.world.project.root, select="batch").ok or self.world.is_blocked
         else:
             self.expected = self.expected.after(self.world, tables)
         return result
@@ -291,6 +292,7 @@ def test_every_table_holds_what_it_should(project, seed):
         simulation.check()
     if world.is_blocked:
         world.block_or_unblock()
+    assert etl_sql.export(world.project.root, select="batch").ok
     simulation.build()
     simulation.check()
     assert not world.project.build().published

@@ -189,9 +189,7 @@ def test_an_incremental_database_source(project, url):
 
 def test_an_incremental_api_source(project, web):
     settings = "{cursor: at, unique_key: id, lookback: 1 hour, param: since}"
-    project.configure(
-        f"sources: {{s: {{from: '{web.url('/rows')}', optional_columns: [gone], incremental: {settings}}}}}"
-    )
+    project.configure(f"sources: {{s: {{from: '{web.url('/rows')}', incremental: {settings}}}}}")
     replies = [
         [{"id": 1, "at": "2024-01-01T12:00:00Z", "n": 1, "note": "x", "gone": 1}],
         [],

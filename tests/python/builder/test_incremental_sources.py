@@ -68,6 +68,22 @@ def test_a_row_from_the_future_hides_no_other_when_its_time_comes(project, web, 
     assert ids(project) == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        (0, 1704200000, 4070908800),
+        ("1704100000", "1704200000", "4070908800"),
+        (20240101, 20240102, 20990101),
+        ("2024/01/01 10:00", "2024/01/02 10:00", "2099/01/01 10:00"),
+        ("20240101T100000Z", "20240102T100000Z", "20990101T100000Z"),
+    ],
+)
+def test_the_cursor_is_never_in_the_future_however_a_time_is_written(project, web, values):
+    api(project, web, [{"id": at, "at": value} for at, value in enumerate(values)], "lookback: 0").build()
+    project.build()
+    assert web.requests[1].query == {"since": str(values[1])}
+
+
 def test_only_a_publish_moves_the_cursor(project, web):
     rows = [{"id": 1, "at": 1}]
     api(project, web, rows).build()
@@ -137,6 +153,71 @@ def test_late_commits_arrive_with_no_lookback(project, url):
     assert project.published()["s"] == sorted(run_sql(url, "select * from t"))
 
 
+@pytest.mark.parametrize(
+    ("declared", "values", "more"),
+    [
+        ("varchar(40)", ["'2024-01-05T10:00:00-05:00'", "'2024-01-05T11:00:00-05:00'"], ""),
+        ("varchar(40)", ["'20/01/2024'", "'05/02/2024'"], "column_types: {changed: date}, date_format: '%d/%m/%Y'"),
+    ],
+)
+def test_a_row_arrives_though_the_source_orders_its_cursor_otherwise(project, url, declared, values, more):
+    table(url, f"(1, {values[0]})", columns=f"id integer, changed {declared}")
+    copy(project, url, more=more).build()
+    insert(url, f"(2, {values[1]})")
+    project.build()
+    assert ids(project) == [1, 2]
+
+
+def test_a_column_that_the_source_adds_is_filled_in_every_row(project, url):
+    table(url, (1, 1, "a"), (2, 2, "b"))
+    copy(project, url).build()
+    run_sql(url, "alter table t add currency varchar(3) not null default 'EUR'")
+    assert "the source's columns have changed" in step(project.build(), "s").message
+    assert project.sql("select currency from s") == [("EUR",), ("EUR",)]
+
+
+def test_a_key_that_the_source_comes_to_repeat_or_lack_stops(project, sqlite):
+    table(sqlite, (1, 1, "a"), (2, 2, "b"))
+    copy(project, sqlite).build()
+    for row in ("(1, 3, 'again')", "(null, 0, 'again')"):
+        insert(sqlite, row)
+        assert "NULL or repeated" in project.failure()
+        run_sql(sqlite, "delete from t where v = 'again'")
+
+
+def test_a_new_key_that_earlier_rows_lack_stops(project, sqlite):
+    table(sqlite, "(1, 1, null)", (2, 2, "b"))
+    copy(project, sqlite).build()
+    run_sql(sqlite, "update t set v = 'a'")
+    assert "is NULL in 1 earlier row" in copy(project, sqlite, "deletes: keep", key="[id, v]").failure()
+
+
+def test_a_type_that_depends_on_the_values_changes_no_stored_row(project, sqlite):
+    table(sqlite, (1, 1, ""), (2, 2, "2024-01-01T10:00:00"), columns="id integer, changed integer, v datetime")
+    copy(project, sqlite).build()
+    insert(sqlite, (3, 3, "2024-01-02T10:00:00"))
+    project.build()
+    assert project.published()["s"] == run_sql(sqlite, "select * from t")
+
+
+def test_a_number_with_no_declared_scale_may_have_any_in_a_batch(project, postgres_url):
+    table(postgres_url, (1, 1, 1.25), columns="id integer, changed integer, v numeric")
+    copy(project, postgres_url).build()
+    for row in ((2, 2, 2), (3, 3, 3), (4, 4, 0.125)):
+        insert(postgres_url, row)
+        project.build()
+    assert project.published()["s"] == run_sql(postgres_url, "select * from t order by id")
+
+
+def test_a_reject_that_is_fetched_again_does_not_count_against_the_limit(project, sqlite):
+    table(sqlite, (1, 1, "a"))
+    copy(project, sqlite, more="max_rejected: 1, rules: [{name: good, check: v = 'a'}]").build()
+    for number in (2, 3):
+        insert(sqlite, (number, number, "bad"))
+        project.build()
+    assert ids(project, "s__rejects") == [2, 3]
+
+
 def test_deletes_stop_the_run_until_a_setting_says_what_to_do(project, url):
     table(url, *((n, n, "a") for n in (1, 4, 9)))
     copy(project, url).models(child="from s").build()
@@ -160,7 +241,7 @@ def test_an_ordinary_day_needs_no_list_of_keys(project, url, key, monkeypatch):
     copy(project, url, "deletes: keep", "rules: [{name: odd, check: id <> 2}]", key).build()
     run_sql(url, "delete from t where id = 3")
     project.build()
-    monkeypatch.delattr(replicas, "list_keys")
+    monkeypatch.delattr(replicas.Replica, "_list_keys")
     run_sql(url, "update t set changed = '2024-02-01 00:00:00.000001' where id in (1, 2)")
     insert(url, (6, "2024-02-02 00:00:00", "new"))
     assert step(project.build(), "s").message == "added 1 row and replaced 1"
@@ -175,7 +256,7 @@ def test_a_run_with_nothing_new_publishes_nothing(project, sqlite):
 
 
 @pytest.mark.parametrize(
-    "setting", ["params: {assignee: %s}", "params: {key: %s}", "params: {token: %s}", "headers: {X-Author: %s}"]
+    "setting", ["params: {assignee: %s}", "params: {key: %s}", "params: {token: %s}", "headers: {X-Store-Token: %s}"]
 )
 def test_any_change_to_what_is_asked_fetches_everything(project, web, setting):
     for name in ("ann", "bob"):
@@ -205,6 +286,29 @@ def test_a_field_that_an_api_no_longer_sends_stops(project, web, later, lost):
     api(project, web, rows).build()
     rows[0] = {"id": 1, "at": 2, **later}
     assert f"The column {lost} is gone" in project.failure()
+
+
+def test_a_field_that_an_api_renames_in_new_rows_stops(project, web):
+    rows = [{"id": 1, "at": 1, "name": "a"}]
+    api(project, web, rows).build()
+    rows[0] = {"id": 2, "at": 2, "full_name": "b"}
+    assert "The column 'name' is gone" in project.failure()
+
+
+def test_a_field_that_an_api_leaves_out_of_rows_that_never_had_it_is_empty(project, web):
+    rows = [{"id": 1, "at": 1, "note": "x"}, {"id": 2, "at": 2}]
+    api(project, web, rows).build()
+    rows.append({"id": 3, "at": 3})
+    project.build()
+    assert project.sql("select note from s order by id") == [("x",), (None,), (None,)]
+
+
+def test_a_lost_nested_field_stops_where_structs_are_stored_as_json(project, web, postgres_url):
+    rows = [{"id": 1, "at": 1, "who": {"name": "a"}}]
+    settings = (api(project, web, rows).root / "project.yml").read_text()
+    project.write({"project.yml": f"{settings}\ntargets: {{dev: {{database: '{postgres_url}'}}}}"}).build()
+    rows[0] = {"id": 1, "at": 2, "who": {"full_name": "a"}}
+    assert "The column 'who.name' is gone" in project.failure()
 
 
 def test_a_source_can_be_kept_from_a_full_refresh(project, web):

@@ -63,19 +63,20 @@ def test_with_the_same_data_no_row_changes(shop):
 
 
 def test_a_new_batch_is_added_whole_after_the_one_that_was_owed(shop):
-    shop.write({"seeds/batch.csv": "id,v\n1,a\n4,a\n"}).build()
+    assert "has not appended" in shop.write({"seeds/batch.csv": "id,v\n1,a\n4,a\n"}).failure()
+    assert etl_sql.export(shop.root).ok and shop.build()
     assert shop.sql("select count(*) from log where id = 1") == [(3,)]
     assert [row[0] for row in run_sql(url(shop, "out"), "select * from batch")] == [1, 2, 3, 1, 2, 1, 4]
 
 
 def test_a_selection_migrates_the_tables_that_it_leaves_alone(shop):
     shop.build(select="known")
-    shop.write({"seeds/batch.csv": "id,v\n1,a\n"}).build()
+    shop.write({"seeds/batch.csv": "id,v\n1,a\n"}).build(discard_unsent="batch")
     assert shop.sql("select count(*) from log where id = 1") == [(3,)]
 
 
 def test_an_old_reject_is_let_in_only_if_its_key_has_no_row(shop):
-    shop.write({"seeds/batch.csv": "id,v\n4,a\n", "seeds/known.csv": "name\na\nb\n"}).build()
+    shop.write({"seeds/batch.csv": "id,v\n4,a\n", "seeds/known.csv": "name\na\nb\n"}).build(discard_unsent="batch")
     assert shop.published()["latest"] == [(1, "a"), (2, "a"), (3, "b"), (4, "a")]
 
 

@@ -62,7 +62,7 @@ def test_a_parent_that_was_never_built_is_named(shop):
 def test_a_test_that_fails_because_its_other_side_is_behind_names_the_selector_for_both(project):
     project.models(a="select 1", b="select 1").write({"tests/same.sql": "from a except from b"}).build()
     message = project.models(a="select 2", b="select 2").failure(select="a")
-    assert "It also reads b, which is out of date" in message and message.endswith("-s a +b")
+    assert "It also depends on b, which is not selected" in message and message.endswith("-s a +b")
     assert step(project.build(select=["a", "+b"]), "same").status == "passed"
 
 
@@ -139,3 +139,18 @@ def test_no_selection_publishes_an_orphan(orders, options):
 def test_a_table_can_be_built_before_those_that_refer_to_it_but_not_before_those_that_it_refers_to(orders):
     assert "-s orders +customers" in orders.failure(select="orders")
     assert step(orders.build(select="customers"), "relationships_orders_id").reason == "orders has not been built"
+
+
+def test_excluding_a_folder_leaves_in_its_tests_of_other_tables(orders):
+    (orders.root / "models/marts").mkdir()
+    for name in ("orders.sql", "s.yml"):
+        (orders.root / "models" / name).rename(orders.root / "models/marts" / name)
+    orders.build()
+    assert "Found 1 row" in orders.models(customers="select 2 as id").failure(exclude="marts")
+    orders.build(exclude=["marts", "relationships_*"])
+
+
+def test_a_view_that_comes_along_brings_its_unit_tests(project):
+    project.write({"models/u.yml": "unit_tests: [{name: one, model: v, given: [], expect: {rows: [{n: 1}]}}]"})
+    project.models(v=VIEW + "select 1 as n", a="from v").build()
+    assert "not those expected" in project.models(v=VIEW + "select 2 as n").failure(select="a")

@@ -123,6 +123,8 @@ def test_a_copied_project_reads_its_own_files(project, tmp_path):
     project.models(v=VIEW + "from read_csv('data/r.csv')", a="from v", b="select filename from 'data/r.csv'").build()
     copy = Project(shutil.copytree(project.root, tmp_path / "copy"))
     project.write({"data/r.csv": "n\n999\n"})
+    copy.configure("exports: [{model: v, to: v.csv}]")
+    assert "reads the files of the folder that it was built in" in etl_sql.export(copy.root).steps[0].message
     copy.models(a="select n from v").build()
     assert copy.published() == {"v": [(1,)], "a": [(1,)], "b": [(str(copy.root / "data/r.csv"),)]}
 
@@ -176,6 +178,21 @@ def test_a_model_that_calls_a_deleted_macro_fails_as_it_would_from_nothing(proje
     project.write({"macros/m.sql": "create macro twice(x) as 2 * x"}).models(v=VIEW + "select twice(1)").build()
     (project.root / "macros/m.sql").unlink()
     assert "'twice', which is no longer in macros/" in project.failure() and project.sql("from v") == [(2,)]
+
+
+def test_a_views_macro_that_is_dropped_by_hand_is_stored_again(project):
+    project.write({"macros/m.sql": "create macro twice(x) as 2 * x"}).models(v=VIEW + "select twice(1)").build()
+    project.sql("drop macro twice")
+    assert step(project.build(), "v").reason == "macro twice is missing" and project.sql("from v") == [(2,)]
+
+
+def test_a_view_of_the_clock_changes_no_table(project):
+    assert [project.models(v=VIEW + "select now()").build().published for _ in range(2)] == [True, False]
+
+
+def test_a_file_that_is_named_inside_a_string_of_sql_is_followed(project):
+    project.write({"a.csv": "n\n1\n"}).models(a="from query('from read_csv(''a.csv'')')").build()
+    assert project.write({"a.csv": "n\n2\n"}).build() and project.sql("from a") == [(2,)]
 
 
 def test_refreshing_one_table_rebuilds_its_readers_later(shop):

@@ -182,7 +182,15 @@ def test_the_urls_example(tmp_path, postgres_url, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "clock", ["'now'::timestamp", "date 'today'", "date '2024-01-01' < 'Yesterday 10:00'", "age(date '2024-01-01')"]
+    "clock",
+    [
+        "'now'::timestamp",
+        "'now()'::timestamp",
+        "'[2020-01-01,now]'::tsrange",
+        "date 'today'",
+        "date '2024-01-01' < 'Yesterday 10:00'",
+        "age(date '2024-01-01')",
+    ],
 )
 def test_every_spelling_of_the_clock_rebuilds(shop, clock):
     shop.models(a=f"select {clock} as x", b="select 'not now' as x").build()
