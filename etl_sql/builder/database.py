@@ -1,6 +1,5 @@
 """Opens a project's database, and finds its state."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,7 +29,7 @@ def opened(
     with engines.connect(settings.target, read_only, wait, on_wait) as engine:
         state = state_cache.cached_state(settings) or current_state(project, engine)
         if is_new and not state.relations:  # Listing DuckDB's functions takes a tenth of a small build.
-            state = dataclasses.replace(state, functions=dict)
+            state = state._replace(functions=dict)
         yield engine, state
 
 

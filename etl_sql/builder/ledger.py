@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from etl_sql.builder import debts
 from etl_sql.builder.candidates import Candidate, candidate_of
@@ -26,19 +25,20 @@ class Effect(enum.IntEnum):
     REPLACES = enum.auto()  # Some of its rows go.
 
 
-@dataclass
 class Ledger:
-    records: dict[str, Record] = field(default_factory=dict)  # to be stored by the publish
-    forgotten: list[str] = field(default_factory=list)  # keys of debts
-    at_risk: list[Export] = field(default_factory=list)  # They are owed a batch that the publish would replace.
-    excused: dict[str, str] = field(default_factory=dict)  # exports that have nothing to send after all, and why
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}  # to be stored by the publish
+        self.forgotten: list[str] = []  # keys of debts
+        self.at_risk: list[Export] = []  # They are owed a batch that the publish would replace.
+        self.excused: dict[str, str] = {}  # exports that have nothing to send after all, and why
 
 
 def draw_up(plan: Plan, workspace: Workspace, contents: Mapping[str, Contents]) -> Ledger:
     """`contents` has what the plan's tables have come to hold."""
     project = workspace.project
     state = workspace.state
-    ledger = Ledger(forgotten=debts.lapsed(project, state))
+    ledger = Ledger()
+    ledger.forgotten += debts.lapsed(project, state)
     for export in debts.appending(project):
         _enter(ledger, plan, workspace, export, plan.recipes.inputs_of(export, contents))
     return ledger

@@ -1,6 +1,5 @@
 """Brings the records that format 1 wrote up to date. The next command that writes to the database stores them."""
 
-import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -43,7 +42,7 @@ def migrated(project: Project, state: State) -> State:
                 records |= new_debt(node, is_due=_UNSENT + node.key in old)
             if record:
                 records[node.key] = record._replace(recipe=_append_recipe(project, files, node, record))
-    return dataclasses.replace(state, records=records)
+    return state._replace(records=records)
 
 
 def _origins(project: Project, state: State, files: Files, node: Table, found: Mapping[str, Origins]) -> Origins:

@@ -11,7 +11,7 @@ from etl_sql.builder.state import CANDIDATE_PREFIX, State
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import FAILED, EtlError, Missing, NotFound, SqlError
 from etl_sql.core.graph import reach
-from etl_sql.core.nodes import Mention, Model, Query, Relation
+from etl_sql.core.nodes import STANDARD, Mention, Model, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
 from etl_sql.project.loader import Project
@@ -177,11 +177,17 @@ class Shadowing(Names):
     def __init__(self, tables: Tables, engine: DuckDB) -> None:
         super().__init__(tables, engine)
         self._macros: set[str] = set()
+        self._unshadowed: set[str] = set()  # tables that mean another table, and have no temporary view of it yet
         if tables.leftover_macros:  # They stay until the publish, and one may have the name of a built-in function.
             engine.prefer_built_in_functions()
 
     def point(self, key: str, relation: Relation) -> None:
-        self.define(key, f"SELECT * FROM {self.engine.name(relation)}")
+        self.meanings[key] = self.engine.name(relation)
+        self._unshadowed.add(key)
+
+    def define(self, key: str, select: str) -> None:
+        super().define(key, select)
+        self._unshadowed.discard(key)
 
     def stored_sql(self, query: Query) -> str:
         def real_name(mention: Mention) -> str:
@@ -194,6 +200,13 @@ class Shadowing(Names):
 
     @contextmanager
     def prepared(self, query: Query) -> Iterator[str]:
+        if query.dialect == STANDARD:  # Our own SQL has an alias for each table, so it can name the table itself.
+            sql = rewrite(query, lambda mention: self.meanings[mention.key] if mention.key else None)
+            with self._explained(query, sql):
+                yield sql
+            return
+        for key in self._unshadowed.intersection(query.tables):
+            self.define(key, f"SELECT * FROM {self.meanings[key]}")
         for name in query.functions:
             if name in self._tables.leftover_macros and not self.engine.is_built_in(name):
                 cause = f"This calls the macro '{name}', which is no longer in macros/."

@@ -21,7 +21,7 @@ from etl_sql.core.secrets import without_credentials, without_password
 
 ASKED, QUERY = "the source", "the query"  # parts of a remote source's recipe
 # Such a header says who is asking and not for what. It may be renewed for every run.
-_CREDENTIAL_HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie")
+_CREDENTIAL_HEADER = r"(?i)(proxy-)?authorization|cookie"
 
 
 class Producer(ABC):
@@ -125,7 +125,7 @@ class HttpProducer(RemoteProducer):
 
     def recipe(self) -> dict[str, str]:
         endpoint = self.endpoint
-        headers = sorted(item for item in endpoint.headers.items() if not _CREDENTIAL_HEADER.fullmatch(item[0]))
+        headers = sorted(item for item in endpoint.headers.items() if not re.fullmatch(_CREDENTIAL_HEADER, item[0]))
         params = sorted(endpoint.params.items())
         user = endpoint.basic_auth and endpoint.basic_auth[0]
         reading = (endpoint.records, endpoint.paging, endpoint.format)

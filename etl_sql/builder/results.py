@@ -12,6 +12,8 @@ _COUNTS = ("rows", "rejected", "warned", "rejected_by", "warned_by", "new_rows")
 
 @dataclass
 class Step:
+    """What happened to one node."""
+
     kind: str
     name: str
     status: str
@@ -54,6 +56,8 @@ class Step:
 
 @dataclass
 class Result:
+    """What a command did."""
+
     ok: bool = True
     published: bool = False
     seconds: float = 0.0
@@ -81,6 +85,8 @@ class Result:
 
 @dataclass
 class Added(Result):
+    """What `add` did, with how the file will load."""
+
     file: str = ""
     columns: dict[str, str] = field(default_factory=dict)  # name and type
 

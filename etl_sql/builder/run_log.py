@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 
 from etl_sql.builder.results import Result
-from etl_sql.builder.state import RUNS, STEPS, State, edit
+from etl_sql.builder.state import RUNS, STEPS, State
 from etl_sql.core.errors import EtlError
 from etl_sql.engines.base import Engine
 
@@ -41,4 +41,4 @@ def record_run(engine: Engine, state: State, command: str, started: datetime.dat
             for s in steps
         ]
         summary = (run, state.owner, command, when, round(seconds, 4), result.ok, result.published)
-        engine.apply([edit(RUNS, [summary], old), edit(STEPS, rows, old)])
+        engine.apply([state.edit(RUNS, [summary], old), state.edit(STEPS, rows, old)])

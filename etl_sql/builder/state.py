@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -71,8 +70,7 @@ class Record(NamedTuple):
     facts: Mapping[str, Any]  # what the next run needs to know, such as a cursor
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class State:
+class State(NamedTuple):
     """The database as it was at one moment."""
 
     owner: str
@@ -147,12 +145,16 @@ class State:
             if key in records or key in forget or key in self.unmigrated
         ]
         where = f"owner = {literal(self.owner)} AND node IN ({literals(sorted(old))})" if old else None
-        state = edit(_STATE_TABLE, rows, where)
+        state = self.edit(_STATE_TABLE, rows, where)
         if self.format == FORMAT:
             return [state]
         if self.format == 1 and _STATE_TABLE in self.relations:
             state = state._replace(added=["facts"])
-        return [edit(_FORMAT_TABLE, [(FORMAT,)], "true"), state, edit(RUNS), edit(STEPS)]
+        return [self.edit(_FORMAT_TABLE, [(FORMAT,)], "true"), state, self.edit(RUNS), self.edit(STEPS)]
+
+    def edit(self, table: Relation, rows: Sequence[Sequence[object]] = (), delete_where: str | None = None) -> Edit:
+        """Returns a change to one of the tables of state or history."""
+        return Edit(table, _COLUMNS[table], delete_where, rows, is_there=table in self.relations)
 
     def erasing(self, engine: Engine) -> list[Change]:
         """Returns the changes that remove this project's state and history, and their tables if nobody shares them."""
@@ -162,7 +164,7 @@ class State:
         if not any(engine.execute(f"SELECT 1 FROM {engine.name(table)} WHERE NOT {ours} LIMIT 1") for table in owned):
             return [Drop(self.relations[table]) for table in tables]
         raising = self.writing({}) if self.format != FORMAT else []
-        return [*raising, *(edit(table, delete_where=ours) for table in owned)]
+        return [*raising, *(self.edit(table, delete_where=ours) for table in owned)]
 
 
 def owner_of(settings: Settings) -> str:
@@ -214,7 +216,3 @@ def orphans(project: Project, state: State) -> list[Stored]:
 def waiting_of(node: Table) -> Relation:
     """Returns where an incremental table keeps those of its rejects that no later row has superseded."""
     return Relation(SCHEMA, f"waiting.{node.relation}")
-
-
-def edit(table: Relation, rows: Sequence[Sequence[object]] = (), delete_where: str | None = None) -> Edit:
-    return Edit(table, _COLUMNS[table], delete_where, rows)

@@ -11,7 +11,6 @@ from etl_sql.builder.data_tests import run_data_test
 from etl_sql.builder.decisions import Decision, in_doubt
 from etl_sql.builder.destinations import destination_recipe
 from etl_sql.builder.explaining import failure_of
-from etl_sql.builder.exports import write_export
 from etl_sql.builder.jobs import Job, Outcome
 from etl_sql.builder.materialisations import build_table
 from etl_sql.builder.names import NotBuilt
@@ -140,6 +139,8 @@ class Steps:
             with self._workspace.empty.held():
                 self._unit_tester.run(node, step)
         else:
+            from etl_sql.builder.exports import write_export
+
             assert isinstance(node, Export)
             if recipes.files.have_changed(decision.patterns):
                 cause = "A file that its view reads has changed since the tests ran."

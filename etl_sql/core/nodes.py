@@ -145,6 +145,8 @@ class Macro(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Node:
+    """One step of a build."""
+
     kind: ClassVar[str]
     name: str
     place: Place
@@ -247,12 +249,16 @@ class Loaded(Table):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Seed(Loaded):
+    """A data file under seeds/."""
+
     kind = "seed"
     path: Path
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Source(Loaded):
+    """An entry under `sources:` in project.yml: files, an API or a database."""
+
     kind = "source"
     endpoint: Callable[[], Endpoint]
     in_place: bool = False  # a cluster reads its files itself
@@ -261,6 +267,8 @@ class Source(Loaded):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(Table):
+    """A SELECT under models/."""
+
     kind = "model"
     query: Query
     incremental_query: Query | None = None  # the same file with is_incremental() true
@@ -315,6 +323,8 @@ class UnitTest(Node):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Export(Node):
+    """An entry under `exports:` in project.yml."""
+
     kind = "export"
     destination: Callable[[], Destination]
     position: int  # in project.yml

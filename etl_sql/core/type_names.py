@@ -1,31 +1,33 @@
 """Reads DuckDB's names for types, such as `DECIMAL(18,2)` and `STRUCT(a INTEGER)[]`."""
 
 import re
-from functools import cache
 
 NUMBERS = ("integer", "decimal", "float")
 MOMENTS = ("date", "timestamp", "timestamptz")
-_KINDS = {
-    r".*\[\d*\]": "list",
-    r"(STRUCT|MAP|UNION|TUPLE)\(.*|VARIANT|JSON": "json",
-    r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM": "integer",
-    r"DECIMAL.*": "decimal",
-    r"FLOAT|DOUBLE": "float",
-    r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "timestamptz",
-    r"TIMESTAMP.*": "timestamp",
-    r"TIME|TIME_NS": "time",
-    r"DATE": "date",
-    r"INTERVAL": "interval",
-    r"BOOLEAN": "boolean",
-    r"BLOB": "blob",
+_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
+# Each family, and the names of its types up to any bracket.
+_FAMILIES = {
+    "json": ("STRUCT", "MAP", "UNION", "TUPLE", "VARIANT", "JSON"),
+    "integer": (*_INTEGERS, *(f"U{name}" for name in _INTEGERS), "BIGNUM"),
+    "decimal": ("DECIMAL",),
+    "float": ("FLOAT", "DOUBLE"),
+    "timestamptz": ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ", "TIMESTAMPTZ_NS"),
+    "timestamp": ("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"),
+    "time": ("TIME", "TIME_NS"),
+    "date": ("DATE",),
+    "interval": ("INTERVAL",),
+    "boolean": ("BOOLEAN",),
+    "blob": ("BLOB",),
 }
+_KINDS = {name: kind for kind, names in _FAMILIES.items() for name in names}
 _QUOTED_OR_CHARACTER = r'"(?:[^"]|"")*"|\'(?:[^\']|\'\')*\'|.'
 
 
-@cache
 def kind_of(type_name: str) -> str:
     """Returns the family of a type, such as `integer` or `list`. Any type that has none is `text`."""
-    return next((kind for form, kind in _KINDS.items() if re.fullmatch(form, type_name, re.DOTALL | re.I)), "text")
+    if type_name.endswith("]"):
+        return "list"
+    return _KINDS.get(type_name.partition("(")[0].upper(), "text")
 
 
 def is_numeric(type_name: str) -> bool:

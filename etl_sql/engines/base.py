@@ -75,6 +75,7 @@ class Edit(NamedTuple):
     delete_where: str | None = None
     rows: Sequence[Sequence[object]] = ()  # of JSON's scalars; a timestamp is text
     added: Sequence[str] = ()  # the last of the columns, if the stored table is still without them
+    is_there: bool = False  # The table is known to exist, which spares making sure.
 
 
 Change = Replace | Merge | SetView | SetMacro | KeepWorking | Drop | Edit

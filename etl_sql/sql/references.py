@@ -21,7 +21,7 @@ _QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot"
 _ONE_SELECT = "Write a single SELECT. A model's table is made from it, with no CREATE or INSERT."
 _TEXTS = {TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.BYTE_STRING, TokenType.NATIONAL_STRING}
 # As in 'now', 'now()', '10:00 today' and '[2020-01-01,"now")'
-_RELATIVE_TIME = re.compile(r'(?:^|[\[({,"\d])\s*(now|today|tomorrow|yesterday)\b')
+_RELATIVE_TIME = r'(?:^|[\[({,"\d])\s*(now|today|tomorrow|yesterday)\b'
 BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}  # how each changes the depth
 
 
@@ -113,7 +113,7 @@ def volatility(tokens: Sequence[Token], words: Sequence[str], dialect: str) -> s
         word = fold(token.text)
         if token.token_type in _TEXTS or token.token_type in (TokenType.RAW_STRING, TokenType.UNICODE_STRING):
             # PostgreSQL and Spark read such text as a time wherever one is expected, with or without a cast.
-            if dialect != "duckdb" and (relative := _RELATIVE_TIME.search(word)):
+            if dialect != "duckdb" and (relative := re.search(_RELATIVE_TIME, word)):
                 return f"'{relative[1]}'"
         elif word in functions.CLOCK_KEYWORDS or (word == "age" and _is_age_today(words, at)):
             return word

@@ -183,7 +183,9 @@ _CLOCKS = [
     *(f"{clock}{gap}%p" for gap in (" ", "", "\u202f") for clock in ("%I:%M", "%I:%M:%S")),
 ]
 # Rules out most columns before each format is tried.
-_LIKE_A_DATE = r"(?:\d+(?:[-/.]|\. )\d+(?:[-/.]|\. )|(?:\w+, )?[\d. /-]{0,5}[A-Za-z]{3,9}[-/. ]*)\d\d?.{0,32}"
+_LIKE_A_DATE = (
+    rf"(?:\d+(?:[-/.]|\. )\d+(?:[-/.]|\. )|(?:\w+, )?[\d. /-]{{0,5}}{_PARTS['%b']}[A-Za-z]{{0,6}}[-/. ]*)\d\d?.{{0,32}}"
+)
 _TIMES_OF_DAY = ["", *(f"{gap}{clock}" for gap in (" ", ", ", "T") for clock in _CLOCKS)]
 _ISO_DATE = r"\d{4}-\d\d-\d\d"
 _ISO_CLOCK = r"[T ](?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{{1,{}}}0*)?)?".format

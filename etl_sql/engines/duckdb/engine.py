@@ -36,11 +36,11 @@ UNKNOWN_TYPE = "BIT"
 _PASSING_MEMORY = "1GB"
 _BITS_PER_VALUE = 32
 _TRAP = "_etl_sql_trap_"
-_UNKNOWN_COLUMN = re.compile(
-    r'(?:Referenced column|.* does not have a column named) "(.*?)"[^\n]*(?:\s+Candidate bindings:(.*))?', re.DOTALL
+_UNKNOWN_COLUMN = (
+    r'(?s)(?:Referenced column|.* does not have a column named) "(.*?)"[^\n]*(?:\s+Candidate bindings:(.*))?'
 )
-_UNKNOWN_SCHEMA = re.compile(r'Table with name "(?:.*\.)?(.*?)" does not exist because schema')
-_NO_FILES = re.compile(r'No files found that match the pattern "(.*)"')
+_UNKNOWN_SCHEMA = r'Table with name "(?:.*\.)?(.*?)" does not exist because schema'
+_NO_FILES = r'No files found that match the pattern "(.*)"'
 # Two values of these kinds are equal only if they are the same value.
 _EXACT_KINDS = (*NUMBERS, *MOMENTS, "boolean", "time", "blob")
 
@@ -332,8 +332,9 @@ class DuckDB(Engine):
     def _edit(self, edit: Edit) -> None:
         name = self.name(edit.table)
         listed = ", ".join(f"{identifier(column)} {type_name}" for column, type_name in edit.columns.items())
-        self.create_schema(edit.table.schema)
-        self.execute(f"CREATE TABLE IF NOT EXISTS {name} ({listed})")
+        if not edit.is_there:
+            self.create_schema(edit.table.schema)
+            self.execute(f"CREATE TABLE IF NOT EXISTS {name} ({listed})")
         for column in edit.added:
             self.execute(f"ALTER TABLE {name} ADD COLUMN IF NOT EXISTS {identifier(column)} {edit.columns[column]}")
         if edit.delete_where:
@@ -378,11 +379,11 @@ def _missing(message: str, details: Mapping[str, str]) -> Missing | None:
             return Missing("table", details["name"])
         if details.get("type", "").endswith("Function"):
             return Missing("function", details["name"])
-    if column := _UNKNOWN_COLUMN.match(message):
+    if column := re.match(_UNKNOWN_COLUMN, message):
         near = [name.rpartition(".")[2] for name in re.findall(r'"([^"]*)"', column[2] or "")]
         return Missing("column", column[1], tuple(near))
-    if table := _UNKNOWN_SCHEMA.match(message):
+    if table := re.match(_UNKNOWN_SCHEMA, message):
         return Missing("schema", table[1])
-    if files := _NO_FILES.match(message):
+    if files := re.match(_NO_FILES, message):
         return Missing("file", files[1])
     return None

@@ -23,8 +23,8 @@ _CONFIG: dict[str, Any] = {
     # A checkpoint that fails inside COMMIT would hide whether the commit held. Closing the file makes one.
     "checkpoint_threshold": "1TB",
 }
-_HELD = re.compile(r"Could not set lock|already open in|being used by another process|different configuration")
-_HOLDER = re.compile(r"(?:lock is held in|already open in)\s+(.*?) ?\(PID (\d+)\)")
+_HELD = r"Could not set lock|already open in|being used by another process|different configuration"
+_HOLDER = r"(?:lock is held in|already open in)\s+(.*?) ?\(PID (\d+)\)"
 # The file's own lock keeps other processes out, but not other threads of this one.
 _turns: dict[Path, threading.Lock] = {}
 
@@ -65,7 +65,7 @@ def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection | str:
             _create(path)
         return duckdb.connect(str(path), read_only=read_only, config=dict(_CONFIG))
     except (duckdb.Error, OSError) as error:
-        if _HELD.search(str(error)):
+        if re.search(_HELD, str(error)):
             return _holder(str(error))
         raise EtlError(f"Cannot open {path}: {error}", exit_code=FAILED) from None
 
@@ -86,7 +86,7 @@ def _create(path: Path) -> None:
 
 
 def _holder(message: str) -> str:
-    match = _HOLDER.search(message)
+    match = re.search(_HOLDER, message)
     if not match:
         return "another connection in this process" if "different configuration" in message else "another process"
     program, pid = match.groups()
@@ -104,6 +104,6 @@ def tables_in(path: Path) -> list[Stored]:
             connection.execute(f"ATTACH {literal(path)} AS other (TYPE duckdb, READ_ONLY)")
             rows = connection.execute(select).fetchall()
         except duckdb.Error as error:
-            cause = f"it is held by {_holder(str(error))}" if _HELD.search(str(error)) else str(error)
+            cause = f"it is held by {_holder(str(error))}" if re.search(_HELD, str(error)) else str(error)
             raise EtlError(f"Cannot open {path}: {cause}", exit_code=FAILED) from None
     return [Stored(Relation(schema, name), "TABLE", comment) for schema, name, comment in rows]

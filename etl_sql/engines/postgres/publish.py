@@ -222,7 +222,7 @@ class Publication:
 
     def _edit(self, edit: Edit) -> None:
         engine, name = self._engine, self._engine.name(edit.table)
-        if engine.execute(f"SELECT to_regclass({literal(name)}) IS NULL")[0][0]:
+        if not edit.is_there and engine.execute(f"SELECT to_regclass({literal(name)}) IS NULL")[0][0]:
             engine.create_schema(edit.table.schema)
             engine.create_table(edit.table, no_rows(engine, edit.columns))
             engine.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")  # or a replicated database refuses a DELETE
