@@ -14,8 +14,9 @@ from etl_sql.sql.quoting import identifier
 PRIME = 2**31 - 1  # The product of two numbers below it fits in 64 bits.
 MD5_DIGITS = 7  # in hexadecimal
 _MULTIPLIER = 48271
-# How a value becomes a number: as itself, as microseconds since 1970, or as the start of its text's MD5.
-Form = Literal["integer", "moment", "text"]
+# How a value becomes a number: as itself, as microseconds since 1970, as the start of its text's MD5, or as its text's
+# bytes read as one long number. The last is for SQLite, which has no MD5 but what Python would slowly give it.
+Form = Literal["integer", "moment", "text", "bytes"]
 
 
 class Checksum(NamedTuple):
@@ -51,6 +52,12 @@ def local_checksum(select: str, columns: Columns, forms: Sequence[Form]) -> str:
         elif form == "moment":
             moment = value if kind_of(type_name) in MOMENTS else f"try_cast({value}::VARCHAR AS TIMESTAMPTZ)"
             numbers.append(f"epoch_us({moment}) % {PRIME}")
+        elif form == "bytes":
+            digits = f"regexp_extract_all(hex(encode({value}::VARCHAR)), '..')"
+            step = f"lambda number, byte: (number * 256 + byte) % {PRIME}"
+            numbers.append(
+                f"list_reduce(list_transform({digits}, lambda pair: ('0x' || pair)::BIGINT), {step}, 0::BIGINT)"
+            )
         else:
             numbers.append(f"('0x' || left(md5({value}::VARCHAR), {MD5_DIGITS}))::BIGINT")
     return checksum_query(numbers, f"({select})", ())

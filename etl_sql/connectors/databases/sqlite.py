@@ -1,6 +1,5 @@
 """SQLite, where a column's declared type is only a leaning and each value has a type of its own."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from etl_sql.connectors.databases import sqlite_types as types
 from etl_sql.connectors.databases.address import Address, failure
 from etl_sql.connectors.databases.base import LOCK_SECONDS, OWN_MARK, STAGE, Existing, Layout, Table, references_from
 from etl_sql.connectors.databases.batch import Batch
-from etl_sql.connectors.databases.checksums import MD5_DIGITS, PRIME, Checksum, Form, checksum_query
+from etl_sql.connectors.databases.checksums import PRIME, Checksum, Form, checksum_query
 from etl_sql.connectors.databases.columns import Column
 from etl_sql.connectors.databases.fields import Extract, typed_extract
 from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct
@@ -24,7 +23,7 @@ from etl_sql.core.hashing import digest
 from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 from etl_sql.sql.quoting import identifier, literal
 
-_SOURCE, _MD5 = "_etl_sql_source", "_etl_sql_md5"
+_SOURCE, _AS_NUMBER = "_etl_sql_source", "_etl_sql_as_number"
 _LINE_BYTES, _MOST_ROWS_IN_LINE = 2**20, 256
 _MOST_PARAMETERS = 999  # in one statement, in any build of SQLite
 
@@ -64,7 +63,7 @@ def begin_reading(connection: sqlite3.Connection, source: DatabaseSource) -> Non
 
 
 def checksum(connection: sqlite3.Connection, source: DatabaseSource, key: Sequence[str], cursor: str) -> Checksum:
-    connection.create_function(_MD5, 1, _md5_number, deterministic=True)
+    connection.create_function(_AS_NUMBER, 1, _bytes_as_number, deterministic=True)
     names = list(_declared_types(connection))
     forms, numbers = zip(*(_as_number(connection, names[at]) for at in positions([*key, cursor], names)), strict=True)
     select = checksum_query(numbers, _SOURCE, map(identifier, key), "LIMIT -1 OFFSET 0")
@@ -109,7 +108,7 @@ def _declared_types(connection: sqlite3.Connection) -> dict[str, str]:
 def _as_number(connection: sqlite3.Connection, column: str) -> tuple[Form, str]:
     """The column's first value decides its form. Any value that does not fit that form is taken as text."""
     name = identifier(column)
-    as_text = f"{_MD5}({name})"
+    as_text = f"{_AS_NUMBER}(CAST({name} AS BLOB))"
     is_moment = f"{name} LIKE '____-__-__%'"
     first = f"SELECT typeof({name}) = 'integer', {is_moment} FROM {_SOURCE} WHERE {name} IS NOT NULL LIMIT 1"
     holds_integers, holds_moments = connection.execute(first).fetchone() or (True, False)
@@ -118,13 +117,11 @@ def _as_number(connection: sqlite3.Connection, column: str) -> tuple[Form, str]:
     if holds_moments:
         fraction = f"CASE substr({name}, 20, 1) WHEN '.' THEN CAST(round(substr({name}, 20) * 1e6) AS INT) ELSE 0 END"
         return "moment", f"coalesce((strftime('%s', {name}) * 1000000 + {fraction}) % {PRIME}, {as_text})"
-    return "text", as_text
+    return "bytes", as_text
 
 
-def _md5_number(value: object) -> int | None:
-    if value is None:
-        return None
-    return int(hashlib.md5(str(value).encode(), usedforsecurity=False).hexdigest()[:MD5_DIGITS], 16)
+def _bytes_as_number(value: bytes | None) -> int | None:
+    return None if value is None else int.from_bytes(value) % PRIME
 
 
 def _write_columns(cursor: sqlite3.Cursor, path: Path) -> tuple[list[set[type]], int]:
