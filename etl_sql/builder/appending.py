@@ -22,8 +22,9 @@ class Overlap(NamedTuple):
     """How a batch may hold the rows of earlier ones again."""
 
     is_possible: bool = True  # If so, a twin of a reject is that same row.
-    batch_id: str = ""  # the same for a run that selects the last batch again, perhaps with other values
-    filter_columns: tuple[str, ...] = ()  # by which the model chooses the rows that its table lacks
+    batch_id: str = ""  # the same for a run that selects from the same data again, perhaps with other values
+    is_filtered: bool = False  # The model selects only the rows that its table lacks.
+    filter_columns: tuple[str, ...] = ()  # by which it tells those
 
 
 def leave_out_what_is_there(job: Job, model: Model, edits: Edits, earlier_rejects: RowSet | None) -> Overlap:
@@ -37,11 +38,11 @@ def leave_out_what_is_there(job: Job, model: Model, edits: Edits, earlier_reject
         missing = not_stored(job, batch)
         if data is Data.SAME or _without_twins(missing, earlier_rejects).is_empty():
             _keep_only(job, missing)
-    is_rerun = data is Data.SAME and not (model.reads_itself or job.decision.volatile or edits.has_other_variables)
+    is_rerun = data is Data.SAME and not (job.decision.volatile or edits.has_other_variables)
     job.facts["batch_id"] = (is_rerun and job.fact("batch_id")) or job.decision.version
     # A filter on the table's own rows offers a rejected row again, since that row never got in.
     is_possible = data is not Data.NEW or model.reads_itself
-    return Overlap(is_possible, job.facts["batch_id"], filter_columns(model, batch))
+    return Overlap(is_possible, job.facts["batch_id"], model.reads_itself, filter_columns(model, batch))
 
 
 def not_stored(job: Job, rows: RowSet) -> RowSet:

@@ -27,7 +27,10 @@ def next_columns(job: Job, stored: RowSet, batch: RowSet, own: Collection[str] =
         common = common_type(stored, batch, name)
         if not common or (common != given and not may_narrow and batch.has_values(name)):
             cause = f"The column '{name}' was {stored_type} and is now {given}, which could lose values."
-            raise failure_of(node, cause, f"Cast it to {stored_type}.\n{way_out(job)}")
+            fix = f"Cast it to {stored_type}."
+            if may_narrow:
+                fix = f"If {stored_type} holds the new values, declare that under `column_types`."
+            raise failure_of(node, cause, f"{fix}\n{way_out(job)}")
         columns[name] = common
     return Columns(columns).plus(batch.columns)
 

@@ -8,8 +8,9 @@ from etl_sql.builder.results import Step
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.endpoints import FileDestination
 from etl_sql.core.errors import FAILED, EtlError, SqlError
+from etl_sql.core.graph import Graph, reach
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Export, Table
+from etl_sql.core.nodes import Export, Model, Table
 from etl_sql.engines.local import locally
 
 
@@ -41,7 +42,7 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
             else:
                 from etl_sql.connectors.databases.load import load
 
-                destination = destination._replace(is_cumulative=any(other.keeps_rows for other in under))
+                destination = destination._replace(is_cumulative=_has_earlier_rows(graph, node))
                 with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
                     step.rows, note = load(local.execute, rows, destination, Path(folder))
                 step.note(f"to table {destination.table} of {shown.partition('?')[0]}")
@@ -52,6 +53,17 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
         raise EtlError(error.cause, error.place or place, error.fix, FAILED) from None
     except OSError as error:
         raise EtlError(f"Cannot write {shown}: {error.strerror}.", place, exit_code=FAILED) from None
+
+
+def _has_earlier_rows(graph: Graph, node: Table) -> bool:
+    """Tells whether a table keeps its rows, or is a view whose rows come from such tables and not just join them."""
+
+    def main_tables(key: str) -> list[str]:
+        view = graph.makers[key]
+        mentions = view.query.main_mentions if isinstance(view, Model) and view.is_view else ()
+        return [mention.key for mention in mentions if mention.key]
+
+    return any(graph.makers[key].keeps_rows for key in reach([node.key], main_tables))
 
 
 def _reads_another_folder(workspace: Workspace, view: Table) -> bool:

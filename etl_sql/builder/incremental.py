@@ -123,6 +123,7 @@ def _changes(job: Job, settlement: Settlement, batch_keys: RowSet | None) -> Can
         deleted_keys = job.deleted_keys.as_columns(columns.only(key))
         deleted = old.with_keys_in(deleted_keys, key).count()
         replaced_keys = rows.only(key).union(deleted_keys).save(replaced_keys_of(node)).rows
+    job.has_changed_rows = bool(written or replaced or deleted)
     job.step.rows = stored.count() + written - replaced - deleted
     candidate = Candidate(
         node,

@@ -47,6 +47,7 @@ class Job:
         self.continues = self._continues()
         # On an empty table, `where t > (select max(t) from this)` would never let a row in.
         self.merges = self.continues and not self.stored().is_empty()
+        self.has_changed_rows = False  # of the table itself, by a merge
         self._labelled: set[Relation] = set()
 
     def _continues(self) -> bool:

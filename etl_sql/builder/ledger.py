@@ -53,7 +53,7 @@ def _enter(ledger: Ledger, plan: Plan, workspace: Workspace, export: Export, inp
         ledger.forgotten += owed
         if effect in (Effect.NONE, Effect.SAME_ROWS):
             decision = plan.recipes.decide(export, inputs)
-            ledger.records[export.key] = Record(decision.version, decision.recipe, {}, {})
+            ledger.records[export.record_key] = Record(decision.version, decision.recipe, {}, {})
             ledger.excused[export.key] = "its batch was given up"
             return
     elif any(debt.table != export.reads[0] for debt in owed.values()):
@@ -63,7 +63,7 @@ def _enter(ledger: Ledger, plan: Plan, workspace: Workspace, export: Export, inp
     elif owed and effect is Effect.REPLACES:
         ledger.at_risk.append(export)
     elif not owed and effect is Effect.SAME_ROWS and (record := _as_sent(plan, state, export, inputs)):
-        ledger.records[export.key] = record
+        ledger.records[export.record_key] = record
         ledger.excused[export.key] = "its table has the rows that were sent"
         return
     if effect is not Effect.NONE or (is_selected and plan.decision_for(export, inputs).reason):
@@ -75,10 +75,12 @@ def _effect_on(workspace: Workspace, export: Export, is_owed: bool) -> Effect:
     makers = workspace.project.graph.makers
     keys = workspace.project.graph.tables_behind(export.reads)
     built = ((workspace.candidates.get(makers[key].key), makers[key].outputs[key]) for key in keys)
-    return max(
-        (_effect_of(workspace, candidate, table, is_owed) for candidate, table in built if candidate),
-        default=Effect.NONE,
-    )
+    effects = [_effect_of(workspace, candidate, table, is_owed) for candidate, table in built if candidate]
+    effect = max(effects, default=Effect.NONE)
+    (key,) = export.reads
+    is_published_view = makers[key].is_view and workspace.state.entry(makers[key].relation)
+    # A view can lose rows when its table gains some, as one of the latest day does.
+    return Effect.REPLACES if effect is Effect.ADDS and is_published_view else effect
 
 
 def _effect_of(workspace: Workspace, candidate: Candidate, table: Relation, is_owed: bool) -> Effect:

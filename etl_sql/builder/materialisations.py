@@ -148,8 +148,10 @@ def _origins(job: Job) -> Origins:
     before = origins.stored(job.record.facts.get("batch", ())) if job.record else frozenset()
     if node.keeps_rows:
         # Its rows come from all of its batches, so the table itself is their origin.
-        is_fetched_again = FETCHED in job.decision.recipe and not job.merges
-        is_as_before = is_fetched_again or origins.compare(given, before) is Data.SAME
+        if job.merges:
+            is_as_before = not job.has_changed_rows or origins.compare(given, before) is Data.SAME
+        else:  # A source that is fetched again from nothing cannot be compared with its last increment.
+            is_as_before = FETCHED in job.decision.recipe or origins.compare(given, before) is Data.SAME
         return origins_of(job.record) if before and is_as_before else origins.single(node.key, job.decision.version)
     if isinstance(node, Loaded) and before and (given == before or _has_its_old_rows(job)):
         return origins_of(job.record)

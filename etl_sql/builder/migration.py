@@ -41,8 +41,10 @@ def migrated(project: Project, state: State) -> State:
             if _is_owed(project, state, node, old):
                 records |= new_debt(node, is_due=_UNSENT + node.key in old)
             if record:
-                records[node.key] = record._replace(recipe=_append_recipe(project, files, node, record))
-    return state._replace(records=records)
+                records[node.record_key] = records.pop(node.key)._replace(
+                    recipe=_append_recipe(project, files, node, record)
+                )
+    return state._replace(records=records, unmigrated={*state.unmigrated, *(records.keys() - state.records.keys())})
 
 
 def _origins(project: Project, state: State, files: Files, node: Table, found: Mapping[str, Origins]) -> Origins:

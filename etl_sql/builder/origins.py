@@ -41,6 +41,11 @@ def unmatched() -> Origins:
     return single(os.urandom(8).hex(), "")
 
 
+def has_data(read: Iterable[Origins]) -> bool:
+    """Tells whether any of these come from something other than values that are written in SQL."""
+    return any(not name.startswith(_CONSTANT) for found in read for name, _ in found)
+
+
 def of_query(key: str, sql_digest: str, read: Iterable[Origins]) -> Origins:
     """Returns the origins of a query's rows, from those of all that it reads."""
     found = frozenset[tuple[str, str]]().union(*read)
@@ -59,6 +64,6 @@ def compare(now: Origins, before: Origins) -> Data:
     changed = {name for name, _ in now - before} & known
     unchanged = {name for name, _ in now & before} - changed
     if changed:
-        # Where several inputs meet, the one that changed may be only a lookup beside the same batch.
+        # In a union, the other inputs' rows come again even if the one that changed has brought none.
         return Data.UNKNOWN if unchanged else Data.NEW
     return Data.UNKNOWN if _OUTSIDE in unchanged else Data.SAME

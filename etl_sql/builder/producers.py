@@ -56,23 +56,35 @@ class QueryProducer(Producer):
         return {SQL: "".join(query.digest for query in self._queries)}
 
     def origins(self, recipe: Mapping[str, str], contents: Mapping[str, Contents]) -> Origins:
-        read = []
-        for query in self._queries:
-            read += [contents[key].origins for key in query.tables if key != self.model.key]
-            for pattern in query.files:
-                listing = self.files.listing(Pattern(pattern, is_in_sql=True))
-                name = self._name_of(pattern)
-                read.append(origins.single(name, listing.contents) if listing.stamps else origins.outside(""))
-            if query.opaque:
+        read = self._read_by_main_tables(contents)
+        if not origins.has_data(read):
+            read = [contents[key].origins for query in self._queries for key in query.tables if key != self.model.key]
+            read += [self._files(pattern) for query in self._queries for pattern in query.files]
+            if any(query.opaque for query in self._queries):
                 read.append(origins.outside(""))
         if not read and self.model.keeps_rows:  # An edit to such a model's own SQL is never a new batch.
             return origins.single(self.model.key, "")
         return origins.of_query(self.model.key, recipe[SQL], read)
 
-    def _name_of(self, pattern: str) -> str:
-        """Names some files by their path, unless a template makes that. Then each day's file follows the last."""
+    def _read_by_main_tables(self, contents: Mapping[str, Contents]) -> list[Origins]:
+        """Returns the origins of the tables after FROM. A change in a table that is only joined is not a new batch."""
+        read = []
+        for query in self._queries:
+            mentions = [mention for mention in query.main_mentions if mention.key != self.model.key]
+            if not mentions:
+                return []
+            read += [contents[m.key].origins if m.key else self._files(str(m.subject)) for m in mentions]
+        return read
+
+    def _files(self, pattern: str) -> Origins:
+        listing = self.files.listing(Pattern(pattern, is_in_sql=True))
+        if not listing.stamps:
+            return origins.outside("")
+        # Files go by their path, unless a template makes that. Then each day's file follows the last.
         path = self.files.relative(pattern)
-        return digest(path if path in self.model.query.origin.text else self.model.key)[:12]
+        return origins.single(
+            digest(path if path in self.model.query.origin.text else self.model.key)[:12], listing.contents
+        )
 
 
 class FileProducer(Producer):

@@ -70,6 +70,7 @@ class Replica:
             "keyless": self._checksum.keyless,
             "schema": self._checksum.schema,
             "types": job.fact("types"),
+            "unqueried": job.fact("unqueried"),
         }
         self._load(rows)
         if since and (doubt := self._doubt_about_types() or self._reconcile(since)):
@@ -163,7 +164,7 @@ class Replica:
         columns = common_columns(present.only(key), *held)
         gone = [rows.as_columns(columns).with_keys_not_in(present.as_columns(columns), key) for rows in held]
         if self._cursor.deletes is None and (count := gone[0].count()):
-            if not self._has_new_query():
+            if not self._has_new_query() and count != job.fact("unqueried"):
                 fix = (
                     f"{gone[0].sample()}\nSay what is to become of such rows, under `incremental:` in project.yml:\n"
                     "  deletes: remove    # the copy stays equal to the source\n"
@@ -171,7 +172,8 @@ class Replica:
                 )
                 cause = f"The source no longer has {counted(count, 'row')} that its copy has."
                 raise failure_of(self._source, cause, fix)
-            self._notes.append(f"kept {counted(count, 'row')} that the earlier query gave and this one does not")
+            job.facts["unqueried"] = count
+            self._notes.append(f"kept {counted(count, 'row')} that an earlier query gave and this one does not")
             return
         deleted, size = (gone[0].union(gone[1]) if waiting else gone[0]).save(job.work_table("deleted"))
         job.deleted_keys = deleted if size else None

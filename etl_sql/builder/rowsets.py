@@ -114,6 +114,15 @@ class RowSet:
             same = f"{self._same_key(other, key)} AND {same}"
         return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.as_columns(columns).sql}) AS other WHERE {same})")
 
+    def without_fuller_twins_in(self, other: "RowSet", key: Sequence[str], compared: Sequence[str]) -> "RowSet":
+        """Returns the rows that none of the other's has the same key as, and the same values wherever they have any."""
+        other = other.as_columns(self.columns.only([*key, *compared]))
+        conditions = [self._same_key(other, key)]
+        for column in (self.columns.only([name]) for name in compared):
+            same = self._equal(self.engine.exact_values("one", column), self.engine.exact_values("other", column))
+            conditions.append(f"(one.{self.quoted(*column)} IS NULL OR {same})")
+        return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {' AND '.join(conditions)})")
+
     def minus(self, other: "RowSet", compared: Iterable[str] = ()) -> "RowSet":
         """Returns the rows less one for each twin among the other's, like EXCEPT ALL."""
         columns = self.columns.only(list(compared) or self.columns)

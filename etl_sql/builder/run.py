@@ -156,13 +156,15 @@ class _Run:
             # Without its record an export is only written again, and then an append finds its rows already there.
             with suppress(EtlError):
                 state = self._stored()
-                sent = (export for export in exports if export.key in records)
+                sent = (export for export in exports if export.record_key in records)
                 cleared = [key for export in sent for key in debts.owed_to(self._project, state, export)]
                 self._engine.apply(state.writing(records, cleared))
 
     def _records(self, nodes: Sequence[Node]) -> dict[str, Record]:
         outcomes = self._steps.outcomes
-        return {node.key: record for node in nodes if node.key in outcomes and (record := outcomes[node.key].record)}
+        return {
+            node.record_key: record for node in nodes if node.key in outcomes and (record := outcomes[node.key].record)
+        }
 
     def _stored(self) -> State:
         """Returns the state as it is in the database now."""

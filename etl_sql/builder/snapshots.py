@@ -65,6 +65,7 @@ def _write_versions(job: Job, batch: RowSet, rejected_keys: RowSet | None) -> tu
     versions = ending.with_values({VALID_TO: now}, {}).union(_opened(beginning, now))
     changes, written = versions.save(candidate_of(node.relation))
     closed = changes.where(f"{VALID_TO} IS NOT NULL").count()
+    job.has_changed_rows = written > 0
     job.step.new_rows = job.step.rows
     job.step.rows = stored.count() + written - closed
     notes = [f"opened {counted(written - closed, 'version')} and closed {closed:,}"] if written else []

@@ -77,7 +77,7 @@ class State(NamedTuple):
     format: int | None  # None if nothing has been stored yet
     relations: Mapping[Relation, Stored]
     records: Mapping[str, Record]
-    unmigrated: Collection[str]  # the keys of the records that format 1 wrote
+    unmigrated: Collection[str]  # the keys of the records that format 1 wrote, or that stand in for those
     functions: Callable[[], Mapping[Relation, Stored]]  # a function, because listing them is slow
     catalog_name: Callable[[Relation], Relation]
 
@@ -106,7 +106,7 @@ class State(NamedTuple):
     def record(self, node: Node) -> Record | None:
         """Returns what the node was last made from, if the database still holds all that it made."""
         if not isinstance(node, Table):
-            return self.records.get(node.key)
+            return self.records.get(node.record_key)
         record = self.last_run(node)
         return record if record and (not node.has_rejects or self.version(node.rejects) == record.version) else None
 
@@ -202,9 +202,8 @@ def orphans(project: Project, state: State) -> list[Stored]:
     """Returns the tables and views of models that were deleted, renamed, moved or switched off."""
     current: set[Relation] = set()
     for node in project.graph.makers.values():
-        # A table drops its own rejects when it no longer has rules, unless they are part of its history.
-        has_own_rejects = node.has_rejects or not node.keeps_rows
-        current.update((node.relation, node.rejects, waiting_of(node)) if has_own_rejects else [node.relation])
+        # A table drops its own rejects, once it has no rules and none of them is left.
+        current.update((node.relation, node.rejects, waiting_of(node)))
     stored = set(map(state.stored_as, current))
     others = (entry for relation, entry in state.relations.items() if relation not in stored)
     found = [

@@ -18,6 +18,7 @@ from etl_sql.connectors.files.base import BAD_LINE_COLUMNS
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import counted
 from etl_sql.core.nodes import Model
+from etl_sql.core.type_names import MOMENTS, kind_of
 from etl_sql.sql.quoting import literal
 
 BATCH = "_etl_sql_batch"  # the id of the batch that a waiting row came in
@@ -46,7 +47,7 @@ def earlier_waiting(job: Job) -> RowSet | None:
     key = node.unique_key or (filter_columns(node, rows) if isinstance(node, Model) else ())
     stored = job.stored()
     if key and all(name in rows.columns and name in stored.columns for name in key):
-        rows = _without_keys(rows, stored, key)
+        rows = _without_keys(rows, stored, key) if node.unique_key else _without_later_versions(job, rows, stored, key)
     return rows.with_keys_not_in(rows.repeated_keys(key), key) if node.unique_key else not_stored(job, rows)
 
 
@@ -68,10 +69,12 @@ def still_waiting(job: Job, waiting: RowSet, judged: RowSet, overlap: Overlap) -
     if not overlap.is_possible:
         return waiting
     # With no key, a row is known to have come again if it has a twin, or if the model selected all of its kind again.
+    replaced = waiting.where(f"{BATCH} = {literal(overlap.batch_id)}")
     if overlap.filter_columns and all(name in waiting.columns for name in overlap.filter_columns):
-        replaced = waiting.minus(_without_keys(waiting, judged, overlap.filter_columns))
-    else:
-        replaced = waiting.where(f"{BATCH} = {literal(overlap.batch_id)}")
+        others = _without_later_versions(job, waiting.minus(replaced), judged, overlap.filter_columns)
+        replaced = waiting.minus(others.union(_without_keys(replaced, judged, overlap.filter_columns)))
+    elif overlap.is_filtered:
+        replaced = waiting.where("false")
     replaced = not_stored(job, replaced)  # A twin of a stored row was left out of the batch.
     return _less_twins(waiting.minus(replaced), _less_twins(judged, replaced))
 
@@ -151,6 +154,19 @@ def _as_waiting(rejects: RowSet, batch_id: str) -> RowSet:
     if all(name in rejects.columns for name in BAD_LINE_COLUMNS):  # A line that could not be read is no row.
         rejects = rejects.where(f"{rejects.quoted('_text')} IS NULL")
     return rejects.with_values({BATCH: rejects.engine.cast(literal(batch_id), "VARCHAR")}, {BATCH: "VARCHAR"})
+
+
+def _without_later_versions(job: Job, rows: RowSet, others: RowSet, filter_columns: Sequence[str]) -> RowSet:
+    """Returns the rejects of a model with no key that have not come again among the others.
+
+    A row that comes again may have values from a lookup where it had none, and other times from the clock.
+    """
+    columns = rows.columns.without(_BOOKKEEPING)
+    compared = [name for name in columns if name in others.columns]
+    if job.decision.volatile:
+        compared = [name for name in compared if kind_of(columns[name]) not in MOMENTS]
+    comparable = rows.as_columns(common_columns(rows, others.only([*filter_columns, *compared])))
+    return comparable.without_fuller_twins_in(others, filter_columns, compared).as_columns(rows.columns)
 
 
 def _less_twins(rows: RowSet, others: RowSet) -> RowSet:

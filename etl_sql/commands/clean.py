@@ -64,7 +64,11 @@ def drop_leftovers(
         entries += state.candidates()
         forgetting = state.erasing(engine)
     else:
-        gone = state.records.keys() - project.graph.nodes.keys() - set(state.keys_under(OWED))
+        gone = (
+            state.records.keys()
+            - {node.record_key for node in project.graph.nodes.values()}
+            - set(state.keys_under(OWED))
+        )
         forgetting = state.writing({}, gone) if gone else []
     engine.apply([*map(Drop, sorted(entries, key=lambda entry: entry.type != "VIEW")), *forgetting])
     return leftovers

@@ -71,6 +71,8 @@ class Query(NamedTuple):
     others: tuple[tuple[str, ...], ...] = ()  # the folded names of the tables that are not the project's
     pivots: bool = False  # takes columns from the data
     has_windows: bool = False
+    # The project's tables and the files that its rows come from, without those that it only joins. Empty if not known.
+    main_mentions: tuple[Mention, ...] = ()
 
     def place(self, sql: str, offset: int | None) -> Place:
         if isinstance(self.origin, Place):
@@ -156,8 +158,13 @@ class Node:
 
     @property
     def key(self) -> str:
-        """The node's id, in the graph and in the stored state."""
+        """The node's id in the graph."""
         return f"{self.kind}:{fold(self.name)}"
+
+    @property
+    def record_key(self) -> str:
+        """What its record is stored under."""
+        return self.key
 
     @property
     def queries(self) -> list[Query]:
@@ -331,3 +338,8 @@ class Export(Node):
     appends: bool = False
     address: str = ""  # a digest of `to` and `table` as they are written
     columns: tuple[tuple[str, str], ...] = ()  # each setting that names a column, and that name
+
+    @property
+    def record_key(self) -> str:
+        """One that appends goes by its destination, so that a new name does not make it send its batch again."""
+        return f"export:{self.reads[0]}:{self.address}" if self.appends else self.key

@@ -220,6 +220,8 @@ class Linker:
         ]
         files = [str(mention.subject) for mention in mentions if mention.form == "file"]
         functions = [call for call in found["calls"] if call not in self.macros and call != own_name]
+        named = {mention.start: mention for mention in mentions if mention.key or mention.form == "file"}
+        main = [named.get(offset) for offset in found.get("main_tables", ())]
         return Query(
             text=text[: found["end"]],
             origin=origin,
@@ -234,6 +236,7 @@ class Linker:
             others=tuple(dict.fromkeys([*others, *(name for query in inner for name in query.others)])),
             pivots=found.get("pivots", False),
             has_windows=found.get("has_windows", False) or any(query.has_windows for query in inner),
+            main_mentions=tuple(filter(None, main)) if all(main) else (),
             uses_rowid=found.get("uses_rowid", False),
             opaque=bool(hidden or outside or any(query.opaque for query in inner)),
         )

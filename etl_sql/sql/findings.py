@@ -16,6 +16,7 @@ class Findings(TypedDict, total=False):
     end: int  # before any final semicolon or comment
     digest: str
     names: list[Name]
+    main_tables: list[int]  # where the names start of the tables that its rows come from
     calls: list[str]  # every word before a bracket
     table_functions: list[str]  # those whose rows could come from anywhere
     arguments: list[list[str]]  # function, and an argument that could name a table

@@ -15,6 +15,7 @@ from etl_sql.core.columns import fold
 from etl_sql.core.hashing import digest
 from etl_sql.sql import functions
 from etl_sql.sql.findings import Findings, Name, SqlMistake
+from etl_sql.sql.main_tables import main_tables
 
 _WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
 _QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
@@ -80,6 +81,7 @@ def examine(text: str, dialect: str = "duckdb", schemas: Collection[int] = ()) -
         found["names"] = list(_dotted_words(tokens))
     else:
         _Walk(text, found).visit(tree)
+        found["main_tables"] = main_tables(tree)
     return found
 
 
@@ -256,5 +258,5 @@ def merge(found: Findings, inner: Findings) -> None:
     """Adds what a nested query uses, apart from its names, whose offsets the caller must move."""
     whole: Any = found
     for key, value in cast(dict[str, Any], inner).items():
-        if key not in ("end", "digest", "names"):
+        if key not in ("end", "digest", "names", "main_tables"):
             whole[key] = [*whole.get(key, ()), *value] if isinstance(value, list) else whole.get(key) or value

@@ -100,10 +100,43 @@ def test_with_no_key_a_batch_that_comes_with_the_first_rule_is_new(project):
     assert rows(project) == [(1, "a"), (1, "a"), (2, "a")]
 
 
-def test_with_no_key_a_lookup_that_changes_does_not_bring_the_same_rows_again(project):
-    model(known(batch(project, "1,a"), "a"), sql="from batch semi join known on v = name").build()
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id, v from batch join known on v = name",
+        "from batch where v in (from known)",
+        "with known as (from known), rows as (from {{ ref('batch') }}) select id, v from rows join known on v = name",
+        "from (from 'seeds/batch.csv') semi join known on v = name",
+    ],
+)
+def test_with_no_key_a_lookup_is_not_the_batch(project, sql):
+    model(known(batch(project, "1,a", "2,b"), "a"), sql=sql).build()
     known(project, "a", "b").build()
+    assert rows(project) == [(1, "a"), (2, "b")]
+    batch(project, "1,a").build()
+    assert rows(project) == [(1, "a"), (1, "a"), (2, "b")]
+
+
+def test_with_no_key_a_batch_of_rejects_upstream_is_no_new_data(project):
+    keyed = f"{{{{ config(materialized='incremental', unique_key='id', {KNOWN}) }}}} from batch"
+    model(known(batch(project, "1,a"), "a").models(k=keyed), sql="from k").build()
+    batch(project, "2,b").build()
     assert rows(project) == [(1, "a")]
+
+
+def test_with_no_key_a_reject_still_waits_after_another_row_of_its_day(project):
+    sql = "from batch {% if is_incremental() %} where day >= (select max(day) from {{ this }}) {% endif %}"
+    model(known(batch(project, "1,a,1", "2,b,2", header="id,v,day"), "a"), KNOWN, sql).build()
+    batch(project, "3,a,2", "4,c,2", header="id,v,day").build()
+    project.build()
+    known(project, "a", "b").build()
+    assert rows(project) == [(1, "a"), (2, "b"), (3, "a")]
+
+
+def test_rejects_are_not_left_over_while_their_table_has_still_to_check_them(project):
+    model(known(batch(project, "1,a", "2,b"), "a"), KNOWN).build()
+    assert model(project).build(select="known").leftovers == project.build().leftovers == []
+    assert rows(project) == [(1, "a"), (2, "b")]
 
 
 def test_with_no_key_a_table_upstream_that_keeps_rows_passes_on_only_its_new_data(project):
@@ -167,7 +200,7 @@ def test_with_no_key_a_reject_that_comes_again_with_other_values_gets_in_once(pr
     newer = "{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}"
     model(known(batch(project, "1,a", "2,b"), "a"), KNOWN, f"{sql} {newer}").build()
     project.build()
-    known(project, "a", "b").build()
+    known(batch(project, "1,a", "2,b", "3,c"), "a", "b").build()
     assert rows(project) == [(1, "a"), (2, "b")]
 
 

@@ -247,6 +247,17 @@ def test_an_ordinary_day_needs_no_list_of_keys(project, url, key, monkeypatch):
     assert step(project.build(), "s").message == "added 1 row and replaced 1"
 
 
+def test_rows_that_an_edited_query_leaves_out_are_never_taken_for_deleted(project, sqlite):
+    table(sqlite, (1, 1, "a"), (2, 2, "b"), (9, 9, "c"))
+    source = "sources: {s: {from: '%s', query: select * from t where id > %s, incremental: {cursor: changed, unique_key: id}}}"
+    project.configure(source % (sqlite, 0)).build()
+    project.configure(source % (sqlite, 1)).build()
+    insert(sqlite, (3, 3, "late"))
+    project.build()
+    run_sql(sqlite, "delete from t where id = 2")
+    assert ids(project) == [1, 2, 3, 9] and "deletes: keep" in project.failure()
+
+
 def test_a_run_with_nothing_new_publishes_nothing(project, sqlite):
     table(sqlite, (1, 1, "a"), (2, 2, "b"))
     copy(project, sqlite).models(child="from s").build()

@@ -145,3 +145,28 @@ def test_a_view_over_a_file_has_a_new_batch_when_the_file_changes(shop):
     for number in (2, 3):
         shop.write({"a.csv": f"n\n{number}\n"}).models(a="{{ config(materialized='view') }} from 'a.csv'").build()
     assert sent(shop) == [1, 2, 3]
+
+
+def test_a_view_of_the_latest_rows_is_sent_before_it_moves_on(shop):
+    def day(number):
+        view = "{{ config(materialized='view') }} select max(n) as n from kept"
+        return shop.models(a=view, kept=f"{{{{ config(materialized='incremental') }}}} select {number} as n")
+
+    day(2).build()
+    kill_after_publishing(day(3))
+    day(4).build()
+    assert sent(shop) == [1, 2, 3, 4]
+
+
+def test_a_view_that_only_joins_a_table_that_keeps_rows_sends_each_batch_whole(shop):
+    kept = "{{ config(materialized='incremental') }} select 0 as extra"
+    shop.models(a="{{ config(materialized='view') }} select n + extra as n from raw join kept on true", kept=kept)
+    for rows in ("2", "2\n3"):
+        shop.write({"seeds/raw.csv": f"n\n{rows}\n"}).build()
+    assert sent(shop) == [1, 2, 2, 3]
+
+
+def test_a_new_name_does_not_send_a_batch_again(shop):
+    run_sql(shop.url, "delete from a")
+    shop.configure("exports: [{model: a, name: renamed, to: 'sqlite:///out.db', mode: append}]").build()
+    assert sent(shop) == []

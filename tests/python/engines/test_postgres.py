@@ -207,3 +207,13 @@ def test_a_snapshot_sees_a_change_in_a_type_with_a_loose_equality_or_none(shop, 
         shop.build()
     assert shop.sql("select valid_to is null from a order by valid_from") == [(False,), (True,)]
     assert step(shop.build(), "a").reason is None
+
+
+def test_state_of_format_1_gains_its_facts_under_somebodys_view(shop):
+    log = "{{ config(materialized='incremental') }} select * from raw"
+    shop.write({"seeds/raw.csv": "n\n1\n"}).models(log=log).build()
+    shop.sql("alter table _etl_sql.state drop column facts; update _etl_sql.format set version = 1")
+    shop.sql("create view theirs as select node from _etl_sql.state")
+    shop.models(log=f"{log} where true").build()
+    assert shop.sql("select * from log") == [(1,)] and shop.sql("select * from _etl_sql.format") == [(2,)]
+    assert shop.sql("select count(facts), count(*) from _etl_sql.state") == [(2, 2)]

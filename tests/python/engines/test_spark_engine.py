@@ -262,3 +262,9 @@ def test_csv_that_does_not_fit_is_refused(engine, project):
         with pytest.raises(EtlError, match=message):
             read_csv(engine, project, lines, **{"column_types": TYPES} | options)
     assert engine.relations() == {}
+
+
+def test_an_edit_can_add_a_column(engine, sql):
+    engine.apply([Edit(ORDERS, {"n": "BIGINT"}, rows=[(1,)])])
+    engine.apply([Edit(ORDERS, {"n": "BIGINT", "more": "VARCHAR"}, rows=[(2, "b")], added=["more"])])
+    assert sql("select * from shop.orders order by n") == [(1, None), (2, "b")]
