@@ -13,13 +13,13 @@ from etl_sql.core.text import TextFile
 from etl_sql.project.assertions import TestMaker
 from etl_sql.project.config import config_call
 from etl_sql.project.discovery import files_under, name_of, read_files, require_distinct_names, with_suffix
+from etl_sql.project.exports import read_exports
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import Rendered, is_template, mark
 from etl_sql.project.properties import Properties
 from etl_sql.project.settings import Settings, find_root, read_settings
 from etl_sql.project.tables import Tables
 from etl_sql.project.templates import Templates
-from etl_sql.project.transfers import read_exports
 from etl_sql.project.unit_tests import read_unit_tests
 from etl_sql.project.yaml_file import Section
 

@@ -18,8 +18,8 @@ from etl_sql.project.marks import Rendered
 from etl_sql.project.properties import Properties
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
+from etl_sql.project.sources import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.templates import Templates
-from etl_sql.project.transfers import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.yaml_file import Section
 
 _NOTES = re.compile(r"(readme|license|licence|notice)(\..*)?|.*\.(md|rst|ya?ml)", re.IGNORECASE)

@@ -1,0 +1,94 @@
+"""Reads `exports`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from etl_sql.core.columns import fold
+from etl_sql.core.endpoints import (
+    DatabaseDestination,
+    Destination,
+    FileDestination,
+)
+from etl_sql.core.errors import did_you_mean
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Export
+from etl_sql.project.linker import Linker
+from etl_sql.project.marks import is_template
+from etl_sql.project.settings import Settings
+from etl_sql.project.templates import Templates
+from etl_sql.project.transfers import DATABASE_URL, anchored, deferred, refuse_keys
+from etl_sql.project.yaml_file import Section
+
+_EXPORT_KEYS = ("model", "to", "name", "table", "mode", "primary_key", "key", "value", "targets", "tags")
+_EXPORT_FILE = re.compile(r".*\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|parquet|xlsx|duckdb)", re.IGNORECASE)
+
+
+def read_exports(settings: Settings, templates: Templates, linker: Linker) -> Iterator[Export]:
+    targets, taken = list(settings.file.section("targets")), set[str]()
+    for section in settings.file.sections("exports"):
+        section.allow(_EXPORT_KEYS, ("description",))
+        model, wanted = section.get("model", str, required=True), section.texts("targets")
+        section.get("to", str, required=True)
+        for name in (name for name in wanted if name not in (targets or ["dev"])):
+            section.complain("targets", f"There is no target '{name}'.", did_you_mean(name, targets))
+        location = str(section.data.get("to"))
+        is_one_table = _EXPORT_FILE.fullmatch(location) and not location.lower().endswith(".duckdb")
+        varies = "target.name" in location or ("target.name" in str(section.data.get("table")) and not is_one_table)
+        if len(targets) > 1 and not wanted and not varies:
+            fix = "Add `targets: [prod]`, or put {{ target.name }} in its destination."
+            section.complain(
+                "to", "Every target would write this same export, so a dev build could overwrite production's.", fix
+            )
+        if model is None or fold(model) in linker.disabled or "to" not in section:
+            continue
+        if fold(model) not in linker.tables:
+            fix = did_you_mean(model, [table.name for table in linker.tables.values()])
+            section.complain("model", f"There is no model, seed or source named '{model}'.", fix)
+            continue
+        table = linker.tables[fold(model)].name
+        stem = section.get("name", str) or table
+        name = next(
+            name for number in range(1, len(taken) + 2) if fold(name := stem + f"_{number}" * (number > 1)) not in taken
+        )
+        taken.add(fold(name))
+        if not wanted or settings.target.name in wanted:
+            read = deferred(section, templates, lambda filled, table=table: _destination(filled, table, settings))  # type: ignore[misc]
+            yield Export(
+                name=name,
+                place=section.place("to"),
+                reads=(fold(model),),
+                tags=section.texts("tags"),
+                destination=read,
+                position=len(taken),
+                address=digest(location, section.data.get("table")),
+                appends=templates.setting(section.data.get("mode"), section.place("mode")) == "append",
+                columns=tuple(
+                    (role, name)
+                    for role in ("key", "value", "primary_key")
+                    for name in section.texts(role)
+                    if not is_template(name)
+                ),
+            )
+
+
+def _destination(section: Section, model: str, settings: Settings) -> Destination:
+    location, table = section.get("to", str) or "", section.get("table", str) or model
+    settings.secrets.add_url(location)
+    if DATABASE_URL.match(location):
+        refuse_keys(section, ("key", "value"), "a database")
+        mode, key = section.choice("mode", ("replace", "append", "upsert")) or "replace", section.texts("primary_key")
+        if mode == "upsert" and not key:
+            section.complain("mode", "An upsert needs a `primary_key`.")
+        return DatabaseDestination(anchored(location, settings.root), table, mode, key)
+    if "://" in location or not _EXPORT_FILE.fullmatch(location):
+        fix = "Use .csv, .tsv, .json or .jsonl (each also .gz), .parquet, .xlsx, .duckdb, or a URL like sqlite:///a.db."
+        section.complain("to", "This is not a kind of destination.", fix)
+    section.choice("mode", ("replace",))
+    refuse_keys(section, ("primary_key",), "a file")
+    key_column, value_column = section.get("key", str), section.get("value", str)
+    if (key_column or value_column) and not location.lower().endswith((".json", ".json.gz")):
+        section.complain("key", "`key` and `value` make a JSON object, so they need a .json file.")
+    elif value_column and not key_column:
+        section.complain("value", "`value` needs a `key`.")
+    return FileDestination((settings.root / Path(location).expanduser()).resolve(), table, key_column, value_column)

@@ -1,0 +1,87 @@
+"""Reads where a source's rows come from."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from etl_sql.connectors.files.formats import EXTENSIONS, format_of
+from etl_sql.core.endpoints import (
+    DatabaseSource,
+    Endpoint,
+    FileSource,
+)
+from etl_sql.core.nodes import Cursor
+from etl_sql.project.http_settings import HTTP_KEYS, read_http_source
+from etl_sql.project.settings import Settings
+from etl_sql.project.templates import Templates
+from etl_sql.project.transfers import DATABASE_URL, anchored, deferred, refuse_keys
+from etl_sql.project.yaml_file import Section
+
+_DATABASE_KEYS = ("table", "query")
+ENDPOINT_KEYS = ("from", *HTTP_KEYS, *_DATABASE_KEYS)
+ASKING_KEYS = ("from", "params", "records", *_DATABASE_KEYS)  # They say which rows are wanted.
+_LOOKBACK = re.compile(r"[\d.]+|(\d+ (second|minute|hour|day|week|month|year)s? ?)+", re.IGNORECASE)
+
+
+def read_endpoint(section: Section, settings: Settings, templates: Templates) -> Callable[[], Endpoint]:
+    own = section.replacing(
+        {
+            key: value
+            for key, value in section.data.items()
+            if key in (*ENDPOINT_KEYS, "records", "incremental", "in_place")
+        }
+    )
+    return deferred(own, templates, lambda filled: _endpoint(filled, settings))
+
+
+def read_incremental(section: Section) -> dict[str, Any]:
+    """The fields of a source that fetches only what is new."""
+    section.allow(("cursor", "unique_key", "lookback", "param", "deletes"))
+    if not (key := section.texts("unique_key")):
+        section.complain(
+            None, "'unique_key' is missing.", "Without it, a row that is fetched twice would be stored twice."
+        )
+    if not _LOOKBACK.fullmatch(section.get("lookback", str) or "0"):
+        section.complain("lookback", "'lookback' must be a number or a length of time.", "For example: 100, or 2 days.")
+    cursor = Cursor(
+        column=section.get("cursor", str, required=True) or "",
+        lookback=section.get("lookback", str),
+        param=section.get("param", str),
+        deletes=section.choice("deletes", ("keep", "remove")),
+    )
+    return {"materialized": "incremental", "unique_key": key, "cursor": cursor}
+
+
+def _endpoint(section: Section, settings: Settings) -> Endpoint:
+    location = section.get("from", str, required=True) or ""
+    settings.secrets.add_url(location)
+    if section.get("in_place", bool):
+        return FileSource(location)
+    if DATABASE_URL.match(location):
+        refuse_keys(section, HTTP_KEYS, "a database")
+        table, query = section.get("table", str), section.get("query", str)
+        if (table is None) == (query is None):
+            section.complain("from", "A database source needs either `table` or `query`.")
+        return DatabaseSource(anchored(location, settings.root), table, query)
+    if location.lower().startswith(("http://", "https://")):
+        refuse_keys(section, _DATABASE_KEYS, "a URL")
+        if "incremental" in section:
+            incremental = section.section("incremental")
+            incremental.get("param", str, required=True)
+            if incremental.data.get("deletes") == "remove":
+                incremental.complain("deletes", "An API does not tell which rows were deleted.", "Remove this setting.")
+        return read_http_source(location, section, settings)
+    if "://" in location:
+        section.complain(
+            "from",
+            f"'{location.partition('://')[0]}://' is not a kind of source.",
+            "Use a path, https://, postgresql://, mysql:// or sqlite:///.",
+        )
+    elif location and not format_of(location) and not location.endswith(("*", "]", "?")):
+        section.complain(
+            "from",
+            "This type of file cannot be loaded.",
+            f"The types are: {', '.join(EXTENSIONS)}. For a folder, add /*.csv.",
+        )
+    refuse_keys(section, (*HTTP_KEYS, *_DATABASE_KEYS, "incremental"), "a file")
+    return FileSource(location)
