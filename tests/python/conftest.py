@@ -5,7 +5,7 @@ from loading import Loader
 from servers import mysql_server, mysql_url, postgres_server, postgres_url  # noqa: F401
 from web import other_web, web  # noqa: F401
 
-from etl_sql.connectors.files import delimited
+from etl_sql.connectors.files.csv import scan
 from etl_sql.engines.duckdb.engine import scratch
 
 
@@ -26,5 +26,5 @@ def load(tmp_path):
 def either_size(request, monkeypatch):
     """Small and large files take different ways through the reader. This sends a small one down each."""
     if request.param == "large":
-        monkeypatch.setattr(delimited, "_ALWAYS_TIDIED_BYTES", 0)
-        monkeypatch.setattr(delimited, "_SAMPLE_ROWS", 1)
+        monkeypatch.setattr(scan, "_ALWAYS_TIDIED_BYTES", 0)
+        monkeypatch.setattr(scan, "_SAMPLE_ROWS", 1)

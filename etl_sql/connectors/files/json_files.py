@@ -19,7 +19,7 @@ from etl_sql.connectors.files.base import (
 )
 from etl_sql.connectors.files.json_layout import find_malformed, find_rows, not_json
 from etl_sql.connectors.files.plain import find_line
-from etl_sql.connectors.files.readings import digits_of
+from etl_sql.connectors.files.types.patterns import digits_of
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place, SqlError
 from etl_sql.sql.quoting import literal, literals

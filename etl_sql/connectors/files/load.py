@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from etl_sql.connectors.files import verdicts
 from etl_sql.connectors.files.base import (
     BAD_LINE_COLUMNS,
     LONGEST_RECORD,
@@ -18,10 +17,11 @@ from etl_sql.connectors.files.base import (
     Reader,
     path_list,
 )
-from etl_sql.connectors.files.columns import EMPTY, Column, choose_contenders, staged, survey
-from etl_sql.connectors.files.delimited import read_delimited
+from etl_sql.connectors.files.csv.scan import read_delimited
 from etl_sql.connectors.files.formats import format_of
 from etl_sql.connectors.files.plain import as_utf8, unpacked
+from etl_sql.connectors.files.types import messages
+from etl_sql.connectors.files.types.guesses import EMPTY, TypeGuess, choose_candidates, staged, survey
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import FAILED, EtlError, Place, SqlError, counted, did_you_mean
 from etl_sql.core.nodes import FileOptions
@@ -96,7 +96,7 @@ def _load(reader: Reader, files: Sequence[DataFile], table: str) -> int:
 
         return _create(reader, read_parquet(reader, [unpacked(reader, file) for file in files]), table)
     if "xlsx" in formats:
-        from etl_sql.connectors.files.excel import sheet_as_csv
+        from etl_sql.connectors.files.xlsx.sheet import sheet_as_csv
 
         sheets = [sheet_as_csv(reader, unpacked(reader, file)) for file in files]
         return _create(reader, read_delimited(reader, sheets, tidied=True, delimiter=","), table)
@@ -120,53 +120,55 @@ def _create(reader: Reader, cells: Cells, table: str) -> int:
     options, columns = reader.options, _columns(reader, cells)
     if not cells.fields:
         return _create_without_rows(reader, table)
-    hopeful = True
+    optimistic = True
     while True:
-        choose_contenders(columns, options, cells.delimiters)
-        verdicts.require_fit(reader, cells, columns)
+        choose_candidates(columns, options, cells.delimiters)
+        messages.require_fit(reader, cells, columns)
         unchecked = [
-            column for column in columns if not column.is_surveyed and (column.contenders or column.needs_survey)
+            column for column in columns if not column.is_surveyed and (column.candidates or column.needs_survey)
         ]
         if any(column.needs_survey and not column.field.is_whole for column in unchecked):
-            hopeful = False  # The whole file has to be scanned anyway.
-        if wanted := [column for column in unchecked if column.needs_survey or not hopeful]:
+            optimistic = False  # The whole file has to be scanned anyway.
+        if wanted := [column for column in unchecked if column.needs_survey or not optimistic]:
             survey(reader, wanted, cells.source)
             continue
-        verdicts.require_one_reading(reader, cells, columns)
+        messages.require_one_reading(reader, cells, columns)
         try:
-            rows = reader.execute(f"CREATE OR REPLACE TABLE {table} AS {_select(columns, cells.source, hopeful)}")[0][0]
+            rows = reader.execute(f"CREATE OR REPLACE TABLE {table} AS {_select(columns, cells.source, optimistic)}")[
+                0
+            ][0]
             break
         except SqlError as error:
-            if not hopeful or not error.is_about_values or _needs_tidying(error):
+            if not optimistic or not error.is_about_values or _needs_tidying(error):
                 raise
-            hopeful = False
+            optimistic = False
     cells.recheck()
     if isinstance(options.date_format, str) and rows and not any(column.date_format for column in columns):
         raise reader.refusal(
             f"No column has dates like {options.date_format}.", reader.place, fix="Correct or remove `date_format`."
         )
-    verdicts.describe(reader, cells, columns)
+    messages.describe(reader, cells, columns)
     return int(rows)
 
 
-def _select(columns: Sequence[Column], source: str, hopeful: bool) -> str:
+def _select(columns: Sequence[TypeGuess], source: str, optimistic: bool) -> str:
     kept, checks = list(columns), ["true"]
     while (
         len(kept) > 1
         and kept[-1].field.unnamed_at_end
-        and kept[-1].contenders == [EMPTY]
+        and kept[-1].candidates == [EMPTY]
         and not kept[-1].missing_marks
     ):
         checks.append(f"coalesce({kept.pop().value_sql()}, '') = ''")
     values = ", ".join(f"{column.value_sql()} AS {identifier(column.name)}" for column in kept)
-    return f"SELECT {values} FROM {staged(columns, source, hopeful)} WHERE {' AND '.join(checks)}"
+    return f"SELECT {values} FROM {staged(columns, source, optimistic)} WHERE {' AND '.join(checks)}"
 
 
 def _needs_tidying(error: SqlError) -> bool:
     return error.cause.startswith(("CSV Error", "The CSV", "this CSV"))
 
 
-def _columns(reader: Reader, cells: Cells) -> list[Column]:
+def _columns(reader: Reader, cells: Cells) -> list[TypeGuess]:
     options, names = reader.options, {fold(field.name): field.name for field in cells.fields}
     formats = options.date_format if isinstance(options.date_format, dict) else {}
     for name in (*options.column_types, *formats):
@@ -175,7 +177,7 @@ def _columns(reader: Reader, cells: Cells) -> list[Column]:
             raise reader.refusal(f"The settings name a column '{name}', and there is none.", reader.place, fix=fix)
     declared = {fold(name): "VARCHAR" for name in options.text_columns}
     declared |= {fold(name): _type_named(reader, name, spelled) for name, spelled in options.column_types.items()}
-    return [Column(field, at, options, declared.get(fold(field.name))) for at, field in enumerate(cells.fields)]
+    return [TypeGuess(field, at, options, declared.get(fold(field.name))) for at, field in enumerate(cells.fields)]
 
 
 def _type_named(reader: Reader, column: str, spelled: str) -> str:

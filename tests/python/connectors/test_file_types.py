@@ -83,7 +83,7 @@ def test_a_column(load, cells, type_name, values):
 
 @pytest.mark.parametrize(("cells", "type_name", "values"), COLUMNS)
 def test_a_value_far_past_the_sample_is_read_as_it_would_be_on_row_two(load, monkeypatch, cells, type_name, values):
-    monkeypatch.setattr("etl_sql.connectors.files.delimited._ALWAYS_TIDIED_BYTES", 0)
+    monkeypatch.setattr("etl_sql.connectors.files.csv.scan._ALWAYS_TIDIED_BYTES", 0)
     first, *rest = cells.split("|")
     found_type, found = load(table_of([first] * 400 + rest)).column()
     assert (found_type, found[399:]) == (type_name, expected(cells, values))

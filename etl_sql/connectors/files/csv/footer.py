@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from etl_sql.connectors.files import clues
 from etl_sql.connectors.files.base import DataFile, Reader, quoted
-from etl_sql.connectors.files.layout import Layout
+from etl_sql.connectors.files.csv import row_heuristics as heuristics
+from etl_sql.connectors.files.csv.layout import Layout
+from etl_sql.connectors.files.csv.records import Grammar, Record
 from etl_sql.connectors.files.plain import chunks, line_breaks
-from etl_sql.connectors.files.records import Grammar, Record
 from etl_sql.core.errors import Place, counted
 
 _TAIL_BYTES, _BYTES_PER_LINE, _LONGEST_FOOTER = 2**16, 2**12, 40
@@ -56,16 +56,16 @@ def _footer_start(reader: Reader, layout: Layout, lines: Sequence[Record], end: 
         at, record = _record_ending(layout.grammar, lines, at - 1)
         if record is None:
             break
-        if record.is_blank or clues.is_statistic(record.cells):
+        if record.is_blank or heuristics.is_statistic(record.cells):
             continue
         rows = [row.cells for row in layout.sample]
         if layout.is_all:
             later = layout.grammar.records("\n".join(line.text for line in lines[at:]), is_all=True)
             rows = rows[: max(len(rows) - sum(not each.is_blank for each in later), 0)]
         after_blank = at > 0 and lines[at - 1].is_blank and not is_double_spaced
-        if clues.is_total(record.cells, rows, layout.is_all):
+        if heuristics.is_total(record.cells, rows, layout.is_all):
             first = at
-        elif rows and clues.is_remark(record.cells, rows, layout.named, after_blank):
+        elif rows and heuristics.is_remark(record.cells, rows, layout.named, after_blank):
             is_set_aside = reader.options.on_bad_row == "reject" and len(record.fields) < layout.named
             first = first if is_set_aside else at
         else:

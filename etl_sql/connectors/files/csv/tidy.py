@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TextIO
 
 from etl_sql.connectors.files.base import LONGEST_RECORD, PADDING, DataFile, Reader
-from etl_sql.connectors.files.layout import BROKEN_QUOTE, QUOTE_ADVICE, Layout, too_long
+from etl_sql.connectors.files.csv.layout import BROKEN_QUOTE, QUOTE_ADVICE, Layout, too_long
+from etl_sql.connectors.files.csv.records import Record, grammar_of
 from etl_sql.connectors.files.plain import chunks, line_breaks
-from etl_sql.connectors.files.records import Record, grammar_of
 from etl_sql.core.errors import EtlError, Place, counted
 
 # A CR that ends the text so far could be half of a CRLF.

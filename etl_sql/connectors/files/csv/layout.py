@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from etl_sql.connectors.files import clues
 from etl_sql.connectors.files.base import (
     LONGEST_RECORD,
     DataFile,
@@ -15,12 +14,13 @@ from etl_sql.connectors.files.base import (
     quoted,
     require_few_enough_columns,
 )
+from etl_sql.connectors.files.csv import row_heuristics as heuristics
+from etl_sql.connectors.files.csv.records import NO_DELIMITER, Grammar, Record, grammar_of, unquoted
 from etl_sql.connectors.files.plain import chunks, line_breaks, wrong_encoding
-from etl_sql.connectors.files.records import NO_DELIMITER, Grammar, Record, grammar_of, unquoted
 from etl_sql.core.errors import FAILED, EtlError, Place, counted
 
 _HEAD_BYTES, _HEAD_RECORDS, _FEWEST_LINES = 2**17, 300, 60
-_ROWS_FOR_CLUES = 40
+_ROWS_COMPARED = 40
 _GLANCED_ROWS = 16
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t| ]*(?:\r\n|\n|\r)', re.IGNORECASE)
@@ -86,7 +86,7 @@ def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout
     if len(header) > 1:
         reader.note(f"the header has {len(header)} rows, the last {quoted(header[-1].record.text, 40)}", file)
     first_line = header[-1].record.last_line + 1 if header else top.record.line
-    if header and body and clues.is_rule(body[0].record.text):
+    if header and body and heuristics.is_rule(body[0].record.text):
         first_line = body.pop(0).record.last_line + 1
         reader.note("skipped the line of dashes under the header", file)
     if options.header is None:
@@ -152,15 +152,15 @@ def _place(file: DataFile, row: Row) -> Place:
 
 
 def _below(rows: Sequence[Row], at: int) -> list[list[str]]:
-    return [row.cells for row in rows[at + 1 : at + _ROWS_FOR_CLUES]]
+    return [row.cells for row in rows[at + 1 : at + _ROWS_COMPARED]]
 
 
 def _heads_the_rest(rows: Sequence[Row], at: int) -> bool:
-    return clues.names_typed_columns(rows[at].cells, _below(rows, at))
+    return heuristics.names_typed_columns(rows[at].cells, _below(rows, at))
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
-    widths = Counter(len(row.cells) for row in rows if not clues.is_comment(row.record.text)) or Counter([1])
+    widths = Counter(len(row.cells) for row in rows if not heuristics.is_comment(row.record.text)) or Counter([1])
     return widths.most_common(1)[0][0]
 
 
@@ -186,7 +186,9 @@ def _find_delimiter(reader: Reader, file: DataFile, text: str, is_all: bool, lin
                 not row.record.broken and len(row.cells) in (width, width + (not row.cells[-1])) for row in rows[start:]
             )
             # A comma is often part of a name or a number, but seldom twice in a header with no space after it.
-            is_trusted = delimiter != "," or (width > 2 and ", " not in top.record.text and clues.are_names(top.cells))
+            is_trusted = delimiter != "," or (
+                width > 2 and ", " not in top.record.text and heuristics.are_names(top.cells)
+            )
             if width > 1:
                 fits.append(_Fit(alike / len(rows), is_trusted, width, delimiter, start, rows))
     if not fits:
@@ -201,15 +203,15 @@ def _find_delimiter(reader: Reader, file: DataFile, text: str, is_all: bool, lin
 def _is_one_column(reader: Reader, file: DataFile, fit: _Fit) -> bool:
     """One line without the delimiter, then lines with it: a title and a table, or a column whose values hold it."""
     rows, delimiter = fit.rows, fit.delimiter
-    if fit.start != 1 or len(rows[0].cells) > 1 or rows[1].after_blank or clues.is_comment(rows[0].record.text):
+    if fit.start != 1 or len(rows[0].cells) > 1 or rows[1].after_blank or heuristics.is_comment(rows[0].record.text):
         return False
     if _heads_the_rest(rows, 1):
         return False
     if delimiter == "," and ", " in rows[1].record.text:  # prose
         return True
     if fit.share * len(rows) < len(rows) - 1.5:  # The widths vary.
-        return delimiter != "," or all(clues.is_value(row.record.text) for row in rows[1:])
-    if not clues.are_names(rows[1].cells) or clues.recurs(rows[1].cells, _below(rows, 1)):
+        return delimiter != "," or all(heuristics.is_value(row.record.text) for row in rows[1:])
+    if not heuristics.are_names(rows[1].cells) or heuristics.recurs(rows[1].cells, _below(rows, 1)):
         return True
     if delimiter in ",\t":
         return False
@@ -229,7 +231,9 @@ def _table_width(rows: Sequence[Row]) -> int:
     usual = _usual_width(body[len(body) // 2 :])
     if sum(len(row.cells) == usual for row in body) < 2:
         usual = _usual_width(body)
-    used = max(clues.used_width(row.cells) for row in body if len(row.cells) == usual or usual == 1 or row is body[0])
+    used = max(
+        heuristics.used_width(row.cells) for row in body if len(row.cells) == usual or usual == 1 or row is body[0]
+    )
     return used if used > 1 else usual
 
 
@@ -237,9 +241,9 @@ def _table_start(rows: Sequence[Row], headless: bool) -> int:
     """The index of the table's first row. Titles, comments and export details can stand above it."""
     width = _table_width(rows)
     if width < 2:
-        top = next((at for at, row in enumerate(rows) if not clues.is_lone_comment(row.record.text)), 0)
+        top = next((at for at, row in enumerate(rows) if not heuristics.is_lone_comment(row.record.text)), 0)
         return _header_under_details(rows, top, width) or top
-    full = (at for at, row in enumerate(rows) if not clues.is_slight(row.record.text, row.cells, width))
+    full = (at for at, row in enumerate(rows) if not heuristics.is_slight(row.record.text, row.cells, width))
     if (start := next(full, None)) is None:
         return next((at for at, row in enumerate(rows) if len(row.cells) >= width), 0)
     if header := _header_under_details(rows, start, width):
@@ -252,7 +256,7 @@ def _table_start(rows: Sequence[Row], headless: bool) -> int:
         for at, row in enumerate(rows[:start])
         if not row.record.text.startswith("# ") and (sum(map(bool, row.cells)) > 1 or len(row.cells) == width == 2)
     ]
-    is_names = clues.are_names(rows[start].cells)
+    is_names = heuristics.are_names(rows[start].cells)
     if doubtful and not (rows[start].after_blank and is_names):
         return next(at for at in doubtful if len(rows[at].cells) >= min(width, len(rows[doubtful[-1]].cells)))
     padded = [at for at in range(start) if len(rows[at].cells) >= width]
@@ -267,21 +271,21 @@ def _header_under_details(rows: Sequence[Row], start: int, width: int) -> int | 
     if at + 1 >= len(rows) or not _heads_the_rest(rows, at):
         return None
     cells, below, top = rows[at].cells, _below(rows, at), rows[start].cells
-    if any(clues.fits_typed_columns(row.cells, below) for row in rows[start + 1 : at]):
+    if any(heuristics.fits_typed_columns(row.cells, below) for row in rows[start + 1 : at]):
         return None
-    if not clues.are_distinct_names(cells[: clues.used_width(below[0])], below):
+    if not heuristics.are_distinct_names(cells[: heuristics.used_width(below[0])], below):
         return None
     if not rows[at].after_blank:
-        return at if clues.is_detail(top) and not clues.fits_typed_columns(top, below) else None
-    could_be_header = width > 2 and len(top) == len(cells) and not any(map(clues.is_value, top))
+        return at if heuristics.is_detail(top) and not heuristics.fits_typed_columns(top, below) else None
+    could_be_header = width > 2 and len(top) == len(cells) and not any(map(heuristics.is_value, top))
     is_double_spaced = rows[at + 1].after_blank
     return None if could_be_header or (is_double_spaced and width != 2) else at
 
 
 def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequence[Row]) -> None:
-    rows = [row for row in body[:_ROWS_FOR_CLUES] if len(row.cells) >= clues.used_width(top.cells)]
+    rows = [row for row in body[:_ROWS_COMPARED] if len(row.cells) >= heuristics.used_width(top.cells)]
     below = [row.cells for row in rows]
-    if clues.is_data(top.cells, below):
+    if heuristics.is_data(top.cells, below):
         titles = [row for row in rows[:1] if _heads_the_rest(rows, 0)]
         raise reader.refusal(
             "The first row looks like data, not like the names of columns.",
@@ -291,7 +295,7 @@ def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequ
             ({"header": True}, "it holds the names"),
         )
     height = 1
-    while height < min(len(below), 5) and clues.continues_header(top.cells, below[height - 1], below[height:]):
+    while height < min(len(below), 5) and heuristics.continues_header(top.cells, below[height - 1], below[height:]):
         height += 1
     if height > 1:
         raise reader.refusal(
@@ -306,7 +310,7 @@ def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequ
 def _joined(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first row's names if they are enough. Otherwise each name takes in the groups above it."""
     width = max(map(len, rows))
-    used = max(map(clues.used_width, rows))
+    used = max(map(heuristics.used_width, rows))
     if len(rows) == 1 or len(set(filter(None, rows[0]))) == used:
         return [*rows[0], *[""] * (width - len(rows[0]))]
     names, groups = [], [""] * len(rows)

@@ -11,13 +11,13 @@ from etl_sql.sql.quoting import literal, literals
 CELL = "\ue003"  # stands for the text in a reading's SQL
 
 
-class Reading(NamedTuple):
+class TypePattern(NamedTuple):
     type: str
     pattern: str  # of the texts that it can be tried on
     value: str  # SQL, which may fail
-    sense: str = ""  # readings of different senses can give different values for the same text
+    convention: str = ""  # readings of different conventions can give different values for the same text
     note: str = ""
-    setting: tuple[str, str] | None = None  # what picks this sense in project.yml
+    setting: tuple[str, str] | None = None  # what picks this convention in project.yml
     exact: str = ""  # SQL that is true where the value loses nothing
     quick: str = ""  # SQL that does the work of the pattern in less time
 
@@ -58,7 +58,7 @@ _GROUPED_CODE = r"\d{3}(?:[. ]\d{3}){2,3}|\d{1,3}(?:\.[12]\d\d){3}"
 _SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 6}  # how many any such number can have
 
 
-def numbers(texts: Collection[str], declared: str | None = None, marks: str = ".,") -> Iterator[Reading]:
+def numbers(texts: Collection[str], declared: str | None = None, marks: str = ".,") -> Iterator[TypePattern]:
     """Narrowest first. Only what these texts use is allowed for, which keeps the SQL quick."""
     if not declared and (_all_match(_GROUPED_CODE, texts) or _all_match(_NOT_A_NUMBER, texts)):
         return
@@ -86,7 +86,7 @@ def numbers(texts: Collection[str], declared: str | None = None, marks: str = ".
             used = [f"{decimal!r} as the decimal mark"] * (decimal == "," and "," in joined)
             note = " and ".join(used + [f"{thousands!r} between thousands"] * bool(thousands))
             for type_name in types:
-                reading = Reading(
+                reading = TypePattern(
                     type_name,
                     pattern,
                     f"{text}::{type_name}",
@@ -199,26 +199,26 @@ _ISO_FORMS = [
 _FIRST_DOUBTFUL_YEAR = 2035
 
 
-def iso_dates(texts: Collection[str]) -> Iterator[Reading]:
+def iso_dates(texts: Collection[str]) -> Iterator[TypePattern]:
     for type_name, pattern in _ISO_FORMS:
         if _all_match(pattern, texts):
             text = f"regexp_replace({CELL}, ' ([-+])', '\\1')" if "ZONE" in type_name else CELL
-            yield Reading(type_name, pattern, f"{text}::{type_name}", _YEAR_FIRST)
+            yield TypePattern(type_name, pattern, f"{text}::{type_name}", _YEAR_FIRST)
             return
 
 
-def dates(texts: Collection[str]) -> Iterator[Reading]:
+def dates(texts: Collection[str]) -> Iterator[TypePattern]:
     if iso := list(iso_dates(texts)):
         yield from iso
         return
     if not _all_match(_LIKE_A_DATE, texts):
         return
-    for day, sense in _DATE_FORMATS:
+    for day, convention in _DATE_FORMATS:
         if not _all_match(f"(?:{pattern_of(day)}|{pattern_of(day.replace('%b', '%B'))})(?:[ ,T].*)?", texts):
             continue
         spellings = dict.fromkeys(month + time for month in (day, day.replace("%b", "%B")) for time in _TIMES_OF_DAY)
         used = [spelling for spelling in spellings if _any_match(pattern_of(spelling), texts)]
-        reading = spelled(used, sense)._replace(setting=("date_format", used[0] if len(used) == 1 else day))
+        reading = by_formats(used, convention)._replace(setting=("date_format", used[0] if len(used) == 1 else day))
         if _all_match(reading.pattern, texts):
             if "%y" not in day:
                 yield reading
@@ -226,10 +226,10 @@ def dates(texts: Collection[str]) -> Iterator[Reading]:
             yield reading._replace(note=f"{reading.note}, in the years 1969 to {_FIRST_DOUBTFUL_YEAR - 1}")
             earlier = f"year({reading.value}) >= {_FIRST_DOUBTFUL_YEAR}"
             value = f"{reading.value} - to_years(CASE WHEN {earlier} THEN 100 ELSE 0 END)"
-            yield reading._replace(value=value, sense=f"{sense}, a century earlier", setting=None)
+            yield reading._replace(value=value, convention=f"{convention}, a century earlier", setting=None)
 
 
-def spelled(formats: list[str], sense: str = "") -> Reading:
+def by_formats(formats: list[str], convention: str = "") -> TypePattern:
     """By strptime formats, of which each text may use any."""
     together = "".join(formats)
     type_name = (
@@ -240,7 +240,9 @@ def spelled(formats: list[str], sense: str = "") -> Reading:
         else "DATE"
     )
     value = f"strptime({CELL}, [{literals(formats)}])::{type_name}"
-    return Reading(type_name, "|".join(map(pattern_of, formats)), value, sense, f"read as {' or '.join(formats)}")
+    return TypePattern(
+        type_name, "|".join(map(pattern_of, formats)), value, convention, f"read as {' or '.join(formats)}"
+    )
 
 
 @cache
@@ -256,11 +258,11 @@ def pattern_of(spelling: str) -> str:
 
 # The rest
 
-BOOLEAN = Reading("BOOLEAN", "(?i:true|false)", f"{CELL}::BOOLEAN")
-_TIME = Reading("TIME", r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?", f"{CELL}::TIME")
+BOOLEAN = TypePattern("BOOLEAN", "(?i:true|false)", f"{CELL}::BOOLEAN")
+_TIME = TypePattern("TIME", r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?", f"{CELL}::TIME")
 
 
-def inferred(texts: Collection[str]) -> list[Reading]:
+def inferred(texts: Collection[str]) -> list[TypePattern]:
     return [
         *numbers(texts),
         *dates(texts),
@@ -272,7 +274,7 @@ def is_date_type(type_name: str) -> bool:
     return re.fullmatch(r"DATE|TIMESTAMP[\w ]*", type_name) is not None
 
 
-def converted(reading: Reading, type_name: str) -> Reading | None:
+def converted(reading: TypePattern, type_name: str) -> TypePattern | None:
     """A date's reading as another type of date, for the values that lose nothing by it."""
     if "ZONE" in reading.type and "ZONE" not in type_name:
         return None
@@ -281,7 +283,7 @@ def converted(reading: Reading, type_name: str) -> Reading | None:
     return reading._replace(type=type_name, value=value, exact=exact)
 
 
-def cast(type_name: str) -> Reading:
+def cast(type_name: str) -> TypePattern:
     """For a declared type that has no spellings of its own here."""
     pattern = r"[^.]*(?:\.\d{1,6}0*(?:\D.*)?)?" if type_name.startswith("TIME") else "(?s:.*)"
-    return Reading(type_name, pattern, f"{CELL}::{type_name}")
+    return TypePattern(type_name, pattern, f"{CELL}::{type_name}")

@@ -6,7 +6,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from etl_sql.connectors.files import clues
 from etl_sql.connectors.files.base import (
     LONGEST_RECORD,
     PADDING,
@@ -18,12 +17,13 @@ from etl_sql.connectors.files.base import (
     path_list,
     quoted,
 )
-from etl_sql.connectors.files.footer import find_end
+from etl_sql.connectors.files.csv import row_heuristics as heuristics
+from etl_sql.connectors.files.csv.footer import find_end
+from etl_sql.connectors.files.csv.layout import Layout, Row, find_layout, layout_like
+from etl_sql.connectors.files.csv.records import NO_DELIMITER, Record, unquoted
+from etl_sql.connectors.files.csv.tidy import tidy
 from etl_sql.connectors.files.formats import extension_of
-from etl_sql.connectors.files.layout import Layout, Row, find_layout, layout_like
 from etl_sql.connectors.files.plain import find_line
-from etl_sql.connectors.files.records import NO_DELIMITER, Record, unquoted
-from etl_sql.connectors.files.tidy import tidy
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
 from etl_sql.sql.quoting import literal
@@ -137,7 +137,7 @@ def _note_doubtful_rows(reader: Reader, file: DataFile, layout: Layout, is_cut: 
     rows, delimiter = layout.sample[: max(len(layout.sample) - footer, 0)], layout.grammar.delimiter
     for row in rows:
         label = next(filter(None, row.cells), "")
-        if clues.says_total(label) and any(map(clues.is_value, row.cells)):
+        if heuristics.says_total(label) and any(map(heuristics.is_value, row.cells)):
             reader.note(f"line {row.record.line} says {quoted(label)}, and is loaded as a row like any other", file)
             break
     for record in (row.record for row in rows if row.record.last_line > row.record.line):

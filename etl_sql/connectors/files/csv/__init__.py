@@ -1,0 +1,1 @@
+"""Delimited text: where its table is, and which lines are rows."""

@@ -1,0 +1,1 @@
+"""Gives each column a type that every one of its values fits."""
