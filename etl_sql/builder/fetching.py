@@ -28,14 +28,15 @@ def fetch_from_api(job: Job, source: Source, endpoint: HttpSource) -> bool:
     if cursor and cursor.param and (since := _starting_point(job, source, cursor)):
         endpoint = endpoint._replace(params={**endpoint.params, cursor.param: cursors.as_parameter(since)})
     with _download_folder(source) as folder:
-        files, pages = fetch(endpoint, folder, stop=job.workspace.stopping)
+        files, pages = fetch(endpoint, folder, stop=job.workspace.stopping, note=job.step.note)
         if not _has_to_load(job, digest([digest_file(file.path) for file in files])):
             return False
         if pages > 1:
             job.step.note(f"fetched {counted(pages, 'page')}")
         if files:
-            # The rows have been taken out of the replies already.
-            load_files(job, source, files, source.options._replace(records=None))
+            # The rows have been taken out of the replies already, but not out of the files in an archive.
+            is_archive = files[0].path.suffix == ".zip"
+            load_files(job, source, files, source.options if is_archive else source.options._replace(records=None))
         else:
             load_no_rows(job, source)
     if cursor:

@@ -26,7 +26,11 @@ class HttpSource(NamedTuple):
     paging: Paging | None = None
     format: str | None = None  # an extension such as "csv", where neither the URL nor the reply tells
     timeout: float = 60
-    retries: int = 5
+    retries: int | None = None
+    # These tell where the rows end, and not which are asked for, so a change to them does not start a source afresh.
+    more_path: str | None = None  # `while`: dotted, to a value that is true while there is a next page
+    is_first_page_only: bool = False
+    ignored_signs: tuple[str, ...] = ()  # paths in a reply, or names of headers
 
 
 class DatabaseSource(NamedTuple):

@@ -86,8 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
         if not isinstance(body, bytes | str):
             body, kind = json.dumps(body), "application/json"
         body = body.encode() if isinstance(body, str) else body
-        headers = {"Content-Type": kind, "Content-Length": str(len(body)), **reply.headers}
-        self.send_response(reply.status)
+        headers = {"Content-Type": kind, "Content-Length": str(len(body)), "Date": self.date_time_string()}
+        headers.update(reply.headers)
+        self.send_response_only(reply.status)
         for name, value in headers.items():
             if value is not None:
                 self.send_header(name, value)

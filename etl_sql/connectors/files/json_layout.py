@@ -4,86 +4,87 @@ import json
 import re
 from collections.abc import Sequence
 
-from etl_sql.connectors.files.base import (
-    DEEPEST_JSON,
-    DataFile,
-    Reader,
-)
+from etl_sql.connectors import json_rows
+from etl_sql.connectors.files.base import DEEPEST_JSON, DataFile, Reader
 from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.plain import chunks
-from etl_sql.connectors.json_text import USUAL_ROWS_KEYS, members
+from etl_sql.connectors.json_rows import WHOLE, NoRows, needless_records
+from etl_sql.connectors.json_text import RepeatedKey, as_lines, parse
 from etl_sql.core.errors import EtlError, Place
 
-_LARGEST_DOCUMENT = 2**30  # An object is parsed whole. An array is streamed, and has no limit.
+_LARGEST_DOCUMENT = 2**30  # An object is parsed whole. An array of objects is streamed, and has no limit.
+_MOST_CHOICES = 5
+_ROWS_WRITTEN_AT_ONCE = 10_000
+# An array of arrays, or one of a flat description and then the rows.
+_NOT_AN_ARRAY_OF_ROWS = re.compile(r"\[\s*(\[|\{[^{}]*\}\s*,\s*\[)")
 
 
 def find_rows(reader: Reader, file: DataFile) -> tuple[DataFile, str]:
-    """A file of nothing but the rows, and DuckDB's name for how they are laid out."""
-    start = next((text for chunk in chunks(reader, file, size=4096) if (text := chunk.lstrip())), "")
-    is_lines = extension_of(file.shown) in (".jsonl", ".ndjson")
-    if not start:
-        raise reader.refusal("This file is empty.", Place(file.shown), fix="Did the export that makes it fail?")
-    if start.startswith("["):
-        return file, "array"
-    if is_lines:  # Only where each row has a line to itself can DuckDB read the file in parallel.
-        is_regular = re.match(r"[^\r\n]*\}[ \t]*(\r?\n|$)|[^\r\n]*$", start)
-        return file, "newline_delimited" if is_regular else "unstructured"
-    if file.path.stat().st_size > _LARGEST_DOCUMENT:
-        cause = "This JSON object is larger than 1 GB, which is the limit."
-        raise reader.refusal(
-            cause, Place(file.shown), fix="Save its rows as an array, or as JSON Lines in a .jsonl file."
-        )
-    text = "".join(chunks(reader, file))
+    """Returns a file of nothing but the rows, and DuckDB's name for how they are laid out."""
     try:
-        rows = _records(reader, file, text)
+        return _find_rows(reader, file)
     except (json.JSONDecodeError, RecursionError) as error:
         raise not_json(reader, file, error) from None
-    if rows is None:
+    except RepeatedKey as error:
+        raise reader.refusal(f"{error}, so one of its values would be lost.", Place(file.shown)) from None
+    except NoRows as error:
+        choices = [({"records": path}, "the rows are under this key") for path in error.choices if path != WHOLE]
+        del choices[_MOST_CHOICES:]
+        if WHOLE in error.choices:
+            choices.append(({"records": WHOLE}, "the object is one row"))
+        raise reader.refusal(f"This file {error.cause}", Place(file.shown), *choices, fix=error.fix) from None
+
+
+def _find_rows(reader: Reader, file: DataFile) -> tuple[DataFile, str]:
+    start = next((text for chunk in chunks(reader, file, size=4096) if (text := chunk.lstrip())), "")
+    if not start:
+        raise reader.refusal("This file is empty.", Place(file.shown), fix="Did the export that makes it fail?")
+    records = reader.options.records
+    if start.startswith("["):
+        if records in (None, WHOLE) and not _NOT_AN_ARRAY_OF_ROWS.match(start):
+            return file, "array"
+        if records and not re.match(r"[-.0-9]", records):
+            raise needless_records(records, "an array")
+    elif extension_of(file.shown) in (".jsonl", ".ndjson"):
+        _require_no_records(records)
+        # Only where each row has a line to itself can DuckDB read the file in parallel.
+        is_regular = re.match(r"[^\r\n]*\}[ \t]*(\r?\n|$)|[^\r\n]*$", start)
+        return file, "newline_delimited" if is_regular else "unstructured"
+    return _split_document(reader, file)
+
+
+def _split_document(reader: Reader, file: DataFile) -> tuple[DataFile, str]:
+    """Copies the rows of a document to a file of JSON Lines."""
+    if file.path.stat().st_size > _LARGEST_DOCUMENT:
+        cause = "This JSON document is larger than 1 GB, which is the limit."
+        fix = "Save its rows as an array of objects, or as JSON Lines in a .jsonl file."
+        raise reader.refusal(cause, Place(file.shown), fix=fix)
+    records = reader.options.records
+    try:
+        document = parse(b"".join(chunk.encode() for chunk in chunks(reader, file)))
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" or not re.match(r"\s*\{", error.doc):
+            raise
+        _require_no_records(records)
         return file, "unstructured"
-    copy = file._replace(path=reader.scratch())
-    copy.path.write_text(rows, encoding="utf-8")
-    return copy, "array"
-
-
-def _records(reader: Reader, file: DataFile, text: str) -> str | None:
-    """The text of the array of rows, or None if the file is one or more objects that are themselves rows."""
-    found, end = members(text)
-    if text[end:].strip():
-        return None
-    path = reader.options.records
-    if path is None:
-        lists = [key for key, value in found.items() if re.match(r"\[\s*[{\]]", value)]
-        nested = [
-            f"{key}.{inner}"
-            for key, value in found.items()
-            if value[0] == "{"
-            for inner, item in members(value)[0].items()
-            if re.match(r"\[\s*\{", item)
-        ]
-        if "records" in lists or (len(lists) == 1 and lists[0] in USUAL_ROWS_KEYS):
-            path = "records" if "records" in lists else lists[0]
-            if len(found) > 1:
-                reader.note(f"read the rows under '{path}', and skipped the other keys", file)
-        elif found and all(value[0] in "[{" for value in found.values()) and not lists and not nested:
-            cause = "This is one JSON object of lists or objects, which may be a table's columns and not a row."
-            fix = 'Save it as an array of rows. In pandas: to_json(orient="records").'
-            raise reader.refusal(cause, Place(file.shown), ({"records": "."}, "the object is one row"), fix=fix)
-        elif lists or nested:
-            choices = [({"records": key}, "the rows are under this key") for key in [*lists, *nested][:5]]
-            cause = "This is one JSON object, and it is not clear where its rows are."
-            raise reader.refusal(cause, Place(file.shown), *choices, ({"records": "."}, "the object is one row"))
-        else:
+    rows = json_rows.find(document, records, may_be_one_row=True)
+    if rows.path == WHOLE and document.is_object:
+        if not records:
             reader.note("read the object as one row", file)
-    if path in (None, "."):
-        return None
-    assert path
-    for key in [path] if path in found else path.split("."):
-        if key not in found:
-            fix = f"The keys there are: {', '.join(list(found)[:10])}."
-            raise reader.refusal(f"There is no key '{key}', which `records` names.", Place(file.shown), fix=fix)
-        text = found[key]
-        found = members(text)[0] if text[0] == "{" else {}
-    return text if text[0] == "[" else f"[{text}]"
+        return file, "unstructured"
+    if not records and len(document.members) > 1:
+        reader.note(f"read the rows under '{rows.path}', and skipped the other keys", file)
+    texts = rows.texts()
+    copy = file._replace(path=reader.scratch())
+    with copy.path.open("wb") as out:
+        for at in range(0, len(texts), _ROWS_WRITTEN_AT_ONCE):
+            out.write(as_lines(texts[at : at + _ROWS_WRITTEN_AT_ONCE]))
+    return copy, "newline_delimited"
+
+
+def _require_no_records(records: str | None) -> None:
+    if records and records != WHOLE:
+        raise needless_records(records, "a series")
 
 
 def find_malformed(reader: Reader, framed: Sequence[tuple[DataFile, str]]) -> EtlError | None:

@@ -8,7 +8,9 @@ from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.urls import Url
 from etl_sql.core.endpoints import HttpSource
 
-JSON, JSON_LINES = ".json", (".jsonl", ".ndjson")
+JSON = ".json"
+JSON_LINES = (".jsonl", ".ndjson")
+ZIP = ".zip"
 _BY_SUBTYPE = {
     "json": JSON,
     "csv": ".csv",
@@ -20,6 +22,7 @@ _BY_SUBTYPE = {
     "vnd.apache.parquet": ".parquet",
     "vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
 }
+_VAGUE = (".txt", ".dat")  # Files of any format have such names, so the reply's label comes first.
 _SET_FORMAT = f"Set `format` to one of: {', '.join(extension[1:] for extension in EXTENSIONS)}."
 _LEAD = rb"(?:\xef\xbb\xbf)?\s*"
 _HTML_START = re.compile(_LEAD + rb"(?:<[?!][^>]*>\s*)*<(?:!doctype\s+html|html|head|body)[\s>]", re.IGNORECASE)
@@ -29,7 +32,14 @@ def expected_extension(source: HttpSource, url: Url) -> str | None:
     """What the settings say, before any request."""
     if source.format and not format_of(f".{source.format}"):
         raise Failure(f"'{source.format}' is not a format that can be read.", _SET_FORMAT)
-    extension = _named(f".{source.format}" if source.format else url.path)
+    in_url = _named(url.path)
+    if in_url == ZIP:  # `format` and `records` are then about the files inside.
+        if source.paging:
+            raise Failure("`paginate` is for JSON, and this is a .zip file.", "Remove `paginate`.")
+        return ZIP
+    extension = None if in_url in _VAGUE else in_url
+    if source.format:
+        extension = _named(f".{source.format}")
     if not source.paging and not source.records:
         return extension
     if extension not in (None, JSON):
@@ -57,4 +67,6 @@ def extension_of_reply(reply: Reply, expected: str | None) -> str:
 
 
 def _named(name: str) -> str | None:
-    return extension_of(name) if "." in name and format_of(name) else None
+    if "." not in name or not format_of(name):
+        return None
+    return JSON if extension_of(name) == ".geojson" else extension_of(name)

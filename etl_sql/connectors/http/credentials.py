@@ -6,21 +6,26 @@ from base64 import b64encode
 from urllib3 import HTTPHeaderDict
 
 from etl_sql.connectors.http.failures import Failure
-from etl_sql.connectors.http.urls import Url, encoded, login_in, name_of, parsed, value_of
+from etl_sql.connectors.http.urls import Url, decoded, encoded, login_in, name_of, parsed
 from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.secrets import names_a_secret
 
 _PUBLIC_HEADERS = {"User-Agent": "etl-sql", "Accept": "*/*", "Accept-Encoding": "gzip"}
+_ASKS_FOR_THE_FILE = ("raw", "dl", "download")  # and not for a page about it
+_PLAIN_HEADER = re.compile(r"accept(-.*)?|content-type|user-agent|prefer|.*-version", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[-\w!#$%&'*+.^`|~]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
-_SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|sig|credential|session", re.IGNORECASE)
+# Whatever its name, a long word of letters and digits may be a credential.
+_TOKEN = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]{2})[-\w.~+/=]{16,}")
 
 
 class Credentials:
     def __init__(self, source: HttpSource) -> None:
         self.first_url = parsed(source.url).with_params(source.params)
         self._headers = _own_headers(source)
-        self._params = set(map(_decoded, encoded(source.params)))
-        self._secrets = {_decoded(pair) for pair in self.first_url.query if _SECRET_NAME.search(name_of(pair))}
+        self._params = set(map(decoded, encoded(source.params)))
+        self._secret_pairs = [pair for pair in self.first_url.query if names_a_secret(name_of(pair))]
+        self.secrets = _secrets(source, self.first_url, self._headers)  # all that a message must not repeat
 
     def headers_for(self, url: Url) -> HTTPHeaderDict:
         return self._headers if self.is_home(url) else HTTPHeaderDict(_PUBLIC_HEADERS)
@@ -28,18 +33,41 @@ class Credentials:
     def is_home(self, url: Url) -> bool:
         return url.origin == self.first_url.origin
 
-    def fitted(self, link: Url) -> Url:
-        """A redirect or a next link, with the parameters that its origin may have."""
-        if self.is_home(link):
-            return link.with_missing(self.first_url.query)
-        kept = tuple(pair for pair in link.query if _decoded(pair) not in self._secrets)
+    def for_next_link(self, link: Url) -> Url:
+        """The link as the server wrote it. It already holds the whole query, so only credentials are added."""
+        return link.with_missing(self._secret_pairs) if self.is_home(link) else self._for_another_origin(link)
+
+    def for_redirect(self, url: Url, location: Url) -> Url:
+        """Where a redirect leads, with whatever that origin may have of the request's query."""
+        if self.is_home(location):
+            return location.with_dropped(url.query).with_missing(self._secret_pairs)
+        if location.origin == url.origin and not _is_signed(location):
+            location = location.with_dropped(url.query)
+        return self._for_another_origin(location)
+
+    def _for_another_origin(self, link: Url) -> Url:
+        secret_pairs = set(map(decoded, self._secret_pairs))
+        kept = tuple(pair for pair in link.query if decoded(pair) not in secret_pairs)
         # Any other parameter could be a secret too, or a filter without which the rows would be the wrong ones.
-        if copied := [name_of(pair) for pair in kept if _decoded(pair) in self._params]:
+        if copied := [name_of(pair) for pair in kept if decoded(pair) in self._params]:
             raise Failure(
                 f"The server points to another origin, {link.origin}, with '{copied[0]}' from `params` in the link.",
                 "Point `from` at that origin. Or, if the parameter is no secret, write it in the URL in `from`.",
             )
         return link._replace(query=kept)
+
+
+def lost_filters(url: Url, following: Url) -> list[str]:
+    """The names of the parameters that a redirect leaves behind. A signed link stands for the whole request."""
+    if _is_signed(following):
+        return []
+    kept = set(map(name_of, following.query))
+    names = [name for name in map(name_of, url.query) if name not in kept]
+    return [name for name in names if not names_a_secret(name) and name not in _ASKS_FOR_THE_FILE]
+
+
+def _is_signed(url: Url) -> bool:
+    return any(map(names_a_secret, map(name_of, url.query)))
 
 
 def basic(login: bytes) -> str:
@@ -65,5 +93,13 @@ def _own_headers(source: HttpSource) -> HTTPHeaderDict:
     return headers
 
 
-def _decoded(pair: str) -> tuple[str, str]:
-    return name_of(pair), value_of(pair)
+def _secrets(source: HttpSource, url: Url, headers: HTTPHeaderDict) -> set[str]:
+    found = set(source.basic_auth or ())
+    found.update((login_in(source.url) or b"").decode(errors="replace").split(":", 1))
+    for name, value in headers.items():
+        if not _PLAIN_HEADER.fullmatch(name):
+            found.add(re.sub(r"^(basic|bearer|token) +", "", value, flags=re.IGNORECASE))
+    for name, value in map(decoded, url.query):
+        if names_a_secret(name) or _TOKEN.fullmatch(value):
+            found.add(value)
+    return found - {""}

@@ -1,4 +1,4 @@
-"""What can go wrong with a request, in words. Servers and urllib3 may repeat secrets, so neither is ever quoted."""
+"""What can go wrong with a request, in words. urllib3 may repeat secrets, so it is never quoted."""
 
 import socket
 import ssl
@@ -8,6 +8,7 @@ from urllib3 import exceptions
 
 _STATUS_FIXES = {
     202: "The server has not made the data yet. Run again later.",
+    206: "It sent only a part. Remove any Range or Prefer header from `headers`, and use `paginate`.",
     401: "Check `auth` and `headers`: the credentials may be missing, wrong or expired.",
     403: "Check `auth` and `headers`, and that the account may read this.",
     404: "Check the URL in `from`.",
@@ -15,10 +16,13 @@ _STATUS_FIXES = {
     429: "Run again later, raise `retries`, or ask for larger pages in `params`.",
 }
 _TRY_LATER = "Run again later, or raise `retries`."
+ON_PURPOSE = 'To take the rows as they are, see "Taking less" in docs/http.md.'
 
 
 class Failure(Exception):
     """An error that does not yet say which source and page it is about."""
+
+    explanation = ""  # in the server's words
 
     def __init__(self, cause: str, fix: str, status: int | None = None) -> None:
         super().__init__(cause)
@@ -28,7 +32,11 @@ class Failure(Exception):
 class Transient(Failure):
     """Worth another try."""
 
-    asked_wait = 0.0  # seconds, from Retry-After
+    asked_wait = 0.0  # seconds, from the headers
+
+
+class Unreachable(Transient):
+    """No connection was made."""
 
 
 def cut_short() -> Transient:
@@ -39,31 +47,36 @@ def stopped() -> Failure:
     return Failure("The download was stopped.", "Run again.")
 
 
-def status_failure(status: int) -> Failure:
+def status_failure(status: int, is_rate_limited: bool) -> Failure:
     phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
-    is_transient = status in (408, 429) or status >= 500
-    fix = _STATUS_FIXES.get(status, _TRY_LATER if is_transient else "Check `from`, `params` and `paginate`.")
-    return (Transient if is_transient else Failure)(f"The server answered {status}{phrase}.", fix, status)
+    cause = f"The server answered {status}{phrase}."
+    if status == 403 and is_rate_limited:
+        return Transient(f"{cause} Its rate limit is used up.", _STATUS_FIXES[429], status)
+    if status in (408, 429) or status >= 500:
+        return Transient(cause, _STATUS_FIXES.get(status, _TRY_LATER), status)
+    return Failure(cause, _STATUS_FIXES.get(status, "Check `from`, `params` and `paginate`."), status)
 
 
 def network_failure(error: Exception, timeout: float) -> Failure:
     inner = error.args[0] if error.args else None
     if isinstance(error, exceptions.ProxyError):
-        return Transient("The proxy cannot be reached, or refused.", "Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY.")
+        return Unreachable("The proxy cannot be reached, or refused.", "Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY.")
     if isinstance(inner, ssl.SSLCertVerificationError):
         fix = "If a private authority signed it, set SSL_CERT_FILE to that authority's certificate."
         return Failure(f"The server's TLS certificate is not trusted: {inner.verify_message.rstrip('.')}.", fix)
     if isinstance(error, exceptions.SSLError):
-        return Transient("The TLS connection failed.", "Check that the server speaks https on this port.")
+        return Unreachable("The TLS connection failed.", "Check that the server speaks https on this port.")
     # urllib3 makes NewConnectionError a kind of time-out, so it comes first.
     if isinstance(error, exceptions.NewConnectionError):
         reason = error.__cause__
         if isinstance(reason, socket.gaierror):
-            return Transient("The host name was not found.", "Check the URL in `from`, and the network.")
+            return Unreachable("The host name was not found.", "Check the URL in `from`, and the network.")
         detail = f": {reason.strerror}" if isinstance(reason, OSError) and reason.strerror else ""
-        return Transient(f"Cannot connect{detail}.", "Check the host and port in `from`, and that the server is up.")
+        fix = "Check the host and port in `from`, and that the server is up."
+        return Unreachable(f"Cannot connect{detail}.", fix)
     if isinstance(error, exceptions.TimeoutError):
-        return Transient(f"Timed out: the server was silent for {timeout:g} s.", "Run again later, or raise `timeout`.")
+        kind = Unreachable if isinstance(error, exceptions.ConnectTimeoutError) else Transient
+        return kind(f"Timed out: the server was silent for {timeout:g} s.", "Run again later, or raise `timeout`.")
     if isinstance(error, exceptions.LocationValueError):
         return invalid_url()
     return cut_short()

@@ -1,7 +1,7 @@
 """Downloads a source into a file for the file reader."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing
 from pathlib import Path
@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 from etl_sql.connectors.files.base import DataFile
 from etl_sql.connectors.files.formats import extension_of
+from etl_sql.connectors.http import downloads
 from etl_sql.connectors.http.client import Client, Reply
 from etl_sql.connectors.http.content import JSON, JSON_LINES, expected_extension, extension_of_reply
+from etl_sql.connectors.http.ending import require_every_row
 from etl_sql.connectors.http.failures import Failure, stopped
-from etl_sql.connectors.http.pages import PageReader
+from etl_sql.connectors.http.pages import Page
 from etl_sql.connectors.http.paging import Pager
+from etl_sql.connectors.json_text import RepeatedKey, as_lines
 from etl_sql.core.endpoints import HttpSource
 from etl_sql.core.errors import FAILED, EtlError, Place
 
@@ -25,24 +28,40 @@ class Fetched(NamedTuple):
     pages: int
 
 
-def fetch(source: HttpSource, folder: Path, *, stop: threading.Event | None = None) -> Fetched:
+def fetch(
+    source: HttpSource,
+    folder: Path,
+    *,
+    stop: threading.Event | None = None,
+    note: Callable[[str], None] = lambda _: None,
+) -> Fetched:
     """Writes into `folder`, which is this call's alone. Once `stop` is set, it fails promptly."""
-    download = _Download(source, folder)
+    download = _Download(source, folder, note)
     try:
         return _unless_stopped(lambda: download.run(stop), stop) if stop else download.run(threading.Event())
     except Failure as failure:
-        cause, fix = failure.cause, failure.fix
+        cause = f"{failure.cause} It says: {failure.explanation}" if failure.explanation else failure.cause
+        fix = failure.fix
+    except RepeatedKey as error:
+        cause = f"{error} in the reply, so one of its values would be lost."
+        fix = "The reply needs mending on the server."
+    except RecursionError:
+        cause = "The reply is nested too deep."
+        fix = "Ask for fewer fields."
     except OSError as error:
-        cause, fix = f"Cannot save the download: {error.strerror}.", "Check that the temporary folder has room."
+        cause = f"Cannot save the download: {error.strerror}."
+        fix = "Check that the temporary folder has room."
     page = f"Page {download.pager.number:,}: " if download.pager else ""
     raise EtlError(page + cause, Place(download.address) if download.address else None, fix, FAILED)
 
 
 class _Download:
-    def __init__(self, source: HttpSource, folder: Path) -> None:
-        self._source, self._folder = source, folder
+    def __init__(self, source: HttpSource, folder: Path, note: Callable[[str], None]) -> None:
+        self._source = source
+        self._folder = folder
+        self._note = note
         self.address = ""  # the URL without its secrets
-        self.pager: Pager | None = None
+        self.pager: Pager | None = None  # while pages are being walked
 
     def run(self, stop: threading.Event) -> Fetched:
         source = self._source
@@ -51,40 +70,57 @@ class _Download:
             url = client.credentials.first_url
             self.address = url.origin + url.path
             expected = expected_extension(source, url)
-            if not source.paging:
-                return client.get(url, lambda reply: self._save_reply(reply, extension_of_reply(reply, expected)))
-            self.pager = Pager(client, source.paging, source.records)
-            return self._save_rows(self.pager.pages())
+            pager = Pager(client, source)
+            if source.paging:
+                self.pager = pager
+                return self._save_rows(pager, pager.pages(source.paging))
+            got = client.get(url, lambda reply: self._read(pager, reply, extension_of_reply(reply, expected)))
+            if got is None:
+                return Fetched([], 1)
+            if isinstance(got, Page):
+                return self._save_rows(pager, [pager.take(got)])
+            if got.may_be_cut:
+                self._confirm(client, got)
+            return Fetched([self._file(got.path.suffix)], 1)
 
-    def _save_reply(self, reply: Reply, extension: str) -> Fetched:
+    def _read(self, pager: Pager, reply: Reply, extension: str) -> Page | downloads.Saved | None:
+        """Reads a JSON reply, and saves any other. None if it has no content."""
         if extension == JSON:
-            return self._save_rows([PageReader(self._source.records).read(reply).rows])
+            return pager.reader.read(reply)
         if reply.status == 204 or (extension in JSON_LINES and not reply.start):
-            return Fetched([], 1)
-        file = self._file(extension)
-        with file.path.open("wb") as out:
-            out.write(reply.start)
-            out.writelines(reply.rest)
-        return Fetched([file], 1)
+            return None
+        return downloads.save(reply, self._file(extension).path, self._source)
 
-    def _save_rows(self, pages: Iterable[list[str]]) -> Fetched:
-        """JSON Lines, which DuckDB reads in parallel. The bytes depend on neither envelopes nor page breaks."""
-        file, count, has_rows = self._file(".jsonl"), 0, False
-        with file.path.open("w", encoding="utf-8", newline="") as out:
-            for rows in pages:
-                count += 1
-                if rows and not has_rows and rows[0].startswith("["):  # The reader would take it for all the rows.
-                    raise Failure("Row 1 is not a JSON object.", 'Each row needs names for its values: {"id": 1}.')
-                # Valid JSON has line breaks only between its values.
-                out.writelines(row.replace("\n", " ").replace("\r", " ") + "\n" for row in rows)
-                has_rows |= bool(rows)
-        if not has_rows:
+    def _confirm(self, client: Client, saved: downloads.Saved) -> None:
+        def save(reply: Reply) -> downloads.Saved:
+            extension_of_reply(reply, saved.path.suffix)
+            return downloads.save(reply, saved.path, self._source)
+
+        downloads.confirm(saved, lambda: client.get(client.credentials.first_url, save))
+
+    def _save_rows(self, pager: Pager, pages: Iterable[list[bytes]]) -> Fetched:
+        """Writes JSON Lines, which DuckDB reads in parallel. The bytes depend on neither envelopes nor page breaks."""
+        file = self._file(".jsonl")
+        with file.path.open("wb") as out:
+            out.writelines(map(as_lines, pages))
+        self.pager = None
+        if not self._source.is_first_page_only:
+            require_every_row(pager, lambda: _lines_of(file.path))
+        if pager.reader.remark:
+            self._note(pager.reader.remark)
+        if not pager.tally.rows:
             file.path.unlink()
-        return Fetched([file] if has_rows else [], count)
+            return Fetched([], pager.tally.pages)
+        return Fetched([file], pager.tally.pages)
 
     def _file(self, extension: str) -> DataFile:
         shown = self.address if extension_of(self.address) == extension else f"{self.address} as {extension}"
         return DataFile(self._folder / f"download{extension}", shown)
+
+
+def _lines_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as lines:
+        yield from lines
 
 
 def _unless_stopped(work: Callable[[], Fetched], stop: threading.Event) -> Fetched:

@@ -1,4 +1,4 @@
-"""Reads the Link (RFC 8288) and Retry-After (RFC 9110) headers."""
+"""Reads the Link (RFC 8288), Retry-After (RFC 9110) and rate-limit headers."""
 
 import re
 import time
@@ -9,6 +9,8 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 # Commas and semicolons separate nothing inside <...> or quotes.
 _LINK = re.compile(rf'<([^>]*)>((?:{_QUOTED}|[^,"<])*)')
 _LINK_PARAMETER = re.compile(rf";\s*([^\s=;]+)\s*(?:=\s*({_QUOTED}|[^;]*))?")
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+_SHORT_PARTS = {"remaining": "r", "reset": "t"}
 
 
 def next_link(headers: Mapping[str, str]) -> str | None:
@@ -21,13 +23,44 @@ def next_link(headers: Mapping[str, str]) -> str | None:
     return None
 
 
+def is_rate_limited(headers: Mapping[str, str]) -> bool:
+    """Whether the headers ask for a wait, or say that no requests are left."""
+    return "Retry-After" in headers or _has_no_requests_left(headers)
+
+
 def asked_wait(headers: Mapping[str, str]) -> float:
-    """Seconds. A date is measured by the server's own clock, since ours may differ."""
+    """The seconds to wait before the next request. A date is measured by the server's clock, since ours may differ."""
+    now = _moment(headers.get("Date", "")) or time.time()
     asked = headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+    if re.fullmatch(_NUMBER, asked):
         return float(asked)
-    until = _moment(asked)
-    return max(0, until - (_moment(headers.get("Date", "")) or time.time())) if until else 0
+    if until := _moment(asked):
+        return max(0, until - now)
+    resets = _rate_limit(headers, "reset") if _has_no_requests_left(headers) else []
+    return max(0, min((_seconds_until(reset, now) for reset in resets), default=0))
+
+
+def _has_no_requests_left(headers: Mapping[str, str]) -> bool:
+    remaining = _rate_limit(headers, "remaining")
+    return 0 in remaining if remaining else bool(_rate_limit(headers, "reset"))
+
+
+def _rate_limit(headers: Mapping[str, str], part: str) -> list[float]:
+    """The numbers in headers such as X-RateLimit-Remaining, or in one such as `RateLimit: remaining=0, reset=5`."""
+    numbers = []
+    for name, value in headers.items():
+        if re.fullmatch(rf"(x-)?rate-?limit-(.+-)?{part}(-.+)?", name, re.IGNORECASE):
+            numbers += re.findall(rf"^\s*({_NUMBER})s?\s*$", value)
+        elif name.lower() == "ratelimit":
+            numbers += re.findall(rf"\b(?:{part}|{_SHORT_PARTS[part]})=({_NUMBER})", value)
+    return list(map(float, numbers))
+
+
+def _seconds_until(reset: float, now: float) -> float:
+    """Servers give a reset as seconds from now, or as seconds or milliseconds since 1970."""
+    if reset > 1e12:
+        return reset / 1000 - now
+    return reset - now if reset > 1e8 else reset
 
 
 def _moment(text: str) -> float | None:

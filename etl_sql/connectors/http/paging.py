@@ -1,143 +1,161 @@
-"""Walks the pages of an API. Where rows could be doubled or lost, it fails."""
+"""Walks the pages of an API, up to the one that has no next."""
 
-import hashlib
-import re
 from collections.abc import Iterator
 
 from etl_sql.connectors.http.client import Client
-from etl_sql.connectors.http.document import MISSING, Object, parse
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.pages import Page, PageReader
-from etl_sql.connectors.http.urls import Url, name_of, value_of
-from etl_sql.core.endpoints import Paging
+from etl_sql.connectors.http.positions import (
+    NUMBERED,
+    first_position,
+    is_numbered,
+    linked_url,
+    skipped_before,
+    step_past,
+)
+from etl_sql.connectors.http.shifts import Seams
+from etl_sql.connectors.http.tally import Tally
+from etl_sql.connectors.http.urls import Url
+from etl_sql.core.endpoints import HttpSource, Paging
 
-MOST_PAGES, MOST_EMPTY_PAGES_IN_A_ROW = 100_000, 1_000
+MOST_PAGES = 100_000
+MOST_EMPTY_PAGES_IN_A_ROW = 1_000
+_MOST_EMPTY_NUMBERED_PAGES = 3  # in a row, while the server says that there is more
 _PAST_THE_END = (404, 416)
-_NEXT_KEY = re.compile(r"next[-_.]?(page)?[-_.]?(url|uri|link|href|cursor|token)?$", re.IGNORECASE)
+_PAST_THE_TOTAL = (400, 422)  # These are the end only once the server's own total has been met.
 _CHECK_PAGING = "Check `paginate` against the API's manual."
 
 
 class Pager:
-    def __init__(self, client: Client, paging: Paging, records: str | None) -> None:
-        self.number = 1  # of the page in hand
-        self._client, self._paging, self._read = client, paging, PageReader(records).read
-        self._first_url = client.credentials.first_url
+    first: Page
+    last: Page
 
-    def pages(self) -> Iterator[list[str]]:
-        """The rows of each page."""
-        seen: dict[bytes, int] = {}
-        empty_in_a_row = 0
-        for rows in self._counted() if self._paging.kind in ("page", "offset") else self._linked():
-            if self.number > MOST_PAGES:
-                fix = "Ask for larger pages or fewer rows in `params`, and check that the paging has an end."
-                raise Failure(f"There are more than {MOST_PAGES:,} pages, which is the limit.", fix)
-            empty_in_a_row = 0 if rows else empty_in_a_row + 1
-            if empty_in_a_row > MOST_EMPTY_PAGES_IN_A_ROW:
-                cause = f"More than {MOST_EMPTY_PAGES_IN_A_ROW:,} pages in a row are empty, which is the limit."
-                raise Failure(cause, _CHECK_PAGING)
-            if rows and (earlier := seen.setdefault(_digest("\n".join(rows)), self.number)) != self.number:
-                raise Failure(f"The paging is in a loop: these are the same rows as on page {earlier}.", _CHECK_PAGING)
-            yield rows
+    def __init__(self, client: Client, source: HttpSource) -> None:
+        self.client = client
+        self.source = source
+        self.reader = PageReader(source, client.credentials)
+        self.number = 1  # of the page in hand
+        self.tally = Tally()
+        self._first_url = client.credentials.first_url
+        self._seams = Seams(lambda page: self._get(page.url), source.ignored_signs)
+        self._pages_by_rows: dict[int, int] = {}  # by a hash of the rows
+        self._empty_in_a_row = 0
+
+    def pages(self, paging: Paging) -> Iterator[list[bytes]]:
+        """Yields the rows of each page."""
+        walk = self._numbered(paging) if paging.kind in NUMBERED else self._linked(paging)
+        for page in walk:
+            yield self.take(page)
             self.number += 1
 
-    def _linked(self) -> Iterator[list[str]]:
+    def take(self, page: Page) -> list[bytes]:
+        """Counts the next page, and returns the rows that it adds."""
+        paging, tally = self.source.paging, self.tally
+        self._require_progress(page)
+        rows = page.rows
+        if self.number == 1:
+            self.first = page
+            tally.skipped_rows, tally.skipped_pages = skipped_before(paging, self._first_url, page)
+        elif paging and self.last.rows and is_numbered(paging, page.url):
+            rows = self._seams.joined(self.last, page, tally.rows + tally.skipped_rows)
+        tally.add(page, len(rows))
+        # An empty numbered page is only how the end was found, unless rows come after it.
+        if rows or self.number == 1 or (paging and paging.kind not in NUMBERED):
+            tally.pages = self.number
+        self.last = page
+        return rows
+
+    def says_more(self, page: Page) -> bool | None:
+        """Whether a flag in the page says that another follows. None if it has no such flag."""
+        if self.source.more_path and (flag := page.document.at(self.source.more_path)):
+            return bool(flag.members or flag.length) or str(flag.scalar).lower() not in ("none", "false", "0", "")
+        if page.signs.more or page.signs.last:
+            return bool(page.signs.more)
+        return None
+
+    def _get(self, url: Url) -> Page:
+        return self.client.get(url, self.reader.read)
+
+    def _require_progress(self, page: Page) -> None:
+        if self.number > MOST_PAGES:
+            fix = "Ask for larger pages or fewer rows in `params`, and check that the paging has an end."
+            raise Failure(f"There are more than {MOST_PAGES:,} pages, which is the limit.", fix)
+        self._empty_in_a_row = 0 if page.rows else self._empty_in_a_row + 1
+        if self._empty_in_a_row > MOST_EMPTY_PAGES_IN_A_ROW:
+            cause = f"More than {MOST_EMPTY_PAGES_IN_A_ROW:,} pages in a row are empty, which is the limit."
+            raise Failure(cause, _CHECK_PAGING)
+        if page.rows and self.source.paging:
+            earlier = self._pages_by_rows.setdefault(hash(tuple(page.rows)), self.number)
+            if earlier != self.number:
+                raise Failure(f"The paging is in a loop: these are the same rows as on page {earlier}.", _CHECK_PAGING)
+
+    def _linked(self, paging: Paging) -> Iterator[Page]:
         """Each page names the next, by a URL or a cursor."""
-        seen: dict[bytes, int] = {}
+        pages_by_url: dict[int, int] = {}
         url: Url | None = self._first_url
         while url:
-            if (earlier := seen.setdefault(_digest(str(url)), self.number)) != self.number:
-                what = "cursor" if self._paging.kind == "cursor" else "URL"
+            if (earlier := pages_by_url.setdefault(hash(url), self.number)) != self.number:
+                what = "cursor" if paging.kind == "cursor" else "URL"
                 raise Failure(f"The paging is in a loop: this is the same {what} as for page {earlier}.", _CHECK_PAGING)
-            page = self._client.get(url, self._read)
-            url = self._after(page)
-            yield page.rows
-
-    def _after(self, page: Page) -> Url | None:
-        pointer = page.next_link if self._paging.kind == "link_header" else self._pointer(page.envelope)
-        if not pointer:
-            return None
-        if self._paging.kind == "cursor":
-            return self._first_url.with_params({self._paging.param: pointer})
-        return self._client.credentials.fitted(page.url.follow(pointer))
-
-    def _pointer(self, envelope: Object) -> str | None:
-        path = self._paging.path
-        value = envelope.at(path)
-        if value is MISSING and self.number == 1:
-            # A last page may leave the key out, so only a likelier key shows that the path is a mistake.
-            for other, leaf in envelope.leaves():
-                if leaf and isinstance(leaf, str) and _NEXT_KEY.search(other):
-                    cause = f"The reply has no '{path}', but it has '{other}', so there may be more pages."
-                    raise Failure(cause, "Correct the path in `paginate`.")
-        if value is MISSING or not value:
-            return None
-        if not isinstance(value, str):
-            raise Failure(f"The value at '{path}' is not a URL or a cursor.", "Correct the path in `paginate`.")
-        return value
-
-    def _counted(self) -> Iterator[list[str]]:
-        """Pages by number or by offset, up to an empty one."""
-        position = self._start()
-        rows = self._rows_at(position)
-        yield rows
-        previous: list[str] = []
-        while rows:
-            last_two_pages, previous = previous + rows, rows
-            position += self._step(previous)
-            rows = self._rows_after(previous, position)
-            if rows and rows == last_two_pages[-len(rows) :] and self._is_clamped(rows, previous, position):
+            page = self._get(url)
+            yield page
+            has_more = self.says_more(page)
+            if has_more is False:
                 return
-            if rows and rows != previous and rows[0] in previous and _has_id(rows[0]):
-                fix = "Check `start`. If rows were added meanwhile, run again, or ask for the oldest first in `params`."
-                raise Failure("This page overlaps the one before, so rows would be doubled.", fix)
-            if rows:
-                yield rows
+            following = linked_url(paging, page, self.client.credentials)
+            # Some servers never stop naming a next page. Past the end they repeat a cursor, or give the total.
+            is_spent = following == url or (len(pages_by_url) > 1 and self.tally.is_met_by(page))
+            if is_spent and not page.rows and not has_more:
+                return
+            url = following
 
-    def _rows_after(self, previous: list[str], position: int) -> list[str]:
+    def _numbered(self, paging: Paging) -> Iterator[Page]:
+        """Pages by number or by offset, up to an empty one."""
+        position = first_position(paging, self._first_url)
+        page = self._get(self._first_url.with_params({paging.param: position}))
+        earlier_rows: list[bytes] = []
+        while True:
+            yield page
+            if self.says_more(page) is False or (not page.rows and not self._may_be_a_gap(paging, page)):
+                return
+            position += step_past(paging, page)
+            following = self._page_at(paging, position)
+            if isinstance(following, Failure):
+                self._require_the_end(paging, position + step_past(paging, page), following)
+                return
+            if self._is_clamped(paging, position, following, earlier_rows + page.rows):
+                return
+            earlier_rows = page.rows
+            page = following
+
+    def _may_be_a_gap(self, paging: Paging, empty: Page) -> bool:
+        """Whether rows may follow an empty page, as they can where a server filters each page after cutting it."""
+        if paging.kind != "page" or self._empty_in_a_row >= _MOST_EMPTY_NUMBERED_PAGES or self.tally.is_met_by(empty):
+            return False
+        return bool(self.says_more(empty) or empty.signs.links or empty.signs.cursors or self.tally.expects_more())
+
+    def _page_at(self, paging: Paging, position: int) -> Page | Failure:
+        """The page, or the server's refusal if that says that it is past the end."""
         try:
-            return self._rows_at(position)
+            return self._get(self._first_url.with_params({paging.param: position}))
         except Failure as failure:
-            if failure.status not in _PAST_THE_END:
-                raise
-            if self._look_ahead(position + self._step(previous)):
-                cause = f"{failure.cause} A later page has rows, so this is not the end."
-                raise Failure(cause, "Run again later.") from None
-            return []
+            if failure.status in _PAST_THE_END or (failure.status in _PAST_THE_TOTAL and self.tally.is_complete()):
+                return failure
+            raise
 
-    def _is_clamped(self, rows: list[str], previous: list[str], position: int) -> bool:
+    def _require_the_end(self, paging: Paging, later_position: int, refusal: Failure) -> None:
+        later = self._page_at(paging, later_position)
+        if isinstance(later, Page) and later.rows:
+            cause = f"{refusal.cause} A later page has rows, so this is not the end."
+            raise Failure(cause, "Run again later.")
+
+    def _is_clamped(self, paging: Paging, position: int, page: Page, recent_rows: list[bytes]) -> bool:
         """Whether the server answers every request past the end with its last rows."""
-        if self.number == 2 and rows == previous:
-            cause = f"The paging is in a loop: these are the same rows as on page 1. Is '{self._paging.param}' ignored?"
+        if not page.rows or page.rows != recent_rows[-len(page.rows) :]:
+            return False
+        if self.number == 2 and page.rows == recent_rows and not self.tally.is_complete():
+            cause = f"The paging is in a loop: these are the same rows as on page 1. Is '{paging.param}' ignored?"
             fix = "Check the parameter's name and `start` in `paginate`. If there is only one page, remove `paginate`."
             raise Failure(cause, fix)
-        return self._look_ahead(position + self._step(rows)) == rows
-
-    def _look_ahead(self, position: int) -> list[str]:
-        try:
-            return self._rows_at(position)
-        except Failure as failure:
-            if failure.status not in _PAST_THE_END:
-                raise
-            return []
-
-    def _rows_at(self, position: int) -> list[str]:
-        return self._client.get(self._first_url.with_params({self._paging.param: position}), self._read).rows
-
-    def _step(self, rows: list[str]) -> int:
-        return 1 if self._paging.kind == "page" else len(rows)
-
-    def _start(self) -> int:
-        if self._paging.start is not None:
-            return self._paging.start
-        given = [value_of(pair) for pair in self._first_url.query if name_of(pair) == self._paging.param]
-        return int(given[0]) if given and given[0].isdecimal() else 1 if self._paging.kind == "page" else 0
-
-
-def _has_id(row: str) -> bool:
-    """Rows without one may well be alike."""
-    fields = parse(row)
-    return isinstance(fields, Object) and any(key.lower() in ("id", "_id", "uuid") for key in fields)
-
-
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
+        later = self._page_at(paging, position + step_past(paging, page))
+        return isinstance(later, Page) and later.rows == page.rows

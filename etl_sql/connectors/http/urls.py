@@ -1,7 +1,8 @@
 """URLs, taken apart. A query keeps the spelling it came with, since cursors and signatures depend on it."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_plus, unquote_to_bytes, urljoin
@@ -36,6 +37,14 @@ class Url(NamedTuple):
     def with_missing(self, query: Iterable[str]) -> "Url":
         present = set(map(name_of, self.query))
         return self._replace(query=(*self.query, *(pair for pair in query if name_of(pair) not in present)))
+
+    def with_dropped(self, query: Sequence[str]) -> "Url":
+        """Adds what is left out of an earlier query, even one value of a list. A name with a new value is left be."""
+        earlier = set(map(decoded, query))
+        own = set(map(decoded, self.query))
+        changed = {name for name, _ in own - earlier}
+        dropped = [pair for pair in query if decoded(pair) not in own and name_of(pair) not in changed]
+        return self._replace(query=(*self.query, *dropped))
 
 
 def parsed(text: str) -> Url:
@@ -73,6 +82,15 @@ def name_of(pair: str) -> str:
 
 def value_of(pair: str) -> str:
     return unquote_plus(pair.partition("=")[2])
+
+
+def decoded(pair: str) -> tuple[str, str]:
+    return name_of(pair), value_of(pair)
+
+
+def plain_name(name: str) -> str:
+    """The name of a key, a header or a parameter, spelled so that has_more, hasMore and Has-More are one."""
+    return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
 def _escaped(value: Any) -> str:

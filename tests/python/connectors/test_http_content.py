@@ -5,12 +5,13 @@ import json
 import random
 
 import pytest
+from harness import step
 from web import Reply, fetched_rows, in_turn, refusal
 
 from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.load import load_files
-from etl_sql.connectors.http.document import parse
 from etl_sql.connectors.http.fetch import fetch
+from etl_sql.connectors.json_text import parse
 from etl_sql.core.endpoints import HttpSource, Paging
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import FileOptions
@@ -33,7 +34,7 @@ def test_records_keep_their_text_whatever_the_envelope_and_the_page_size(web, tm
 
 def test_rows_that_are_arrays_are_not_flattened(web):
     web.routes["/r"] = in_turn('[[{"id": 1}, {"id": 2}]]')
-    assert "Row 1 is not a JSON object" in refusal(web.url("/r"))
+    assert "not a header of distinct texts" in refusal(web.url("/r"))
 
 
 def test_the_reader_loads_late_fields_and_long_numbers(web, tmp_path):
@@ -85,7 +86,7 @@ def test_no_rows_give_no_file(web, tmp_path, reply, settings):
     ("reply", "settings", "cause"),
     [
         ({"data": ROWS, "items": ROWS, "x": {"users": ROWS}}, {}, "one of: data, items, x.users."),
-        ({"error": {"code": 7}}, {"records": "data"}, "has no 'data'"),
+        ({"result": {"code": 7}}, {"records": "data"}, "has no 'data'"),
         ({"data": None}, {"records": "data.items"}, "has no 'data.items'"),
         ({"data": "denied"}, {"records": "data"}, "single value at 'data'"),
         (ROWS, {"records": "data"}, "is an array"),
@@ -122,7 +123,7 @@ def test_the_parser_accepts_just_what_json_does():
     for _ in range(3000):
         at = chance.randrange(len(whole))
         text = whole[:at] + chance.choice(["", *'{}[],:" 1']) + whole[at + chance.randrange(2) :]
-        assert accepts(parse, text) == accepts(json.loads, text), text
+        assert accepts(parse, text.encode()) == accepts(json.loads, text), text
 
 
 @pytest.mark.parametrize(
@@ -173,6 +174,76 @@ def test_a_file_that_is_cut_short_is_never_accepted(web, tmp_path, cut):
     assert "dropped before the reply was complete" in refusal(web.url("/a.csv"), retries=0)
     (file,) = fetch(HttpSource(web.url("/a.csv")), tmp_path).files
     assert file.path.read_bytes() == CSV
+
+
+def unmarked(body):
+    """A reply that ends when the connection does."""
+    return Reply(body, headers={"Content-Length": None})
+
+
+LONGER = CSV + b"2,Bo\n"
+
+
+@pytest.mark.parametrize(
+    "bodies", [[LONGER], [CSV, LONGER], [LONGER, CSV, LONGER], [LONGER[:-2], LONGER], [CSV, LONGER[:-2], LONGER]]
+)
+def test_a_file_with_no_length_is_downloaded_until_it_is_whole(web, tmp_path, bodies):
+    web.routes["/a.csv"] = in_turn(*map(unmarked, bodies))
+    (file,) = fetch(HttpSource(web.url("/a.csv")), tmp_path).files
+    assert file.path.read_bytes() == LONGER
+
+
+def test_a_file_with_no_length_that_is_never_seen_whole(web, tmp_path):
+    web.routes["/a.csv"] = in_turn(unmarked(LONGER), unmarked(CSV))
+    assert "its downloads differ" in refusal(web.url("/a.csv"))
+    web.routes["/a.csv"] = in_turn(unmarked(LONGER[:-2]))
+    assert "in the middle of a line" in refusal(web.url("/a.csv"))
+    (file,) = fetch(HttpSource(web.url("/a.csv"), ignored_signs=("Content-Length",)), tmp_path).files
+    assert file.path.read_bytes() == LONGER[:-2]
+
+
+@pytest.mark.parametrize("reply", [CSV[:-1], unmarked(PACKED)])
+def test_a_file_whose_end_is_marked_is_downloaded_once(web, tmp_path, reply):
+    web.routes["/a.csv"] = in_turn(reply)
+    assert fetch(HttpSource(web.url("/a.csv")), tmp_path).files and len(web.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "records", "words"),
+    [
+        ({"data": None, "errors": [{"message": "No such field"}]}, None, "No such field"),
+        ({"data": None, "errors": [{"message": "No such field"}]}, ".", "No such field"),
+        ({"data": {"users": None}, "errors": [{"message": "Denied"}]}, "data.users", "Denied"),
+        ({"data": {"users": None}, "errors": [{"message": "Denied"}]}, "data", "Denied"),
+        ({"data": [], "errors": ["Too busy"]}, None, "Too busy"),
+        ({"data": [{"id": 1, "n": None}], "errors": [{"message": "Slow", "path": ["data", 0]}]}, None, "Slow"),
+        ({"ok": False, "error": "invalid_auth"}, "members", "invalid_auth"),
+        ({"success": False, "message": "Over quota", "data": []}, None, "Over quota"),
+        ({"status": "error", "message": "Over quota", "data": None}, None, "Over quota"),
+    ],
+)
+def test_an_error_in_the_place_of_data_is_a_failure(web, reply, records, words):
+    web.routes["/r"] = in_turn(reply)
+    assert f"It says: {words}" in refusal(web.url("/r"), records=records)
+
+
+@pytest.mark.parametrize(
+    ("reply", "settings", "rows"),
+    [
+        ({"data": [], "errors": [], "error": None, "success": True}, {}, []),
+        ({"data": [], "error": "Nothing found"}, {"ignored_signs": ("error",)}, []),
+        ({"error": "E1", "success": False}, {"records": "."}, [{"error": "E1", "success": False}]),
+    ],
+)
+def test_what_is_not_an_error(web, reply, settings, rows):
+    web.routes["/r"] = in_turn(reply)
+    assert fetched_rows(web.url("/r"), **settings) == rows
+
+
+def test_an_error_beside_whole_rows_is_passed_on(web, project):
+    web.routes["/r"] = in_turn({"data": ROWS, "errors": [{"message": "This version ends in May"}]})
+    result = project.configure(f"sources: {{s: {{from: '{web.url('/r')}'}}}}").build()
+    assert "This version ends in May" in step(result, "s").message and project.sql("from s") == [(1,), (2,)]
 
 
 def test_a_folder_that_cannot_be_written(web, tmp_path):

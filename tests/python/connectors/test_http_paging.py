@@ -24,7 +24,7 @@ def targets(web):
     return [request.target for request in web.requests]
 
 
-def test_next_urls_go_on_past_an_empty_page_with_the_params_and_one_connection(web):
+def test_next_urls_go_on_past_an_empty_page_with_the_credentials_and_one_connection(web):
     web.routes["/v1/r"] = in_turn(
         {"data": ROWS[:2], "links": {"next": web.url("/v1/r?c=a%2Bb,c&size=9")}},
         {"data": [], "links": {"next": "?c=2"}},
@@ -35,8 +35,8 @@ def test_next_urls_go_on_past_an_empty_page_with_the_params_and_one_connection(w
     assert [target.removeprefix("/v1/r?") for target in targets(web)] == [
         "size=2&key=k",
         "c=a%2Bb,c&size=9&key=k",
-        "c=2&size=2&key=k",
-        "c=3&size=2&key=k",
+        "c=2&key=k",
+        "c=3&key=k",
     ]
     assert len({request.client_port for request in web.requests}) == 1
 
@@ -88,7 +88,7 @@ def test_cursors_are_sent_back_exactly(web, end):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        ({"data": ROWS, "next": "/r?p=2"}, "no 'links.next', but it has 'next'"),
+        ({"data": ROWS, "next": "/r?p=2"}, "'next' names a next page. The reply has no 'links.next'."),
         ({"data": ROWS, "links": {"next": {"href": "/r?p=2"}}}, "not a URL or a cursor"),
     ],
 )
@@ -190,12 +190,70 @@ def test_endless_paging_is_an_error(web, monkeypatch, rows, cause):
     ("failure", "cause"),
     [
         (Reply(status=500), "The server answered 500"),
-        ({"error": "quota", "items": []}, "The reply (status 200) has no 'data'"),
+        ({"quota": 0, "items": []}, "The reply (status 200) has no 'data'"),
     ],
 )
 def test_a_late_failure_names_its_page(web, failure, cause):
     web.routes["/r"] = lambda request: failure if request.query["p"] == "40" else {"data": [request.query]}
     assert f"Page 40: {cause}" in refusal(web.url("/r"), paging=PAGE, retries=0)
+
+
+def changing(web, change, *, has_total=True, has_ids=True):
+    """Serves 9 rows by page, by offset and by link, and changes them once page 1 has been sent."""
+    rows = [{"id" if has_ids else "n": number} for number in range(9)]
+
+    def route(request):
+        if len(web.requests) == 2:
+            change(rows)
+        at = int(request.query.get("skip", 3 * (int(request.query.get("p", 1)) - 1)))
+        following = f"?p={at // 3 + 2}" if at + 3 < len(rows) else None
+        return {"data": rows[at : at + 3], "links": {"next": following}, "total": len(rows) if has_total else None}
+
+    web.routes["/r"] = route
+    return list(rows)
+
+
+def delete_two(rows):
+    del rows[:2]
+
+
+@pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
+@pytest.mark.parametrize("change", [lambda rows: rows.pop(0), lambda rows: rows.pop(2), delete_two])
+def test_a_deletion_lets_no_row_slip_past(web, kind, change):
+    rows = changing(web, change)
+    assert fetched_rows(web.url("/r"), paging=kind) == rows
+
+
+@pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
+@pytest.mark.parametrize("shape", [{}, {"has_total": False}, {"has_ids": False}])
+def test_a_new_row_doubles_no_other(web, kind, shape):
+    rows = changing(web, lambda rows: rows.insert(0, {"id": 99}), **shape)
+    assert fetched_rows(web.url("/r"), paging=kind) == rows
+
+
+@pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
+def test_rows_may_come_and_go_ahead_of_the_paging(web, kind):
+    rows = changing(web, lambda rows: rows.append({"id": 9}))
+    assert fetched_rows(web.url("/r"), paging=kind) == [*rows, {"id": 9}]
+    web.requests.clear()
+    rows = changing(web, lambda rows: rows.pop())
+    assert fetched_rows(web.url("/r"), paging=kind) == rows[:-1]
+
+
+@pytest.mark.parametrize(
+    ("change", "has_ids"), [(lambda rows: rows.pop(0), False), (lambda rows: [rows.pop(0) for _ in range(4)], True)]
+)
+def test_a_deletion_that_cannot_be_made_good_is_an_error(web, change, has_ids):
+    changing(web, change, has_ids=has_ids)
+    assert "deleted during the paging" in refusal(web.url("/r"), paging=PAGE)
+
+
+@pytest.mark.parametrize("second", [[2, 4, 5], [4, 0, 5]])
+def test_an_order_that_is_not_fixed_is_an_error(web, second):
+    pages = {"1": ROWS[:3], "2": [ROWS[at] for at in second]}
+    web.routes["/r"] = lambda request: pages.get(request.query["p"], [])
+    assert "overlaps" in refusal(web.url("/r"), paging=PAGE)
+    assert fetched_rows(web.url("/r"), paging=PAGE, ignored_signs=("id",)) == pages["1"] + pages["2"]
 
 
 def test_a_page_that_is_tried_again_is_written_once(web):

@@ -3,11 +3,13 @@
 import base64
 import datetime
 import gzip
+import re
 import socket
 import ssl
 import subprocess
 import threading
 import traceback
+from urllib.parse import quote
 
 import pytest
 from web import HANG_UP, Reply, fetched_rows, in_turn, refusal, serving
@@ -92,6 +94,91 @@ def test_a_filter_is_neither_leaked_nor_dropped_on_the_way_to_another_origin(web
     assert fetched_rows(web.url("/r?state=open")) == [{"state": "open"}]
 
 
+@pytest.mark.parametrize("location", ["/new", "/new?state=open", "/new?size=9"])
+def test_a_redirect_keeps_the_filters_and_the_page(web, location):
+    web.routes["/r"] = redirect(location)
+    web.routes["/new"] = lambda request: ROWS if request.query["p"] == "1" else []
+    assert fetched_rows(web.url("/r"), params={"state": ["open", "new"]}, paging=Paging("page", param="p")) == ROWS
+    assert web.requests[-1].target.endswith("state=open&state=new&p=2")
+
+
+def test_a_redirected_next_link_keeps_its_own_query_and_gains_no_other(web):
+    web.routes["/r"] = in_turn({"data": [], "next": "/old?page_info=x"})
+    web.routes.update({"/old": redirect("/new"), "/new": in_turn({"data": ROWS})})
+    assert fetched_rows(web.url("/r?state=open&api_key=k"), paging=Paging("next_url", "next")) == ROWS
+    assert web.requests[-1].target == "/new?page_info=x&api_key=k"
+
+
+@pytest.mark.parametrize(("path", "location", "body"), [("/r", "/v2/rows", ROWS), ("/a.csv", "/a.csv", "id\n1\n")])
+def test_a_redirect_to_another_origin_may_not_drop_a_filter(web, other_web, path, location, body):
+    web.routes[path] = redirect(other_web.url(location))
+    other_web.routes[location] = in_turn(body)
+    assert "leaves out the parameter 'state'" in refusal(web.url(f"{path}?state=open"))
+
+
+@pytest.mark.parametrize(
+    ("location", "reply"),
+    [("/r?signature=x", ROWS), ("/made", Reply(ROWS, headers={"Content-Disposition": "attachment"}))],
+)
+def test_a_redirect_may_lead_to_a_file_made_for_the_request(web, other_web, location, reply):
+    web.routes["/r"] = redirect(other_web.url(location))
+    other_web.routes[location.partition("?")[0]] = in_turn(reply)
+    assert fetched_rows(web.url("/r"), params={"state": "open"}) == ROWS
+    assert other_web.requests[0].target == location
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ({"error": {"type": "bad_request", "message": "limit must be at most 100"}}, "limit must be at most 100"),
+        ({"errors": [{"title": "Bad sort", "detail": "No field 'agee'"}]}, "Bad sort; No field 'agee'"),
+        ({"since": ["Enter a valid date."]}, "since: Enter a valid date."),
+        ("Unknown\r\n\x1bfield", "Unknown field"),
+        (gzip.compress(b"Unknown field"), "Unknown field"),
+        ("<Error><Code>7</Code><Message>No such bucket</Message></Error>", "No such bucket"),
+        ("word " * 999, "word " * 60 + "..."),
+    ],
+    ids=range(7),
+)
+def test_the_servers_explanation_is_shown(web, body, said):
+    web.routes["/r"] = in_turn(Reply(body, 400))
+    assert f"400 Bad Request. It says: {said}\n" in refusal(web.url("/r"), headers={"Accept": "a/b+field"})
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply("<html><p>Oops", 400), Reply(b"\xff\xfe", 400), Reply("x" * 99, 400, cut_at=9)]
+)
+def test_a_body_that_explains_nothing_is_left_out(web, reply):
+    web.routes["/r"] = in_turn(reply)
+    assert "400 Bad Request.\n" in refusal(web.url("/r"))
+
+
+KEY = "zq_live_9Xk2/Pw7+Rt5uVb8"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"bearer_token": KEY},
+        {"basic_auth": (KEY, "")},
+        {"headers": {"X-Tenant": KEY}},
+        {"params": {"api_key": KEY}},
+        {"params": {"appid": KEY}},
+    ],
+)
+@pytest.mark.parametrize("echo", [KEY, f"{KEY[:12]}...", f"****{KEY[-4:]}", quote(KEY, safe=""), KEY.upper()])
+def test_an_explanation_holds_no_part_of_a_secret(web, settings, echo):
+    web.routes["/r"] = in_turn(Reply({"message": f"Invalid key: {echo} has expired"}, 401))
+    assert "It says: Invalid key: *** has expired\n" in refusal(web.url("/r"), **settings)
+
+
+def test_a_secret_in_the_url_is_hidden_in_every_message(web, project):
+    web.routes["/r"] = in_turn([{"n": "open-sesame"}])
+    source = f"from: '{web.url('/r')}?api_key=open-sesame', column_types: {{n: int}}"
+    output = project.configure(f"sources: {{s: {{{source}}}}}").cli("build").output
+    assert "***" in output and "sesame" not in output
+
+
 def test_a_refusal_by_another_origin_is_explained(web, other_web):
     web.routes["/r"], other_web.routes["/r"] = redirect(other_web.url("/r")), in_turn(Reply(status=401))
     assert f"{other_web.origin}, which gets no credentials" in refusal(web.url("/r"), **SECRETS)
@@ -103,7 +190,8 @@ def test_a_refusal_by_another_origin_is_explained(web, other_web):
         (lambda request: Reply(f"{request.target} {request.headers}", 401), "401 Unauthorized"),
         (in_turn(Reply("s3cret", 503)), "503 Service Unavailable"),
         (in_turn(Reply(status=202)), "202 Accepted"),
-        (in_turn({"error": "s3cret is wrong"}), "Its keys are: error."),
+        (in_turn(Reply(ROWS, 206)), "206 Partial Content"),
+        (in_turn({"error": "s3cret is wrong"}), "It says: ... is wrong"),
         (in_turn(Reply("s3cret", headers={"Content-Type": "application/json"})), "not valid JSON"),
         (in_turn(HANG_UP), "connection dropped"),
         (redirect("/r"), "redirected more than 10 times"),
@@ -161,6 +249,38 @@ def test_waits_double_until_the_retries_run_out(web):
         assert least <= waited <= 1.25 * least
 
 
+@pytest.mark.parametrize("ban", [Reply(status=429), Reply(status=503), HANG_UP, Reply("Rate limit exceeded", 403)])
+def test_the_usual_retries_outlast_a_ban_of_30_seconds(web, ban):
+    waits = Waits()
+    web.routes["/r"] = lambda request: ban if sum(waits.seconds) < 45 else ROWS
+    assert fetched_rows(web.url("/r"), stop=waits) == ROWS
+
+
+NOW = {"Date": "Sun, 09 Sep 2001 01:46:40 GMT"}  # 1,000,000,000 seconds since 1970
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": "40"},
+        {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1000000040"},
+        {"X-Rate-Limit-Remaining": "0", "X-Rate-Limit-Reset": "1000000040000"},
+        {"RateLimit-Remaining": "0", "RateLimit-Reset": "40"},
+        {"RateLimit": '"default";r=0;t=40'},
+    ],
+)
+def test_a_403_for_a_rate_limit_is_waited_out(web, headers):
+    web.routes["/r"] = in_turn(Reply(status=403, headers=headers | NOW), ROWS)
+    waits = Waits()
+    assert fetched_rows(web.url("/r"), stop=waits) == ROWS
+    assert waits.seconds == [40]
+
+
+def test_a_403_with_requests_left_is_a_refusal(web):
+    web.routes["/r"] = in_turn(Reply(status=403, headers={"X-RateLimit-Remaining": "59", "X-RateLimit-Reset": "9"}))
+    assert "Check `auth`" in refusal(web.url("/r")) and len(web.requests) == 1
+
+
 def test_a_client_error_is_not_tried_again(web):
     assert "404 Not Found" in refusal(web.url("/r"))
     assert len(web.requests) == 1
@@ -198,7 +318,8 @@ def test_a_silent_server_times_out(web):
 def test_a_port_that_does_not_listen(web):
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
-        assert "Cannot connect" in refusal(f"http://127.0.0.1:{held.getsockname()[1]}/r", retries=0)
+        url = f"http://127.0.0.1:{held.getsockname()[1]}/r"
+        assert re.search("Cannot connect.* Tried 6 times", refusal(url, stop=Waits()))
 
 
 @pytest.mark.parametrize("during", ["back-off", "request"])

@@ -1,0 +1,79 @@
+"""Decides whether the last page that was read is the last that there is."""
+
+from collections.abc import Callable, Iterable
+
+from etl_sql.connectors.http.advice import Trials, advice
+from etl_sql.connectors.http.failures import Failure
+from etl_sql.connectors.http.paging import Pager
+from etl_sql.connectors.http.positions import NUMBERED
+from etl_sql.connectors.http.signs import LINK_HEADER
+from etl_sql.connectors.http.urls import decoded, plain_name
+
+_CURSOR_PARAMS = {"cursor", "startcursor", "pagetoken", "startingafter"}
+
+
+def require_every_row(pager: Pager, saved_rows: Callable[[], Iterable[bytes]]) -> None:
+    """Fails if the replies show that the server has rows which were not received."""
+    trials = Trials(pager)
+    evidence = _flag(pager) or _pointer(pager, trials) or _earlier_page(pager, trials)
+    if not evidence and not _starts_at_a_cursor(pager):
+        evidence = pager.tally.shortfall(saved_rows)
+    if not evidence:
+        return
+    cause = f"There are more rows than were read: {evidence}."
+    paging = pager.source.paging
+    if paging and paging.path and not pager.last.document.at(paging.path):
+        cause += f" The reply has no '{paging.path}'."
+    raise Failure(cause, advice(pager, trials))
+
+
+def _flag(pager: Pager) -> str | None:
+    if flags := pager.last.signs.more:
+        return f"the last reply says so by '{flags[0]}'"
+    if pager.says_more(pager.last):
+        return f"the last reply says so by '{pager.source.more_path}'"
+    filled = pager.tally.last_filled
+    if filled and pager.says_more(pager.last) is None and not pager.tally.is_complete():
+        # An empty page that says nothing does not take back the word of the page before. ArcGIS's flag only says
+        # that its page was full.
+        flags = [name for name in filled.signs.more if "exceededTransferLimit" not in name]
+        if flags and not pager.last.rows:
+            return f"the last page with rows says so by '{flags[0]}', and the next is empty"
+    return None
+
+
+def _pointer(pager: Pager, trials: Trials) -> str | None:
+    """Names a link or a cursor in the last page that leads on."""
+    page, paging = pager.last, pager.source.paging
+    if pager.says_more(page) is False:
+        return None
+    is_total_met = pager.tally.is_met_by(page)
+    is_past_the_end = not page.rows and paging is not None and paging.kind in NUMBERED
+    for name, link in page.signs.links.items():
+        # Some servers give a link on every page, so where something else shows the end the link is put to the test.
+        if not (is_total_met or is_past_the_end) or not trials.leads_nowhere(page, link):
+            return "the Link header names a next page" if name == LINK_HEADER else f"'{name}' names a next page"
+    if is_total_met and page is not pager.first:
+        return None
+    cursors = [name for name, cursor in page.signs.cursors.items() if not (is_past_the_end and cursor.isdecimal())]
+    if page is pager.first and page.rows and not is_total_met and not page.signs.has_empty_next:
+        cursors += page.signs.possible_cursors
+    return f"'{cursors[0]}' names a next page" if cursors else None
+
+
+def _earlier_page(pager: Pager, trials: Trials) -> str | None:
+    """Names a sign that page 1 is the second page, because the server counts from 0."""
+    paging, first = pager.source.paging, pager.first
+    if not paging or paging.kind != "page" or paging.start is not None or pager.tally.skipped_pages:
+        return None
+    if first.signs.earlier and trials.counts_from_zero(paging):
+        return f"'{first.signs.earlier[0]}' shows that there is a page before page 1"
+    return None
+
+
+def _starts_at_a_cursor(pager: Pager) -> bool:
+    """Whether the settings give the first cursor, so that an unknown part of any total comes before it."""
+    paging = pager.source.paging
+    names = {*_CURSOR_PARAMS, plain_name(paging.param)} if paging and paging.kind == "cursor" else _CURSOR_PARAMS
+    query = map(decoded, pager.client.credentials.first_url.query)
+    return any(plain_name(name) in names and value not in ("", "0", "*") for name, value in query)

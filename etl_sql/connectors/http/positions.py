@@ -1,0 +1,81 @@
+"""Works out where in an API's rows a request starts, and which request comes after a page."""
+
+from etl_sql.connectors.http.credentials import Credentials
+from etl_sql.connectors.http.failures import Failure
+from etl_sql.connectors.http.pages import Page
+from etl_sql.connectors.http.urls import Url, name_of, plain_name, value_of
+from etl_sql.core.endpoints import Paging
+
+NUMBERED = ("page", "offset")
+_PAGE_PARAMS = ("page", "p", "pagenumber", "pagenum", "pageno", "pageindex", "currentpage")
+_OFFSET_PARAMS = ("offset", "skip", "startat", "startindex", "resultoffset", "pageoffset")
+_SIZE_PARAMS = ("perpage", "pagesize", "limit", "size", "pagelimit")
+
+
+def first_position(paging: Paging, url: Url) -> int:
+    """The number of the first page, or the first offset."""
+    if paging.start is not None:
+        return paging.start
+    given = _number_in(url, (plain_name(paging.param),))
+    if given is not None:
+        return given
+    return 1 if paging.kind == "page" else 0
+
+
+def step_past(paging: Paging, page: Page) -> int:
+    return 1 if paging.kind == "page" else len(page.rows)
+
+
+def linked_url(paging: Paging, page: Page, credentials: Credentials) -> Url | None:
+    """The request that a page's next link or cursor leads to."""
+    pointer = page.next_link if paging.kind == "link_header" else _pointer(paging.path, page)
+    if not pointer:
+        return None
+    if paging.kind == "cursor":
+        return credentials.first_url.with_params({paging.param: pointer})
+    return credentials.for_next_link(page.url.follow(pointer))
+
+
+def is_numbered(paging: Paging, url: Url) -> bool:
+    """Whether the server counts its way to this page, as it does too for a link such as ?page=2."""
+    return paging.kind in NUMBERED or _number_in(url, _PAGE_PARAMS + _OFFSET_PARAMS) is not None
+
+
+def skipped_before(paging: Paging | None, url: Url, first: Page) -> tuple[int, int]:
+    """How many rows and how many pages the settings leave out, by starting after the first."""
+    page = _number_in(url, _PAGE_PARAMS)
+    offset = _number_in(url, _OFFSET_PARAMS)
+    if paging and paging.kind == "page":
+        page = first_position(paging, url)
+    elif paging and paging.kind == "offset":
+        offset = first_position(paging, url)
+    size = max(len(first.rows), 1)
+    # A position of 1 is the start where the count is from 1, so it excuses no missing row.
+    if offset and offset > 1:
+        return offset, -(-offset // size)
+    if page and page > 1:
+        return (page - 1) * max(size, _number_in(url, _SIZE_PARAMS) or 0), page - 1
+    return 0, 0
+
+
+def _pointer(path: str, page: Page) -> str | None:
+    value = page.document.at(path)
+    if value is None:
+        rows_prefix = f"{page.rows_path}.".lstrip(".")
+        is_in_a_row = path.startswith((f"{rows_prefix}-1.", f"{rows_prefix}0."))
+        if is_in_a_row and page.rows:
+            raise Failure(f"The reply has rows, but no '{path}'.", "Correct the path in `paginate`.")
+        return None
+    if value.members or value.length or value.scalar is True:
+        inner = [f"{path}.{key}" for key in value.members if key in ("href", "url", "after", "cursor", "token")]
+        fix = f"Correct the path in `paginate` to {inner[0]}." if inner else "Correct the path in `paginate`."
+        raise Failure(f"The value at '{path}' is not a URL or a cursor.", fix)
+    return value.scalar if isinstance(value.scalar, str) else None
+
+
+def _number_in(url: Url, names: tuple[str, ...]) -> int | None:
+    for pair in url.query:
+        value = value_of(pair)
+        if plain_name(name_of(pair)) in names and value.isdecimal() and len(value) < 19:
+            return int(value)
+    return None
