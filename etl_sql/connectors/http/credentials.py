@@ -41,8 +41,8 @@ class Credentials:
         """Where a redirect leads, with whatever that origin may have of the request's query."""
         if self.is_home(location):
             return location.with_dropped(url.query).with_missing(self._secret_pairs)
-        if location.origin == url.origin and not _is_signed(location):
-            location = location.with_dropped(url.query)
+        if location.origin == url.origin and not any(map(names_a_secret, map(name_of, location.query))):
+            location = location.with_dropped(url.query)  # Anything added to a signed link would void its signature.
         return self._for_another_origin(location)
 
     def _for_another_origin(self, link: Url) -> Url:
@@ -59,15 +59,17 @@ class Credentials:
 
 def lost_filters(url: Url, following: Url) -> list[str]:
     """The names of the parameters that a redirect leaves behind. A signed link stands for the whole request."""
-    if _is_signed(following):
+    if _is_signed(following, url):
         return []
     kept = set(map(name_of, following.query))
     names = [name for name in map(name_of, url.query) if name not in kept]
     return [name for name in names if not names_a_secret(name) and name not in _ASKS_FOR_THE_FILE]
 
 
-def _is_signed(url: Url) -> bool:
-    return any(map(names_a_secret, map(name_of, url.query)))
+def _is_signed(link: Url, request: Url) -> bool:
+    """Whether a link has a credential of the server's own making, and not only a name that the request had."""
+    own = set(map(name_of, request.query))
+    return any(names_a_secret(name) and name not in own for name in map(name_of, link.query))
 
 
 def basic(login: bytes) -> str:

@@ -114,6 +114,8 @@ def test_a_redirect_to_another_origin_may_not_drop_a_filter(web, other_web, path
     web.routes[path] = redirect(other_web.url(location))
     other_web.routes[location] = in_turn(body)
     assert "leaves out the parameter 'state'" in refusal(web.url(f"{path}?state=open"))
+    web.routes[path] = redirect(other_web.url(f"{location}?token=renewed"))
+    assert "leaves out the parameter 'state'" in refusal(web.url(f"{path}?state=open&token=old"))
 
 
 @pytest.mark.parametrize(
