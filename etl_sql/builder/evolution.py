@@ -15,6 +15,7 @@ def next_columns(job: Job, stored: RowSet, batch: RowSet, own: Collection[str] =
     require_stored_columns(job, stored, (*node.unique_key, *own))
     # A source's types are inferred anew from each fetch, so a narrower one is no sign of a mistake.
     may_narrow = node.kind == "source"
+    stored = stored.as_columns(Columns({**stored.columns, **job.settled_types}))
     columns = {}
     for name, stored_type in stored.columns.items():
         if fold(name) in own:

@@ -36,7 +36,8 @@ def fetch_from_api(job: Job, source: Source, endpoint: HttpSource) -> bool:
         if files:
             # The rows have been taken out of the replies already, but not out of the files in an archive.
             is_archive = files[0].path.suffix == ".zip"
-            load_files(job, source, files, source.options if is_archive else source.options._replace(records=None))
+            options = source.options if is_archive else source.options._replace(records=None, format=None)
+            load_files(job, source, files, options)
         else:
             load_no_rows(job, source)
     if cursor:

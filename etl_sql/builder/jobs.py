@@ -42,6 +42,7 @@ class Job:
         # What the producer has found out about its batch:
         self.goes_on = False  # it was fetched from a cursor, and so is not all that the source has
         self.loaded_columns = Columns()  # as they were read, before an engine made JSON of any struct
+        self.settled_types = Columns()  # of stored columns with parts that were empty, and that the batch has filled
         self.has_sound_key = False  # its key is known to be neither NULL nor repeated
         self.deleted_keys: RowSet | None = None  # the keys that the source no longer has
         self.continues = self._continues()

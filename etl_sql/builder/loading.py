@@ -3,14 +3,16 @@
 With `on_bad_row: reject`, the lines that could not be read are left in the candidate of the table's rejects.
 """
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 
+from etl_sql.builder import shapes
 from etl_sql.builder.candidates import candidate_of
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.connectors.files import load
-from etl_sql.connectors.files.base import DataFile
+from etl_sql.connectors.files.base import DataFile, Shape
 from etl_sql.core.columns import Columns
 from etl_sql.core.endpoints import FileSource
 from etl_sql.core.errors import Missing, NotFound
@@ -36,7 +38,8 @@ def load_local_files(job: Job, node: Loaded, paths: Sequence[str]) -> None:
         fix = "Paths are relative to project.yml."
         raise NotFound(Missing("file", pattern), f"No file matches {pattern}.", node.place, fix)
     relative = job.workspace.recipes.files.relative
-    load_files(job, node, [DataFile(Path(path), relative(path)) for path in paths], node.options)
+    files = [DataFile(Path(path), relative(path), is_from_glob=glob.has_magic(pattern)) for path in paths]
+    load_files(job, node, files, node.options)
 
 
 def load_files(job: Job, node: Loaded, files: Sequence[DataFile], options: FileOptions) -> None:
@@ -45,21 +48,31 @@ def load_files(job: Job, node: Loaded, files: Sequence[DataFile], options: FileO
         stored = job.stored()
         texts = (name for name, type_name in stored.columns.items() if type_name == "VARCHAR")
         options = options._replace(text_columns=tuple(filter(stored.has_values, texts)))
+    published = shapes.published_shape(job, node)
     with loading(job.engine, _candidates(node)) as (local, names):
-        _count(job, load.load_files(local.execute, files, options, (f"{node.kind}s", node.name), *names))
-        job.loaded_columns = local.columns(f"FROM {names[0]}") if node.keeps_rows else Columns()
+        table, *rejects = names
+        settings_at = (f"{node.kind}s", node.name)
+        loaded = load.load_files(
+            local.execute, files, options, settings_at, table, next(iter(rejects), None), published
+        )
+        job.loaded_columns = local.columns(f"FROM {table}") if node.keeps_rows else Columns()
+    _count(job, loaded)
+    shapes.remember(job, node, published, loaded.shape)
 
 
 def load_select(job: Job, source: Source, select: str) -> None:
     """Loads rows that have their types. `select` is DuckDB's SQL for them."""
-    _count(job, _load_select(job, source, select, source.options, _candidates(source)))
+    published = shapes.published_shape(job, source)
+    loaded = _load_select(job, source, select, source.options, _candidates(source), published)
+    _count(job, loaded)
+    shapes.remember(job, source, published, loaded.shape)
 
 
 def load_some_columns(job: Job, source: Source, select: str, names: Sequence[str], table: Relation) -> None:
     """Loads a few of a source's columns into another table, with the types that they have in its own."""
     declared = Columns(source.options.column_types)
     types = dict(declared.only(name for name in names if name in declared))
-    _load_select(job, source, select, source.options._replace(column_types=types, date_format=None), [table])
+    _load_select(job, source, select, source.options._replace(column_types=types, date_format=None), [table], Shape())
 
 
 def load_no_rows(job: Job, source: Source) -> None:
@@ -70,15 +83,21 @@ def load_no_rows(job: Job, source: Source) -> None:
     if not columns:
         cause = "The reply has no rows, and there is no earlier table to take the columns from."
         raise failure_of(source, cause, "List them under `column_types:` for this source.")
-    load_select(job, source, empty_table(columns))
+    _count(job, _load_select(job, source, empty_table(columns), source.options, _candidates(source), Shape()))
+    published = shapes.published_shape(job, source)
+    shapes.remember(job, source, published, published)
 
 
 def _load_select(
-    job: Job, source: Source, select: str, options: FileOptions, tables: Sequence[Relation]
+    job: Job, source: Source, select: str, options: FileOptions, tables: Sequence[Relation], published: Shape
 ) -> load.Loaded:
     place = source.place._replace(text="")
     with loading(job.engine, tables) as (local, names):
-        return load.load_select(local.execute, select, place, options, ("sources", source.name), *names)
+        table, *rejects = names
+        settings_at = ("sources", source.name)
+        return load.load_select(
+            local.execute, select, place, options, settings_at, table, next(iter(rejects), None), published
+        )
 
 
 def _candidates(node: Loaded) -> list[Relation]:

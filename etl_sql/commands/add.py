@@ -25,7 +25,7 @@ def copy_into_seeds(file: Path, root: Path) -> str:
             f"{file.name} is not a type of file that can be loaded.",
             fix=f"The types are: {', '.join(formats.EXTENSIONS)}.",
         )
-    seeds = [path for path in files_under(root, "seeds") if formats.format_of(path)]
+    seeds = [path for path in files_under(root, "seeds") if not formats.is_note(path)]
     for other in seeds + with_suffix(files_under(root, "models"), ".sql"):
         if fold(name_of(other)) == fold(name_of(file.name)):
             if other in seeds and filecmp.cmp(file, root / other, shallow=False):

@@ -89,18 +89,22 @@ class FileOptions(NamedTuple):
     date_format: str | dict[str, str] | None = None
     decimal: str | None = None
     delimiter: str | None = None
+    doubtful_rows: str = "stop"
     encoding: str = "utf-8"
+    format: str | None = None
     header: int | None = None  # how many rows it has
     null_values: tuple[str, ...] = ()
     on_bad_row: str = "fail"
+    quote: str | None = None
     records: str | None = None
     sheet: str | None = None
     skip_footer: int | None = None
     skip_rows: int | None = None
+    skip_rows_with: tuple[str, ...] = ()
     thousands: str | None = None
     trim: bool = True
     text_columns: tuple[str, ...] = ()  # no setting: those that an incremental table already holds as text
-    optional_columns: tuple[str, ...] = ()  # those that an incremental source may lack in a fetch
+    optional_columns: tuple[str, ...] = ()  # those that a source's file or reply may lack
 
 
 class Rule(NamedTuple):

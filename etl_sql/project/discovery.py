@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from etl_sql.connectors.files.formats import format_of
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place, Problems
 from etl_sql.core.text import TextFile
@@ -53,7 +54,8 @@ def with_suffix(names: list[str], *suffixes: str) -> list[str]:
 
 def name_of(path: str) -> str:
     """A file's name without its extensions. macOS stores accents apart from their letters, and editors do not."""
-    stem = PurePosixPath(path[:-3] if path.lower().endswith(".gz") else path).stem
+    inner = re.sub(r"(?i)\.(gz|zip)$", "", path)
+    stem = PurePosixPath(inner if path.lower().endswith(".gz") or format_of(inner) else path).stem
     return unicodedata.normalize("NFC", stem)
 
 

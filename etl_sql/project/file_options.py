@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from etl_sql.connectors.files.formats import FORMAT_NAMES
 from etl_sql.core.nodes import FileOptions
 from etl_sql.project.yaml_file import Section
 
@@ -30,7 +31,9 @@ def _read(layer: Section) -> dict[str, Any]:
         else layer.get("date_format", str),
         "decimal": layer.choice("decimal", (".", ",")),
         "delimiter": _delimiter(layer),
+        "doubtful_rows": layer.choice("doubtful_rows", ("stop", "keep")),
         "encoding": _encoding(layer),
+        "format": layer.choice("format", FORMAT_NAMES),
         "header": _count(layer, "header")
         if type(header) is int
         else None
@@ -39,10 +42,12 @@ def _read(layer: Section) -> dict[str, Any]:
         "null_values": layer.texts("null_values"),
         "on_bad_row": layer.choice("on_bad_row", ("fail", "reject", "pad")),
         "optional_columns": layer.texts("optional_columns"),
+        "quote": layer.choice("quote", ('"', "'", "none")),
         "records": layer.get("records", str),
         "sheet": layer.get("sheet", str),
         "skip_footer": _count(layer, "skip_footer"),
         "skip_rows": _count(layer, "skip_rows"),
+        "skip_rows_with": _labels(layer),
         "thousands": layer.choice("thousands", (",", ".", " ", "'")),
         "trim": layer.get("trim", bool),
     }
@@ -59,6 +64,15 @@ def _by_column(layer: Section, key: str) -> dict[str, str]:
     return values
 
 
+def _labels(layer: Section) -> tuple[str, ...]:
+    labels = tuple(label.strip() for label in layer.texts("skip_rows_with"))
+    if not all(label.strip("*") for label in labels):
+        layer.complain(
+            "skip_rows_with", "Each text in 'skip_rows_with' needs more than a star, or any row would have it."
+        )
+    return labels
+
+
 def _count(layer: Section, key: str) -> int | None:
     number = layer.get(key, int)
     if number is not None and number < 0:
@@ -69,8 +83,10 @@ def _count(layer: Section, key: str) -> int | None:
 def _delimiter(layer: Section) -> str | None:
     given = layer.get("delimiter", str)
     delimiter = "\t" if given in ("tab", "\\t") else given
-    if delimiter not in (None, "none") and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        layer.complain("delimiter", "'delimiter' must be one character, `tab`, or `none` for a single column.")
+    if delimiter not in (None, "none", "whitespace") and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        layer.complain(
+            "delimiter", "'delimiter' must be one character, `tab`, `whitespace`, or `none` for a single column."
+        )
     return delimiter
 
 
@@ -79,7 +95,5 @@ def _encoding(layer: Section) -> str | None:
     try:
         "".encode(codecs.lookup(name or "utf-8").name)
     except LookupError:
-        layer.complain(
-            "encoding", f"There is no encoding '{name}'.", "Common ones are utf-8, cp1252, utf-16 and cp932."
-        )
+        layer.complain("encoding", f"There is no encoding '{name}'.", "Use one of the names that Python has for them.")
     return name

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import parse_qsl
 
-from etl_sql.connectors.files.formats import EXTENSIONS
+from etl_sql.connectors.files.formats import FORMAT_NAMES
 from etl_sql.core.endpoints import HttpSource, Paging
 from etl_sql.core.secrets import names_a_secret
 from etl_sql.project.settings import Settings
@@ -36,7 +36,7 @@ def read_http_source(url: str, section: Section, settings: Settings) -> HttpSour
         bearer_token=bearer,
         records=section.get("records", str),
         paging=_paging(paginate) if paginate else None,
-        format=section.choice("format", [f"{kind[1:]}{packed}" for kind in EXTENSIONS for packed in ("", ".gz")]),
+        format=section.choice("format", FORMAT_NAMES),
         timeout=timeout,
         retries=None if retries is None else max(retries, 0),
         more_path=paginate.get("while", str) if paginate else None,

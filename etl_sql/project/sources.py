@@ -77,11 +77,11 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
             f"'{location.partition('://')[0]}://' is not a kind of source.",
             "Use a path, https://, postgresql://, mysql:// or sqlite:///.",
         )
-    elif location and not format_of(location) and not location.endswith(("*", "]", "?")):
+    elif location and not (format_of(location) or "format" in section or location.endswith(("*", "]", "?"))):
         section.complain(
             "from",
-            "This type of file cannot be loaded.",
-            f"The types are: {', '.join(EXTENSIONS)}. For a folder, add /*.csv.",
+            "This name does not tell what format the file is in.",
+            f"Set `format`. For a folder, add /*.csv. These names tell: {', '.join(EXTENSIONS)}.",
         )
-    refuse_keys(section, (*HTTP_KEYS, *_DATABASE_KEYS, "incremental"), "a file")
+    refuse_keys(section, (*(key for key in HTTP_KEYS if key != "format"), *_DATABASE_KEYS, "incremental"), "a file")
     return FileSource(location)

@@ -1,7 +1,6 @@
 """Finds the project's seeds, sources and models, and settles each one's settings."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etl_sql.connectors.files import formats
@@ -22,7 +21,6 @@ from etl_sql.project.sources import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, r
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
-_NOTES = re.compile(r"(readme|license|licence|notice)(\..*)?|.*\.(md|rst|ya?ml)", re.IGNORECASE)
 _INPUT_KEYS = (*COMMON_KEYS, *FILE_KEYS)
 _SOURCE_KEYS = (*_INPUT_KEYS, "full_refresh", "optional_columns")
 
@@ -74,12 +72,14 @@ class Tables:
                 yield node
 
     def _seed_paths(self, paths: Sequence[str]) -> Iterator[str]:
-        for path in paths:
-            if formats.format_of(path):
+        """Gives the data files. One whose name does not tell its format needs that setting."""
+        settings = self._settings.file.section("seeds")
+        for path in (path for path in paths if not formats.is_note(path)):
+            if formats.format_of(path) or _sets_format(settings.data, path):
                 yield path
-            elif not _NOTES.fullmatch(path.rpartition("/")[2]):
-                fix = f"Rename it or move it out of seeds/. The types are: {', '.join(formats.EXTENSIONS)}."
-                self._problems.add("This type of file cannot be loaded.", Place(path), fix)
+            else:
+                fix = f"Move it out of seeds/, or set its `format`. These names tell: {', '.join(formats.EXTENSIONS)}."
+                self._problems.add("This name does not tell what format the file is in.", Place(path), fix)
 
     def _find_seeds(self, paths: Sequence[str]) -> None:
         defaults = Defaults(self._settings.file.section("seeds"), _INPUT_KEYS, paths, self._settings.name)
@@ -108,8 +108,6 @@ class Tables:
                 }
                 if "incremental" in section:
                     own |= read_incremental(self._templates.section(section.section("incremental")))
-                elif own["options"].optional_columns:
-                    section.complain("optional_columns", "Only an incremental source has `optional_columns`.")
                 self._add(Source, name, sources.place(name), layers, _SOURCE_KEYS, own)
 
     def _find_models(self, paths: Sequence[str]) -> None:
@@ -165,3 +163,13 @@ class Tables:
                     f"Its rejected rows go to '{rejects.name}', and a file has that name.", place, "Rename that file."
                 )
             self.relations[fold(rejects.name)] = rejects
+
+
+def _sets_format(settings: Mapping[str, Any], path: str) -> bool:
+    """Tells whether the settings under `seeds:` give a `format` for a file or for a folder that it is in."""
+    names = {fold(name_of(path)), *map(fold, path.split("/")[1:-1])}
+    if "format" in settings or "+format" in settings:
+        return True
+    return any(
+        isinstance(inner, dict) and fold(key) in names and _sets_format(inner, path) for key, inner in settings.items()
+    )

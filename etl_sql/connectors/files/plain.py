@@ -1,10 +1,7 @@
-"""Files as plain UTF-8 text, whatever they were packed or encoded as."""
+"""Files as plain UTF-8 text, whatever encoding is declared for them."""
 
 import codecs
-import gzip
 import re
-import shutil
-import zlib
 from collections.abc import Iterator
 
 from etl_sql.connectors.files.base import DataFile, Reader
@@ -13,21 +10,8 @@ from etl_sql.core.errors import EtlError, Place
 _CHUNK_BYTES = 4 * 2**20
 
 
-def unpacked(reader: Reader, file: DataFile) -> DataFile:
-    if not file.path.name.lower().endswith(".gz"):
-        return file
-    copy = reader.scratch()
-    try:
-        with gzip.open(file.path) as packed, copy.open("wb") as out:
-            shutil.copyfileobj(packed, out, _CHUNK_BYTES)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        cause = "is cut off before its end" if isinstance(error, EOFError) else f"is not a sound gzip file: {error}"
-        raise reader.refusal(f"This file {cause}.", Place(file.shown), fix="Copy or download it again.") from None
-    return file._replace(path=copy)
-
-
 def as_utf8(reader: Reader, file: DataFile) -> DataFile:
-    file = unpacked(reader, file)
+    """Returns the file, or a copy of it if it is in another encoding."""
     if codecs.lookup(reader.options.encoding).name in ("utf-8", "utf-8-sig"):
         return file
     copy = reader.scratch()
@@ -39,7 +23,7 @@ def as_utf8(reader: Reader, file: DataFile) -> DataFile:
 def chunks(
     reader: Reader, file: DataFile, end: int | None = None, encoding: str = "utf-8-sig", size: int = _CHUNK_BYTES
 ) -> Iterator[str]:
-    """The text up to byte `end`, with its line ends as they are."""
+    """Gives the text up to byte `end`, with its line ends as they are."""
     decoder, done = codecs.getincrementaldecoder(encoding)(), 0
     with file.path.open("rb") as stream:
         while True:
@@ -60,14 +44,11 @@ def chunks(
 
 
 def wrong_encoding(reader: Reader, place: Place) -> EtlError:
-    usual = {
-        "cp1252": "Windows in Western Europe and the Americas",
-        "utf-16": "Excel's Unicode Text",
-        "cp932": "Windows in Japan",
-    }
-    tried = codecs.lookup(reader.options.encoding).name
-    choices = [({"encoding": name}, meaning) for name, meaning in usual.items() if name != tried]
-    return reader.refusal(f"This is not {tried.upper()} text.", place, *choices, fix="Save the file as UTF-8.")
+    tried = codecs.lookup(reader.options.encoding).name.upper()
+    fix = "Save the file as UTF-8, or ask its maker which encoding it has and set `encoding` to that in project.yml."
+    refusal = reader.refusal(f"This is not {tried} text.", place, fix=fix)
+    refusal.is_final = True
+    return refusal
 
 
 def line_breaks(text: str) -> int:
@@ -75,9 +56,9 @@ def line_breaks(text: str) -> int:
 
 
 def find_line(reader: Reader, file: DataFile, needle: str, pattern: str, first_line: int = 1) -> Place | None:
-    """The first line that starts with a match. `needle` is text that any such line holds, which is quick to seek."""
+    """Finds the first line that starts with a match. Any such line holds `needle`, which is quick to seek."""
     line, rest, wanted = 1, "", re.compile(pattern)
-    for chunk in _whole_lines(reader, file):
+    for chunk in whole_lines(reader, file):
         at = counted = 0
         while (found := chunk.find(needle, at)) >= 0:
             start = max(chunk.rfind("\n", at, found), chunk.rfind("\r", at, found), at - 1) + 1
@@ -92,7 +73,8 @@ def find_line(reader: Reader, file: DataFile, needle: str, pattern: str, first_l
 _LINE = re.compile(r"[^\r\n]*")
 
 
-def _whole_lines(reader: Reader, file: DataFile) -> Iterator[str]:
+def whole_lines(reader: Reader, file: DataFile) -> Iterator[str]:
+    """Gives the text in pieces that end with a line."""
     held = ""
     for chunk in chunks(reader, file):
         held += chunk

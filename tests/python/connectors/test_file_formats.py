@@ -92,7 +92,12 @@ def parquet(load, select):
 
 def test_parquet_keeps_its_types(load):
     first = parquet(load, "select 1::int as id, '007' as code, 1.50 as amount, [1] as list")
-    table = load(first, parquet(load, "select 'NA' as code, 2::bigint as id"), name="data.parquet")
+    table = load(
+        first,
+        parquet(load, "select 'NA' as code, 2::bigint as id"),
+        name="data.parquet",
+        optional_columns=["amount", "list"],
+    )
     assert table.types == {"id": "BIGINT", "code": "VARCHAR", "amount": "DECIMAL(3,2)", "list": "INTEGER[]"}
     assert table.rows == [("1", "007", "1.50", "[1]"), ("2", "NA", None, None)]
     assert load(first, name="data.parquet", column_types={"amount": "double"}).rows[0][2] == "1.5"

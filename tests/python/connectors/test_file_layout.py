@@ -1,6 +1,7 @@
 """A file as people save it loads like the clean one, or says why not."""
 
 import gzip
+import re
 
 import pytest
 
@@ -76,11 +77,10 @@ def test_the_step_says_what_it_skipped(load):
             ["a\nb", "c"],
             [("x\r\n\r\ny", '5" pipe'), ("z", '5" pipe')],
         ),
-        ("tags\na;b\nc;d\n", ["tags"], [("a;b",), ("c;d",)]),
         ("my tags\na;b\nc\nd;e;f\n", ["my tags"], [("a;b",), ("c",), ("d;e;f",)]),
         ("amount\n1,5\n2\n\n3,25\n", ["amount"], [("1.5",), ("2.0",), ("3.25",)]),
         ("name\nLee, Ann\nKay, Bob\n", ["name"], [("Lee, Ann",), ("Kay, Bob",)]),
-        ("People\nname,city\nAnn,Rome\n", ["name", "city"], [("Ann", "Rome")]),
+        ("Our people\nname,city\nAnn,Rome\n", ["name", "city"], [("Ann", "Rome")]),
         ("By,Ann\nOn,2024-01-31\n\nname,score\nBob,3\n", ["name", "score"], [("Bob", "3")]),
         ("name,score\nAnn,2\n\nBob,3\n", ["name", "score"], [("Ann", "2"), ("Bob", "3")]),
         ("country,2015,2016\nPeru,7,8\n", ["country", "2015", "2016"], [("Peru", "7", "8")]),
@@ -131,9 +131,7 @@ def test_other_shapes(load, text, names, rows):
         (CLEAN.replace("Cy", '"Cy"') + '4,"",5,\n', 5, "4 fields, and the header has 3"),
         (CLEAN + '4,"Di,5\n', 5, "not closed"),
         (CLEAN.replace("3,Cy", '4,"Di,5\n3,"Cy"'), 4, "not closed"),
-        (CLEAN.encode("cp1252"), 2, "not UTF-8"),
-        (CLEAN.replace("\n", "\r").encode("cp1252"), 2, "not UTF-8"),
-        ('"id" "name" "amount"\n' + BODY.replace(",", " "), 1, "closing quote"),
+        ('"id" "name" "amount"\n' + BODY.replace(",", " "), 1, "spaces between them"),
     ],
 )
 def test_it_stops_and_the_printed_settings_give_the_clean_rows(load, content, line, words):
@@ -186,14 +184,6 @@ def test_a_row_count_under_one_column(load):
     assert load(text, **load.advice(load.refusal(text))).rows == [("Ann",), ("Bob",)]
 
 
-def test_rows_that_may_not_be_what_they_seem_are_pointed_out(load):
-    assert "line 2 says 'Total'" in load("town,n\nTotal,3\nA,1\nB,2\n").notes
-    assert "says" not in load("town,n\nA,1\nB,2\nTotal,3\n", skip_footer=1).notes
-    assert "one row of lines 2 to 3" in load('id,title,n\n1,"Big,3\n2,pipe 5",4\n3,x,5\n').notes
-    notes = load("a,n\n,kg\nx,1\n", "a,n\ny,2\nz,3\n", header=2).notes
-    assert "1data.csv: the header has 2 rows, the last 'y,2'" in notes
-
-
 def test_bad_rows_are_set_aside_or_padded(load):
     text = 'a,b\n1,"x\ny"\n2\n3,x,y\n4,z\n'
     table = load(text, on_bad_row="reject")
@@ -207,7 +197,8 @@ def test_bad_rows_are_set_aside_or_padded(load):
 @pytest.mark.parametrize(("encoding", "name"), [("utf-16", "Zoë"), ("utf-16-le", "Zoe"), ("cp932", "元日")])
 def test_encodings_are_never_guessed(load, encoding, name):
     content = CLEAN.replace("Zoë", name).encode(encoding)
-    assert "not UTF-8" in load.refusal(content)
+    message = load.refusal(content)
+    assert "not UTF-8" in message and "`encoding`" in message and not re.search("cp\\d|utf-16|latin", message)
     assert load(content, encoding=encoding).rows[0][1] == name
 
 
@@ -234,12 +225,12 @@ def test_limits(load):
 
 def test_a_late_file_of_a_large_glob_is_checked_like_the_first(load):
     many = [f"id,n\n{number},2\n" for number in range(30)]
-    table = load(*many, "id,n\n30,2.5\n", "Title\nn;id\n3;31\n")
+    table = load(*many, "id,n\n30,2.5\n", "A title\nn,id\n3,31\n")
     assert table.types["n"] == "DOUBLE" and [row[0] for row in table.rows] == [str(number) for number in range(32)]
     assert "30data.csv:3: This looks like a totals row" in load.refusal(*many, "id,n\n30,2\nTotal,2\n")
 
 
 def test_files_are_joined_by_name_and_typed_together(load):
-    table = load("id,day\n1,01/02/2024\n", "Day;ID;extra\n13/02/2024;2.5;x\n", "id,day\n")
+    table = load("id,day\n1,01/02/2024\n", "Day,ID,extra\n13/02/2024,2.5,x\n", "id,day,extra\n")
     assert table.rows == [("1.0", "2024-02-01", None), ("2.5", "2024-02-13", "x")]
     assert "1data.csv:2:" in load.refusal("a,b\n1,2\n", "a,b\n1,x\n", column_types={"b": "int"})

@@ -1,84 +1,93 @@
-"""Finds where the table in a delimited file ends."""
+"""Where the table in a delimited file ends: by `skip_footer`, or as that setting would have to say."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Collection
+from typing import NamedTuple
 
-from etl_sql.connectors.files.base import DataFile, Reader, quoted
+from etl_sql.connectors.files.base import Choice, DataFile, Reader, quoted
 from etl_sql.connectors.files.csv import row_heuristics as heuristics
 from etl_sql.connectors.files.csv.layout import Layout
-from etl_sql.connectors.files.csv.records import Grammar, Record
-from etl_sql.connectors.files.plain import chunks, line_breaks
-from etl_sql.core.errors import Place, counted
+from etl_sql.connectors.files.csv.records import Record
+from etl_sql.connectors.files.plain import line_breaks, whole_lines
+from etl_sql.core.errors import counted
 
-_TAIL_BYTES, _BYTES_PER_LINE, _LONGEST_FOOTER = 2**16, 2**12, 40
+_TAIL_BYTES, _BYTES_PER_LINE, _LONGEST_FOOTER = 2**16, 2**12, 60
 
 
-def find_end(reader: Reader, file: DataFile, layout: Layout) -> int | None:
-    """The byte at which a footer that is to be skipped begins. One that the user has not spoken of is refused."""
+class Footer(NamedTuple):
+    offset: int  # the byte at which it begins
+    looks_like_data: bool
+
+
+def find_footer(reader: Reader, file: DataFile, layout: Layout) -> Footer | None:
+    """Returns the lines that `skip_footer` leaves out."""
     skip = reader.options.skip_footer
-    if skip == 0:
+    if not skip:
         return None
+    start, lines = _tail(file, layout, skip)
+    records = [next(layout.grammar.records(line.decode(errors="replace"), is_all=True)) for line in lines[-skip:]]
+    first = next((record for record in records if not record.is_blank), None)
+    if first is None:
+        return None
+    reader.note(f"skipped {counted(len(records), 'line')} at the end, starting {quoted(first.text, 40)}", file)
+    offset = start + sum(map(len, lines[:-skip]))
+    return Footer(offset, _looks_like_data(first, layout))
+
+
+def _tail(file: DataFile, layout: Layout, wanted: int) -> tuple[int, list[bytes]]:
+    """Returns the last lines under the header, up to the last that is not blank, and the byte at which they begin."""
     size = file.path.stat().st_size
-    start = max(0, size - _TAIL_BYTES - (skip or 0) * _BYTES_PER_LINE)
-    with file.path.open("rb") as stream:
-        stream.seek(start)
-        raw = stream.read().splitlines(keepends=True)
-    # The tail's first line may be cut, and in a short file the header is part of the tail.
-    above = 1 if start else layout.first_line - 1
-    offsets = list(accumulate(map(len, raw), initial=start))
-    texts = [line.decode(errors="replace") for line in raw[above:][-(skip or 0) - 2 * _LONGEST_FOOTER :]]
-    records = [next(layout.grammar.records(text, is_all=True)) for text in texts]
-    offsets = offsets[len(raw) - len(records) :]
-    while records and records[-1].is_blank:
-        records.pop()
-    kept = max(len(records) - (skip or 0), 0)
-    first = _footer_start(reader, layout, records, kept)
-    if first < kept:
-        line = 1 + sum(map(line_breaks, chunks(reader, file, offsets[first])))
-        raise reader.refusal(
-            "This looks like a totals row or a footer, not like data.",
-            Place(file.shown, line, None, records[first].text),
-            ({"skip_footer": len(records) - first}, "leave it out"),
-            ({"skip_footer": 0}, "it is data"),
-        )
-    if kept == len(records):
-        return None
-    example = next(record.text for record in records[kept:] if not record.is_blank)
-    reader.note(f"skipped {counted(len(records) - kept, 'line')} at the end, starting {quoted(example, 40)}", file)
-    return offsets[kept]
+    length = _TAIL_BYTES + wanted * _BYTES_PER_LINE
+    while True:
+        start = max(0, size - length)
+        with file.path.open("rb") as stream:
+            stream.seek(start)
+            lines = stream.read().splitlines(keepends=True)
+        above = 1 if start else layout.first_line - 1  # The first line of a tail may be cut.
+        offset = start + sum(map(len, lines[:above]))
+        lines = lines[above:]
+        while lines and next(layout.grammar.records(lines[-1].decode(errors="replace"), is_all=True)).is_blank:
+            lines.pop()
+        if len(lines) >= wanted or not start:
+            return offset, lines
+        length *= 8
 
 
-def _footer_start(reader: Reader, layout: Layout, lines: Sequence[Record], end: int) -> int:
-    """The index of the first of the totals and remarks that come before `end`, or `end` if there are none."""
-    first = at = end
-    is_double_spaced = all(row.after_blank for row in layout.sample[:2])
-    while at > max(end - _LONGEST_FOOTER, 0):
-        at, record = _record_ending(layout.grammar, lines, at - 1)
-        if record is None:
-            break
-        if record.is_blank or heuristics.is_statistic(record.cells):
-            continue
-        rows = [row.cells for row in layout.sample]
-        if layout.is_all:
-            later = layout.grammar.records("\n".join(line.text for line in lines[at:]), is_all=True)
-            rows = rows[: max(len(rows) - sum(not each.is_blank for each in later), 0)]
-        after_blank = at > 0 and lines[at - 1].is_blank and not is_double_spaced
-        if heuristics.is_total(record.cells, rows, layout.is_all):
-            first = at
-        elif rows and heuristics.is_remark(record.cells, rows, layout.named, after_blank):
-            is_set_aside = reader.options.on_bad_row == "reject" and len(record.fields) < layout.named
-            first = first if is_set_aside else at
-        else:
-            break
-    return first
+def _looks_like_data(record: Record, layout: Layout) -> bool:
+    cells = record.cells
+    rows = [row.cells for row in layout.sample[:40] if row.record.text != record.text]
+    has_gap = any(not cell and all(row[at : at + 1] != [""] for row in rows) for at, cell in enumerate(cells))
+    is_labelled = any(heuristics.mentions_total(cell) or heuristics.is_note(cell) for cell in cells)
+    if len(cells) < layout.named or is_labelled or (has_gap and rows and not heuristics.is_value(cells[0])):
+        return False
+    return not heuristics.words_among_values(cells, heuristics.typed_columns(rows, len(cells)))
 
 
-def _record_ending(grammar: Grammar, lines: Sequence[Record], last: int) -> tuple[int, Record | None]:
-    """The record that ends on this line and the index of its first line. A quoted cell can span several."""
+def footer_from(
+    reader: Reader, file: DataFile, layout: Layout, line: int, doubtful: Collection[int] = ()
+) -> list[Choice]:
+    """Proposes to skip all from a line on, if no row there could be data. `doubtful` are lines known not to be."""
+    text = _text_from(reader, file, line)
+    records = [record for record in layout.grammar.records(text, True, line) if not record.is_blank]
+    if not records or len(records) > _LONGEST_FOOTER:
+        return []
+    length = records[-1].last_line - line + 1
+    skipped_already = records[-1].last_line - (reader.options.skip_footer or 0)
+    for record in records:
+        label, *others = heuristics.filled_cells(record.cells) or [""]
+        is_remark = heuristics.is_note(label) or heuristics.is_statistic(label) or heuristics.says_total(label)
+        if others and not is_remark and record.line not in doubtful and record.line <= skipped_already:
+            return []
+    return [({"skip_footer": length}, f"leave out the last {counted(length, 'line')}")]
+
+
+def _text_from(reader: Reader, file: DataFile, line: int) -> str:
+    """Returns the text from a line to the end, or nothing if that is too long for a footer."""
     text = ""
-    for at in range(last, -1, -1):
-        text = f"{lines[at].text}\n{text}"
-        if text.count('"') % 2 == 0:
-            record, *more = grammar.records(text, is_all=True)
-            return at, None if more else record
-    return 0, None
+    passed = 0
+    for chunk in whole_lines(reader, file):
+        if passed + line_breaks(chunk) >= line - 1:
+            text += b"".join(chunk.encode().splitlines(keepends=True)[max(line - 1 - passed, 0) :]).decode()
+        passed += line_breaks(chunk)
+        if len(text) > _LONGEST_FOOTER * _TAIL_BYTES:
+            return ""
+    return text

@@ -1,37 +1,41 @@
-"""Finds the table in a delimited file: its delimiter, its header, and what stands above and below it."""
+"""Finds the table in a delimited file: its delimiter, its header, and what stands above it."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from etl_sql.connectors.files.base import (
     LONGEST_RECORD,
+    Choice,
     DataFile,
     Reader,
     distinct_names,
     quoted,
     require_few_enough_columns,
+    some,
 )
 from etl_sql.connectors.files.csv import row_heuristics as heuristics
-from etl_sql.connectors.files.csv.records import NO_DELIMITER, Grammar, Record, grammar_of, unquoted
+from etl_sql.connectors.files.csv.delimiters import find_delimiter
+from etl_sql.connectors.files.csv.records import Grammar, Record, Row, grammar_of, rows_of
+from etl_sql.connectors.files.csv.start import (
+    ROWS_COMPARED,
+    guess_start,
+    is_published_header,
+    place_of,
+    require_only_titles_above,
+    usual_width,
+)
 from etl_sql.connectors.files.plain import chunks, line_breaks, wrong_encoding
 from etl_sql.core.errors import FAILED, EtlError, Place, counted
 
+BROKEN_QUOTE = "A quote on this line is not closed, or there is text after its closing quote."
+QUOTE_ADVICE = 'Close it. A quote inside a quoted cell is written twice: "5"" pipe".'
 _HEAD_BYTES, _HEAD_RECORDS, _FEWEST_LINES = 2**17, 300, 60
-_ROWS_COMPARED = 40
 _GLANCED_ROWS = 16
-_DELIMITERS = ",;\t|"
+_TALLEST_HEADER, _MOST_TITLES = 12, 4
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t| ]*(?:\r\n|\n|\r)', re.IGNORECASE)
-
-
-class Row(NamedTuple):
-    """A record that is not blank."""
-
-    record: Record
-    cells: list[str]
-    after_blank: bool
+_IN_SINGLE_QUOTES = re.compile(r" *'.*' *", re.DOTALL)
 
 
 class Layout(NamedTuple):
@@ -43,46 +47,30 @@ class Layout(NamedTuple):
     extra_separator: bool  # the rows end with a separator that the header lacks
     sample: list[Row]
     is_all: bool  # the sample is the whole file
+    has_data_in_header: bool  # a row that the settings call a header looks like data
 
     def is_header(self, record: Record) -> bool:
-        """Whether it is the header again, quoted or not. A lone name could as well be a value."""
+        """Tells whether a record is the header again, quoted or not. A lone name could as well be a value."""
         if not self.header or len(self.names) < 2 or len(record.fields) != len(self.header.fields):
             return False
-        fields = (field.removeprefix("\ufeff") for field in record.fields)
-        return all(unquoted(ours) == unquoted(theirs) for ours, theirs in zip(fields, self.header.fields, strict=True))
+        first, *rest = record.fields
+        return record._replace(fields=[first.removeprefix("\ufeff"), *rest]).values == self.header.values
+
+    @property
+    def first_rows(self) -> list[list[str]]:
+        return [row.cells for row in self.sample[:ROWS_COMPARED]]
 
 
 def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout:
     options = reader.options
-    text, is_all = _head(reader, file)
-    if "\0" in text[:4] or text[:200].count("\0") > 20:
-        raise wrong_encoding(reader, Place(file.shown, 1))
-    text, first = text.lstrip("\ufeff"), 1
-    if sep := _SEP_LINE.match(text):
-        delimiter, first = delimiter or sep[1], 2
-    first = max(first, (options.skip_rows or 0) + 1)
-    text = re.split(r"\r\n|\n|\r", text + "\n" * first * is_all, maxsplit=first - 1)[-1] if first > 1 else text
-    delimiter = delimiter or _find_delimiter(reader, file, text, is_all, first)
-    grammar = grammar_of(delimiter)
-    rows = _rows(grammar, text, is_all, first)
-    if not rows:
-        if not is_all:
-            raise too_long(Place(file.shown, first))
-        cause = "This file is empty." if first == 1 else f"There is nothing after line {first - 1}."
-        raise reader.refusal(
-            cause, Place(file.shown), fix="It needs a header at least. Did the export that makes it fail?"
-        )
-    start = 0 if options.skip_rows is not None else _table_start(rows, reader.options.header == 0)
+    grammar, rows, is_all = _first_rows(reader, file, delimiter)
+    start = _find_start(reader, file, rows, grammar)
     top = rows[start]
-    if skipped := top.record.line - 1:
-        example = f", starting {quoted(rows[0].record.text.strip(delimiter), 40)}" * bool(start)
-        reader.note(f"skipped {counted(skipped, 'line')} above the header{example}", file)
-    require_few_enough_columns(len(top.cells), _place(file, top))
+    require_few_enough_columns(len(top.cells), place_of(file, top))
     height = 1 if options.header is None else options.header
-    header, body = rows[start : start + height], rows[start + height :]
-    if broken := next((row for row in header if row.record.broken), None):
-        choices = [({"delimiter": " "}, "spaces separate the fields")] * ('" "' in broken.record.text)
-        raise reader.refusal(BROKEN_QUOTE, _place(file, broken), *choices, fix=QUOTE_ADVICE)
+    header = rows[start : start + height]
+    body = rows[start + height :]
+    _require_sound_quotes(reader, file, header, body)
     if len(header) > 1:
         reader.note(f"the header has {len(header)} rows, the last {quoted(header[-1].record.text, 40)}", file)
     first_line = header[-1].record.last_line + 1 if header else top.record.line
@@ -92,32 +80,29 @@ def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout
     if options.header is None:
         _require_one_header_row(reader, file, top, body)
     given = _joined([row.cells for row in header]) if header else [""] * len(top.cells)
-    named = max((at + 1 for at, name in enumerate(given) if name), default=len(given))
-    usual = _usual_width(body) if body else len(given)
+    named = heuristics.used_width(given) or len(given)
+    usual = usual_width(body) if body else len(given)
     given = given[: max(named, min(usual, len(given)))]
-    extra = usual > len(given) and all(not any(row.cells[len(given) :]) for row in body[:3])
+    extra = usual > len(given) and all(heuristics.used_width(row.cells) <= len(given) for row in body[:3])
     names = distinct_names(given)
-    if renamed := [name for name, old in zip(names[:named], given, strict=False) if name != old and header]:
-        reader.note(
-            f"blank or repeated column names became {', '.join(renamed[:4])}{', ...' * (len(renamed) > 4)}", file
-        )
-    is_all = is_all and len(rows) < _HEAD_RECORDS
-    return Layout(grammar, names, named, top.record if header else None, first_line, extra, body, is_all)
+    if header and (renamed := [name for name, old in zip(names[:named], given, strict=False) if name != old]):
+        reader.note(f"blank or repeated column names became {some(renamed, 4)}", file)
+    below = [row.cells for row in body[:ROWS_COMPARED]]
+    has_data = bool(options.header) and any(heuristics.fits_typed_columns(row.cells, below) for row in header)
+    return Layout(grammar, names, named, top.record if header else None, first_line, extra, body, is_all, has_data)
 
 
 def layout_like(reader: Reader, file: DataFile, other: Layout) -> Layout | None:
-    """The other file's layout, if this one starts with the very same header."""
+    """Returns the other file's layout, if this one starts with the very same header and then with data."""
     if not other.header or other.first_line != 2 or other.extra_separator:
         return None
     text, is_all = _head(reader, file)
-    rows = _rows(other.grammar, text, is_all, 1, most=_GLANCED_ROWS)
+    rows = list(islice(rows_of(other.grammar.records(text, is_all)), _GLANCED_ROWS))
     if not rows or rows[0].record != other.header or any(len(row.cells) != len(other.names) for row in rows[1:]):
         return None
+    if rows[1:] and heuristics.continues_header(rows[0].cells, rows[1].cells, [row.cells for row in rows[2:5]]):
+        return None
     return other._replace(sample=rows[1:], is_all=is_all and len(rows) < _GLANCED_ROWS)
-
-
-BROKEN_QUOTE = "A quote on this line is not closed, or there is text after its closing quote."
-QUOTE_ADVICE = 'Close it. A quote inside a quoted cell is written twice: "5"" pipe".'
 
 
 def too_long(place: Place) -> EtlError:
@@ -125,197 +110,131 @@ def too_long(place: Place) -> EtlError:
     return EtlError(cause, place, "Look for a quote that is not closed.", exit_code=FAILED)
 
 
+def header_below(rows: Sequence[Row]) -> list[Choice]:
+    """Proposes to skip to a row that starts a table, if that is among the first few of these and none is data."""
+    for at, row in enumerate(rows[:_MOST_TITLES]):
+        below = [other.cells for other in rows[at + 1 : at + 8]]
+        if heuristics.starts_a_table(row.cells, below):
+            return [({"skip_rows": row.record.line - 1}, f"the header is line {row.record.line}, under a title")]
+        if below and len(row.cells) == len(below[0]) and heuristics.fits_typed_columns(row.cells, below):
+            break
+    return []
+
+
 def _head(reader: Reader, file: DataFile) -> tuple[str, bool]:
+    """Returns the start of the file, and whether that is all of it."""
     parts: list[str] = []
     lines = length = 0
     for chunk in chunks(reader, file, size=_HEAD_BYTES):
         if chunk and (lines > _FEWEST_LINES + (reader.options.skip_rows or 0) or length > LONGEST_RECORD + _HEAD_BYTES):
             return "".join(parts), False
         parts.append(chunk)
-        lines, length = lines + line_breaks(chunk), length + len(chunk)
+        lines += line_breaks(chunk)
+        length += len(chunk)
     return "".join(parts), True
 
 
-def _rows(grammar: Grammar, text: str, is_all: bool, line: int, most: int = _HEAD_RECORDS) -> list[Row]:
-    def filled() -> Iterator[Row]:
-        after_blank = False
-        for record in grammar.records(text, is_all, line):
-            if not record.is_blank:
-                yield Row(record, record.cells, after_blank)
-            after_blank = record.is_blank
+def _first_rows(reader: Reader, file: DataFile, delimiter: str | None) -> tuple[Grammar, list[Row], bool]:
+    """Returns the file's grammar, its first rows after `skip_rows`, and whether those are all."""
+    options = reader.options
+    text, is_all = _head(reader, file)
+    if "\0" in text[:4] or text[:200].count("\0") > 20:
+        raise wrong_encoding(reader, Place(file.shown, 1))
+    text = text.lstrip("\ufeff")
+    line = (options.skip_rows or 0) + 1
+    if sep := _SEP_LINE.match(text):
+        delimiter = delimiter or sep[1]
+        line = max(line, 2)
+    if line > 1:
+        lines = re.split(r"\r\n|\n|\r", text, maxsplit=min(line - 1, len(text) + 1))
+        text = lines[-1] if len(lines) == line else ""
 
-    return list(islice(filled(), most))
+    def split(delimiter: str) -> list[Row]:
+        return list(islice(rows_of(grammar_of(delimiter, options.quote).records(text, is_all, line)), _HEAD_RECORDS))
 
-
-def _place(file: DataFile, row: Row) -> Place:
-    return Place(file.shown, row.record.line, None, row.record.text.split("\n")[0])
-
-
-def _below(rows: Sequence[Row], at: int) -> list[list[str]]:
-    return [row.cells for row in rows[at + 1 : at + _ROWS_COMPARED]]
-
-
-def _heads_the_rest(rows: Sequence[Row], at: int) -> bool:
-    return heuristics.names_typed_columns(rows[at].cells, _below(rows, at))
-
-
-def _usual_width(rows: Sequence[Row]) -> int:
-    widths = Counter(len(row.cells) for row in rows if not heuristics.is_comment(row.record.text)) or Counter([1])
-    return widths.most_common(1)[0][0]
-
-
-class _Fit(NamedTuple):
-    """How well a delimiter explains the rows. The greatest is the best."""
-
-    share: float  # of the rows, that are as wide as the header
-    is_trusted: bool
-    width: int
-    delimiter: str
-    start: int
-    rows: list[Row]
+    delimiter = delimiter or find_delimiter(reader, file, text, split)
+    rows = split(delimiter)
+    if not rows and not is_all:
+        raise too_long(Place(file.shown, line))
+    if not rows:
+        cause = "This file is empty." if line == 1 else f"There is nothing after line {line - 1}."
+        fix = "It needs a header at least. Did the export that makes it fail?"
+        raise reader.refusal(cause, Place(file.shown), fix=fix)
+    return grammar_of(delimiter, options.quote), rows, is_all and len(rows) < _HEAD_RECORDS
 
 
-def _find_delimiter(reader: Reader, file: DataFile, text: str, is_all: bool, line: int) -> str:
-    """The one that gives most rows the width of the header."""
-    fits = []
-    for delimiter in _DELIMITERS:
-        if delimiter in text and (rows := _rows(grammar_of(delimiter), text, is_all, line)):
-            start = 0 if reader.options.skip_rows is not None else _table_start(rows, headless=True)
-            top, width = rows[start], len(rows[start].cells)
-            alike = sum(
-                not row.record.broken and len(row.cells) in (width, width + (not row.cells[-1])) for row in rows[start:]
+def _find_start(reader: Reader, file: DataFile, rows: Sequence[Row], grammar: Grammar) -> int:
+    start = guess_start(rows) if reader.options.skip_rows is None else 0
+    if reader.options.header == 0 and start < len(rows) - 1 and len(heuristics.filled_cells(rows[start].cells)) < 2:
+        start += heuristics.names_typed_columns(rows[start].cells, [row.cells for row in rows[start + 1 :]])
+    require_only_titles_above(reader, file, rows, start)
+    if skipped := rows[start].record.line - 1:
+        example = f", starting {quoted(rows[0].record.text.strip(grammar.delimiter), 40)}" if start else ""
+        reader.note(f"skipped {counted(skipped, 'line')} above the header{example}", file)
+    return start
+
+
+def _require_sound_quotes(reader: Reader, file: DataFile, header: Sequence[Row], body: Sequence[Row]) -> None:
+    if broken := next((row for row in header if row.record.broken), None):
+        spaced = [({"delimiter": " "}, "spaces separate the fields")] if '" "' in broken.record.text else []
+        proposals = [*spaced, *header_below(body)]
+        raise reader.refusal(BROKEN_QUOTE, place_of(file, broken), fix=QUOTE_ADVICE, proposals=proposals)
+    if reader.options.quote is not None or not body or "'" not in body[0].record.text:
+        return
+    for column in zip(*(row.record.fields for row in body), strict=False):
+        if any(column) and all(_IN_SINGLE_QUOTES.fullmatch(field) for field in column if field):
+            raise reader.refusal(
+                "A column here has every value in single quotes.",
+                place_of(file, body[0]),
+                ({"quote": '"'}, "they are part of the values"),
+                proposals=[({"quote": "'"}, "the file puts text in single quotes")],
             )
-            # A comma is often part of a name or a number, but seldom twice in a header with no space after it.
-            is_trusted = delimiter != "," or (
-                width > 2 and ", " not in top.record.text and heuristics.are_names(top.cells)
-            )
-            if width > 1:
-                fits.append(_Fit(alike / len(rows), is_trusted, width, delimiter, start, rows))
-    if not fits:
-        return ","
-    best = max(fits, key=lambda fit: (fit.share, fit.is_trusted, fit.width, fit.delimiter != ","))
-    if not _is_one_column(reader, file, best):
-        return best.delimiter
-    reader.note(f"read as one column, whose values hold {best.delimiter!r}", file)
-    return NO_DELIMITER if best.delimiter == "," else ","
-
-
-def _is_one_column(reader: Reader, file: DataFile, fit: _Fit) -> bool:
-    """One line without the delimiter, then lines with it: a title and a table, or a column whose values hold it."""
-    rows, delimiter = fit.rows, fit.delimiter
-    if fit.start != 1 or len(rows[0].cells) > 1 or rows[1].after_blank or heuristics.is_comment(rows[0].record.text):
-        return False
-    if _heads_the_rest(rows, 1):
-        return False
-    if delimiter == "," and ", " in rows[1].record.text:  # prose
-        return True
-    if fit.share * len(rows) < len(rows) - 1.5:  # The widths vary.
-        return delimiter != "," or all(heuristics.is_value(row.record.text) for row in rows[1:])
-    if not heuristics.are_names(rows[1].cells) or heuristics.recurs(rows[1].cells, _below(rows, 1)):
-        return True
-    if delimiter in ",\t":
-        return False
-    if " " in rows[0].cells[0]:
-        raise reader.refusal(
-            f"This could be a title above a table, or the name of one column whose values hold {delimiter!r}.",
-            _place(file, rows[0]),
-            ({"skip_rows": rows[1].record.line - 1}, "it is a title"),
-            ({"delimiter": "none"}, "there is one column"),
-        )
-    return True
-
-
-def _table_width(rows: Sequence[Row]) -> int:
-    """How many columns are in use. Later rows count for more, since they are past any titles."""
-    body = [row for row in rows if len(row.cells) > 1] or rows
-    usual = _usual_width(body[len(body) // 2 :])
-    if sum(len(row.cells) == usual for row in body) < 2:
-        usual = _usual_width(body)
-    used = max(
-        heuristics.used_width(row.cells) for row in body if len(row.cells) == usual or usual == 1 or row is body[0]
-    )
-    return used if used > 1 else usual
-
-
-def _table_start(rows: Sequence[Row], headless: bool) -> int:
-    """The index of the table's first row. Titles, comments and export details can stand above it."""
-    width = _table_width(rows)
-    if width < 2:
-        top = next((at for at, row in enumerate(rows) if not heuristics.is_lone_comment(row.record.text)), 0)
-        return _header_under_details(rows, top, width) or top
-    full = (at for at, row in enumerate(rows) if not heuristics.is_slight(row.record.text, row.cells, width))
-    if (start := next(full, None)) is None:
-        return next((at for at, row in enumerate(rows) if len(row.cells) >= width), 0)
-    if header := _header_under_details(rows, start, width):
-        return header
-    if _heads_the_rest(rows, start):
-        return start
-    # A header may have blank names or too few, so a row above that could be one needs more evidence to be skipped.
-    doubtful = [
-        at
-        for at, row in enumerate(rows[:start])
-        if not row.record.text.startswith("# ") and (sum(map(bool, row.cells)) > 1 or len(row.cells) == width == 2)
-    ]
-    is_names = heuristics.are_names(rows[start].cells)
-    if doubtful and not (rows[start].after_blank and is_names):
-        return next(at for at in doubtful if len(rows[at].cells) >= min(width, len(rows[doubtful[-1]].cells)))
-    padded = [at for at in range(start) if len(rows[at].cells) >= width]
-    if padded and next(full, None) is None and start < len(rows) - 1 and not all(rows[start].cells[:width]):
-        return padded[0]  # One column, with a note typed beside it.
-    return padded[-1] if padded and not is_names and not headless else start
-
-
-def _header_under_details(rows: Sequence[Row], start: int, width: int) -> int | None:
-    """Titles and details can be as wide as the table. Then it takes a row that is plainly the header to pass them."""
-    at = next((at for at, row in enumerate(rows[:12]) if at > start and row.after_blank), start + 1)
-    if at + 1 >= len(rows) or not _heads_the_rest(rows, at):
-        return None
-    cells, below, top = rows[at].cells, _below(rows, at), rows[start].cells
-    if any(heuristics.fits_typed_columns(row.cells, below) for row in rows[start + 1 : at]):
-        return None
-    if not heuristics.are_distinct_names(cells[: heuristics.used_width(below[0])], below):
-        return None
-    if not rows[at].after_blank:
-        return at if heuristics.is_detail(top) and not heuristics.fits_typed_columns(top, below) else None
-    could_be_header = width > 2 and len(top) == len(cells) and not any(map(heuristics.is_value, top))
-    is_double_spaced = rows[at + 1].after_blank
-    return None if could_be_header or (is_double_spaced and width != 2) else at
 
 
 def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequence[Row]) -> None:
-    rows = [row for row in body[:_ROWS_COMPARED] if len(row.cells) >= heuristics.used_width(top.cells)]
+    rows = [row for row in body[:ROWS_COMPARED] if len(row.cells) >= heuristics.used_width(top.cells)]
     below = [row.cells for row in rows]
-    if heuristics.is_data(top.cells, below):
-        titles = [row for row in rows[:1] if _heads_the_rest(rows, 0)]
+    # What follows a blank line may be another table, in which the same names are no sign of data.
+    block = next((at for at, row in enumerate(rows) if row.after_blank and not rows[0].after_blank), len(rows))
+    if (rows or not body) and heuristics.is_data(top.cells, below[:block]) and not is_published_header(reader, top):
         raise reader.refusal(
             "The first row looks like data, not like the names of columns.",
-            _place(file, top),
-            *[({"skip_rows": row.record.line - 1}, "it is a title, and the names are below it") for row in titles],
-            ({"header": False}, "it is data; the columns are column1, column2, ..."),
+            place_of(file, top),
             ({"header": True}, "it holds the names"),
+            proposals=[*header_below(body), ({"header": False}, "it is data; the columns are column1, column2, ...")],
+        )
+    widths = sorted(len(heuristics.filled_cells(cells)) for cells in below)
+    if len(heuristics.filled_cells(top.cells)) == 1 and widths and widths[len(widths) // 2] > 2:
+        cause = "This row has only one name, so it may be a title and not the header."
+        raise reader.refusal(
+            cause, place_of(file, top), ({"header": True}, "it is the header"), proposals=header_below(body)
         )
     height = 1
-    while height < min(len(below), 5) and heuristics.continues_header(top.cells, below[height - 1], below[height:]):
+    while height < min(len(below), _TALLEST_HEADER):
+        if not heuristics.continues_header(top.cells, below[height - 1], below[height:]):
+            break
         height += 1
     if height > 1:
         raise reader.refusal(
-            "This looks like a second row of the header, or a row of units.",
-            _place(file, body[0]),
-            ({"header": height}, f"the header has {height} rows"),
+            "This looks like a second row of the header, a row of units or a note, not like data.",
+            place_of(file, rows[0]),
             ({"header": True}, "it is data"),
-            ({"skip_rows": rows[height - 2].record.line - 1}, "what is above the last of them is a title"),
+            ({"skip_rows": rows[height - 2].record.line - 1}, "what is above the last such row is a title"),
+            proposals=[({"header": height}, f"the header has {height} rows")],
         )
 
 
 def _joined(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first row's names if they are enough. Otherwise each name takes in the groups above it."""
+    """Returns the first row's names if they are enough. Otherwise each name takes in the groups above it."""
     width = max(map(len, rows))
-    used = max(map(heuristics.used_width, rows))
-    if len(rows) == 1 or len(set(filter(None, rows[0]))) == used:
-        return [*rows[0], *[""] * (width - len(rows[0]))]
-    names, groups = [], [""] * len(rows)
-    for column in zip(*([*row, *[""] * (width - len(row))] for row in rows), strict=True):
+    padded = [[*row, *[""] * (width - len(row))] for row in rows]
+    if len(rows) == 1 or len(set(filter(None, rows[0]))) == max(map(heuristics.used_width, rows)):
+        return padded[0]
+    names = []
+    groups = [""] * len(rows)
+    for column in zip(*padded, strict=True):
         level = next((at for at, cell in enumerate(column) if cell), 0)
         groups[level:] = column[level:]
-        names.append(" ".join(filter(None, groups)))
+        # A cell that is merged down the header gives the same name to each of its rows.
+        names.append(" ".join(dict.fromkeys(filter(None, groups))))
     return names

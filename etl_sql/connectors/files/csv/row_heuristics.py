@@ -1,23 +1,39 @@
-"""What a row of cells looks like: names, data, units, a title or a total. Pure functions over trimmed cells."""
+"""What a row of cells looks like: names, data, units, a title, a note or a total. Pure functions over trimmed cells.
+
+The patterns with public names mean the same to Python and to DuckDB.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+
+from etl_sql.connectors.files.base import MISSING_MARKS
 
 Cells = Sequence[str]
 
-MISSING = frozenset({"na", "n/a", "null", "-", "#n/a"})
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_VALUE = re.compile(
+VALUE = "(?i:{})".format(
     "|".join(
         [
-            r"[-+−($€£¥]{0,3} ?[.,]?\d[\d.,:/'’ \u00a0\u202f-]*(?:e[-+]?\d+)? ?[%€)]?(?: ?[ap]m)?",  # numbers, dates
+            "[-+−($€£¥]{0,3} ?[.,]?\\d[\\d.,:/'’ \u00a0\u202f-]*(?:e[-+]?\\d+)? ?[%€)]?(?: ?[ap]m)?",  # numbers, dates
             r"\d{4}-\d\d-\d\d[t ][\d:.]+ ?(?:z|utc|[-+][\d:]+)?",
             rf"(?:\d\d?[-/ ]?{_MONTH}|{_MONTH} \d\d?),?[-/ ]?\d{{2,4}}(?: .*)?",
-            r"true|false|[^@ ]+@[^@ ]+\.\w+|\w+://.*",
+            r"true|false|nan|[^@ ]+@[^@ ]+\.\w+|\w+://.*",
         ]
-    ),
-    re.IGNORECASE,
+    )
 )
+_TOTAL_WORD = (
+    r"(?:(?:grand|sub|sous|overall)[- ]?)?"
+    r"(?:totals?|totaux|totale[ns]?|sum|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?|insgesamt|(?:eind)?totaal|totalt|"
+    r"suma|summa|somme|razem|celkem|összesen|yhteensä|toplam|итого|всего|合計|総計|小計|合计|总计|小计|합계)"
+)
+STARTS_WITH_TOTAL = rf"(?i)^[-*=(\[ ]*{_TOTAL_WORD}(?:[^a-z0-9]|$)"
+MENTIONS_TOTAL = rf"(?i)(?:^|[^a-z0-9])(?:{_TOTAL_WORD}|all|overall)(?:[^a-z0-9]|$)"
+NOTE = (
+    r"(?i)^(?:\(\d+ (?:rows?|records?)(?: affected)?\)$|(?:row|record) count\b|trailer$|total: \d|"
+    r"end of (?:file|report)|(?:sources?|notes?|quelle) ?:|"
+    r"(?:generated|exported|printed|downloaded) (?:by|on|at)\b|©|copyright\b|# )"
+)
+_VALUE = re.compile(VALUE)
 _YEAR = re.compile(r"(?:18|19|20|21)\d\d")
 _DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d+.*|\d{{4}}[-/]\d\d|.*{_MONTH}.*", re.IGNORECASE)
 _UNIT = re.compile(
@@ -25,60 +41,95 @@ _UNIT = re.compile(
     r"pcs|eur|usd|gbp|chf|years|days|number|integer|int|float|double|decimal|date|y+-m+-d+",
     re.IGNORECASE,
 )
-_TOTAL_WORD = (
-    r"(?:(?:grand|sub|overall)[- ]?)?"
-    r"(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|insgesamt|(?:eind)?totaal|totale|totalt|suma|summa|somme|razem|"
-    r"celkem|összesen|yhteensä|toplam|итого|всего|合計|総計|合计|总计|합계)"
-)
-_TOTAL = re.compile(rf"\W*{_TOTAL_WORD}(?: général| general| result)?\W*(?:\(.*\))?", re.IGNORECASE)
-_MENTIONS_TOTAL = re.compile(rf"\b(?:{_TOTAL_WORD}|all|overall)\b", re.IGNORECASE)
+_TOTAL = re.compile(rf"\W*{_TOTAL_WORD}(?: général| general| result)?(?:\W*(?:\(.*\))?|:.*)", re.IGNORECASE)
+_MENTIONS_TOTAL = re.compile(MENTIONS_TOTAL)
 _STATISTIC = re.compile(r"(?:average|avg|mean|median|count|min|max|minimum|maximum):?", re.IGNORECASE)
-# A footer however many cells it has, and under however many columns.
-_FOOTER = re.compile(
-    r"\(\d+ (?:rows?|records?)(?: affected)?\)$|(?:row|record) count:?$|trailer$|total: \d|"
-    r"(?:sources?|notes?|quelle):|(?:generated|exported|printed) (?:by|on|at)\b",
-    re.IGNORECASE,
-)
 _RULE = re.compile(r"[| ]*+:?-++:?(?:(?: ?[,;|+\t] ?| ):?-++:?)*[| ]*")
-_DETAIL_LABEL = re.compile(r"export|generated|created|printed|report|as of|.*:$", re.IGNORECASE)
-_REMARK = re.compile(
-    r"[#*©]|[(\[]?\d[)\]] |"
-    r"(?:source|note|generated|exported|printed|copyright|end of|quelle)s?\b|\(?\d+ (?:rows?|records?)\b",
-    re.IGNORECASE,
-)
+_DETAIL_LABEL = re.compile(r"export|generated|created|printed|report|as of|.*:$|(?:from|to)$", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"[*†]|[(\[]?\d[)\]] |(?:source|note)s?\b|\d+ (?:rows?|records?)\b|.*:$", re.IGNORECASE)
+_PROSE_WORDS = 8
+
+
+# Cells
 
 
 def is_value(cell: str) -> bool:
-    """Whether it is a number, a date or the like, which a name seldom is."""
+    """Tells whether a cell is a number, a date or the like, which a name seldom is."""
     return _VALUE.fullmatch(cell) is not None
 
 
+def is_filled(cell: str) -> bool:
+    return bool(cell) and cell.lower() not in MISSING_MARKS
+
+
+def is_word(cell: str) -> bool:
+    return is_filled(cell) and not is_value(cell)
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
+
+
+def says_total(cell: str) -> bool:
+    """Tells whether a cell says little else than "total"."""
+    return _TOTAL.fullmatch(cell) is not None
+
+
+def mentions_total(cell: str) -> bool:
+    return _MENTIONS_TOTAL.search(cell) is not None
+
+
+def is_statistic(cell: str) -> bool:
+    return _STATISTIC.fullmatch(cell) is not None
+
+
+def is_note(cell: str) -> bool:
+    """Tells whether a cell starts as only a note does, such as `Source:` or `(3 rows)`."""
+    return re.match(NOTE, cell) is not None
+
+
+def could_be_note(cell: str) -> bool:
+    """Tells whether a cell that is alone in its row reads like a footnote or a heading."""
+    return _FOOTNOTE.match(cell) is not None or cell.count(" ") >= _PROSE_WORDS
+
+
+def shape_of(cell: str) -> str:
+    return re.sub(r"[^\W_]", "x", cell)
+
+
+# Rows by themselves
+
+
 def is_comment(text: str) -> bool:
-    return text.startswith(("# ", "##", "//", "-- ")) or text == "#"
+    return text.startswith(("# ", "#\t", "##", "//", "-- ")) or text == "#"
 
 
 def is_lone_comment(text: str) -> bool:
-    """In a file of one column, where `# of units` is a name."""
+    """Tells a comment in a file of one column, where `# of units` is a name."""
     return text.startswith("# ") and not text.startswith("# of ")
 
 
 def is_rule(text: str) -> bool:
-    """Whether it is the line that sqlcmd, psql or Markdown draws under a header."""
+    """Tells whether a line is the one that sqlcmd, psql or Markdown draws under a header."""
     return "--" in text and _RULE.fullmatch(text) is not None
 
 
 def is_detail(cells: Cells) -> bool:
-    """Whether it is a line such as `Exported,2024-01-31`."""
+    """Tells whether a row is a detail of the export, such as `Exported,2024-01-31`."""
     return _DETAIL_LABEL.match(cells[0]) is not None and not are_names(cells)
 
 
 def used_width(cells: Cells) -> int:
-    return next((at for at in range(len(cells), 0, -1) if cells[at - 1]), 0)
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+
+
+def filled_cells(cells: Cells) -> list[str]:
+    return [cell for cell in cells if cell]
 
 
 def is_slight(text: str, cells: Cells, width: int) -> bool:
-    """Whether it has the little that a title or a `label, value` line has."""
-    filled = sum(map(bool, cells))
+    """Tells whether a row has as little as a title or a `label, value` line has."""
+    filled = len(filled_cells(cells))
     if is_comment(text) and (len(cells) != width or ", " in text or ": " in text):
         return True
     return filled <= 1 or (filled < width and (len(cells) < width or filled == used_width(cells) == 2))
@@ -88,148 +139,98 @@ def are_names(cells: Cells) -> bool:
     return not any(is_value(cell) and not _YEAR.fullmatch(cell) for cell in cells)
 
 
-def are_distinct_names(cells: Cells, below: Sequence[Cells]) -> bool:
-    """Whether it is a whole header by itself, and not a row of units or of data."""
-    is_whole = all(cells[1:]) and len(set(cells)) == len(cells)
-    return is_whole and not recurs(cells, below) and not all(_UNIT.fullmatch(cell) for cell in cells[1:] or [""])
+# Rows beside others
 
 
 def typed_columns(rows: Sequence[Cells], width: int) -> dict[int, list[str]]:
-    """The columns that hold mostly values, with what they hold."""
-    columns = {at: [row[at] for row in rows if at < len(row) and _is_filled(row[at])] for at in range(width)}
+    """Returns the columns that hold mostly values, with what they hold."""
+    columns = {at: [row[at] for row in rows if at < len(row) and is_filled(row[at])] for at in range(width)}
     return {at: cells for at, cells in columns.items() if 2 * sum(map(is_value, cells)) > len(cells)}
 
 
 def names_typed_columns(cells: Cells, below: Sequence[Cells]) -> bool:
-    typed = typed_columns(below, len(cells))
-    return are_names(cells) and any(_is_filled(cells[at]) and not is_value(cells[at]) for at in typed)
+    return are_names(cells) and any(is_word(cells[at]) for at in typed_columns(below, len(cells)))
 
 
-def fits_typed_columns(cells: Cells, below: Sequence[Cells]) -> bool:
-    typed = typed_columns(below, len(cells))
-    return bool(typed) and all(is_value(cells[at]) and _is_date(cells[at]) == _is_date(typed[at][0]) for at in typed)
+def fits_typed_columns(cells: Cells, others: Sequence[Cells]) -> bool:
+    """Tells whether a row has a value of the usual kind in every column of values."""
+    typed = typed_columns(others, len(cells))
+    return bool(typed) and all(is_value(cells[at]) and is_date(cells[at]) == is_date(typed[at][0]) for at in typed)
+
+
+def words_among_values(cells: Cells, typed: Collection[int]) -> list[str]:
+    return [cells[at] for at in typed if at < len(cells) and is_word(cells[at])]
 
 
 def recurs(cells: Cells, below: Sequence[Cells]) -> bool:
     return not {cell for row in below if row != cells for cell in row}.isdisjoint(filter(None, cells))
 
 
+def are_distinct_names(cells: Cells, below: Sequence[Cells]) -> bool:
+    """Tells whether a row is a whole header by itself, and not a row of units or of data."""
+    is_whole = all(cells[1:]) and len(set(cells)) == len(cells)
+    return is_whole and not recurs(cells, below) and not all(_UNIT.fullmatch(cell) for cell in cells[1:] or [""])
+
+
+def starts_a_table(cells: Cells, below: Sequence[Cells]) -> bool:
+    """Tells whether a row has names, nearly all distinct, over rows of its own width, with values under some of them."""
+    names = filled_cells(cells)
+    if len(set(names)) < max(0.75 * len(names), 2) or not below or len(below[0]) not in (len(cells), len(cells) + 1):
+        return False
+    typed = typed_columns(below, len(cells))
+    return are_names(cells) and bool(typed) and all(cells[at] not in column for at, column in typed.items())
+
+
 def is_data(top: Cells, below: Sequence[Cells]) -> bool:
+    """Tells whether the first row is more like the rows below it than like their names."""
     below = [row for row in below if row != top]
     if not below:
-        return 2 * sum(is_value(cell) and not _YEAR.fullmatch(cell) for cell in top) >= len(top)
-    typed = typed_columns(below, len(top))
+        return not are_names(top)
     years = [cell for cell in top if _YEAR.fullmatch(cell)]
     are_periods = len(years) > 1 and sorted(set(years)) in (years, years[::-1])
-    for_data = for_names = 0
-    for at, column in typed.items():
-        cell = top[at]
-        if _YEAR.fullmatch(cell) and not all(map(_YEAR.fullmatch, column)):
-            is_name = are_periods or not any(value.isdigit() for value in column)
-        elif is_value(cell):
-            is_name = _is_date(cell) and not _is_date(column[0])
-        else:
-            is_name = cell.lower() not in MISSING
-        for_names += bool(cell) and is_name
-        for_data += bool(cell) and not is_name
-    if for_data or for_names:
-        return for_data > for_names
+    votes = [
+        _is_name_of(top[at], cells, are_periods) for at, cells in typed_columns(below, len(top)).items() if top[at]
+    ]
+    if votes:
+        return votes.count(False) > votes.count(True)
     return any(_belongs(cell, [row[at] for row in below if at < len(row)]) for at, cell in enumerate(top) if cell)
 
 
+def _is_name_of(cell: str, column: Cells, are_periods: bool) -> bool:
+    if _YEAR.fullmatch(cell) and not all(map(_YEAR.fullmatch, column)):
+        return are_periods or not any(value.isdigit() for value in column)
+    if is_value(cell):
+        return is_date(cell) and not is_date(column[0])
+    return is_filled(cell)
+
+
 def _belongs(cell: str, column: Cells) -> bool:
-    """Whether it is one of the column's texts, or a code like them, such as A001."""
+    """Tells whether a cell is one of the column's texts, or a code like them, such as A001."""
     return cell in column or (sum(map(str.isdigit, cell)) > 2 and set(map(shape_of, column)) == {shape_of(cell)})
 
 
-def shape_of(cell: str) -> str:
-    return re.sub(r"[^\W_]", "x", cell)
-
-
 def continues_header(top: Cells, cells: Cells, below: Sequence[Cells]) -> bool:
-    """Whether a row under the header has words where the rows below it have values."""
+    """Tells whether a row under the header has words where the rows below it have values."""
     typed = typed_columns(below[len(below) // 4 :], len(cells))
-    if cells == top or any(is_value(cells[at]) and not _YEAR.fullmatch(cells[at]) for at in typed):
+    if cells == top or mentions_total(cells[0]):
         return False
-    words = [at for at in typed if _is_filled(cells[at]) and not is_value(cells[at])]
-    words = [at for at in words if cells[at] not in typed[at] and not cells[at].startswith("#")]
+    if _is_labelled_detail(cells, typed):
+        return True
+    if any(is_value(cells[at]) and not _YEAR.fullmatch(cells[at]) for at in typed):
+        return False
+    words = [cells[at] for at in typed if is_word(cells[at]) and cells[at] not in typed[at] and cells[at][0] != "#"]
     has_groups = not all(top[: used_width(cells)]) or len(set(top)) < len(top)
-    if len(words) == 1 and any(is_value(cells[at]) for at in typed):
-        return False
-    if len(words) == 1:
-        return not all(cells) or has_groups or _UNIT.fullmatch(cells[words[0]]) is not None
     if not typed:  # With only text to go by, it takes gaps in the first row that the second one fills.
-        return (
-            "" in top[1 : used_width(cells)]
-            and all(cells)
-            and 2 * sum(map(bool, top)) <= len(top) + 1
-            and not recurs(cells, below)
-        )
-    return (
-        len({cells[at] for at in words}) > 1
-        or any(_UNIT.fullmatch(cells[at]) for at in words)
-        or (bool(words) and has_groups)
-    )
+        has_gaps = "" in top[1 : used_width(cells)] and 2 * len(filled_cells(top)) <= len(top) + 1
+        return has_gaps and all(cells) and not recurs(cells, below)
+    if len(words) == 1:
+        is_alone = not any(is_value(cells[at]) for at in typed)
+        return is_alone and (not all(cells) or has_groups or _UNIT.fullmatch(words[0]) is not None)
+    return len(set(words)) > 1 or any(map(_UNIT.fullmatch, words)) or (bool(words) and has_groups)
 
 
-def says_total(cell: str) -> bool:
-    return _TOTAL.fullmatch(cell) is not None
-
-
-def is_statistic(cells: Cells) -> bool:
-    """Whether it is an average or the like, which may follow a total."""
-    return _STATISTIC.fullmatch(next(filter(None, cells), "")) is not None
-
-
-def is_total(cells: Cells, above: Sequence[Cells], is_all: bool) -> bool:
-    """`above` is every row above it, or else the first rows of the file."""
-    labels = [cell for cell in cells if cell and not is_value(cell)]
-    new_labels = [label for label in labels if not any(label in row for row in above)]
-    if len(cells) < 2 or not above or (labels and not new_labels):
+def _is_labelled_detail(cells: Cells, typed: dict[int, list[str]]) -> bool:
+    """Tells whether a row has a label where the others have their date, as `Last update;2025-05-06` has."""
+    if 0 not in typed or not is_word(cells[0]) or cells[0] in typed[0] or any(map(str.isdigit, cells[0])):
         return False
-    if (first := next(filter(None, cells), "")) in new_labels and says_total(first):
-        return True
-    typed = typed_columns(above, len(cells))
-    sums = [
-        (cells[at], _rough_number(cells[at], mark), total)
-        for at, column in typed.items()
-        if at and len(column) > 1 and is_value(cells[at]) and not _is_date(cells[at])
-        for mark in ".,"
-        if (total := sum(_rough_number(cell, mark) for cell in column))
-    ]
-    has_gap = any(not cell and all(row[at : at + 1] != [""] for row in above) for at, cell in enumerate(cells))
-    is_odd = (has_gap and not labels) or (0 in typed and not is_value(cells[0]))
-    if not is_all:
-        is_odd = is_odd or any(map(_TOTAL.match, new_labels))
-        return is_odd and any(found > total > 0 for _, found, total in sums)
-    exact = {cell for cell, found, total in sums if abs(found - total) < 0.011}
-    if is_odd or any(map(_MENTIONS_TOTAL.search, new_labels)):
-        return bool(exact)
-    # Under any other label, it takes more digits than would add up by chance.
-    return len(above) > 2 and sum(len(re.sub(r"\D", "", cell).strip("0")) for cell in exact) > 2
-
-
-def is_remark(cells: Cells, above: Sequence[Cells], width: int, after_blank: bool) -> bool:
-    """Whether it is a note under the table, such as its source."""
-    if _FOOTER.match(cells[0]) and not any(_FOOTER.match(row[0]) for row in above[: (len(above) + 1) // 2]):
-        return True
-    if width < 2 or used_width(cells) > (1 if len(cells) >= width else width - 1) or is_value(cells[0]):
-        return False
-    return bool(
-        after_blank or _REMARK.match(cells[0]) or 0 in typed_columns(above, 1) or (len(cells) == 1 and " " in cells[0])
-    )
-
-
-def _is_filled(cell: str) -> bool:
-    return bool(cell) and cell.lower() not in MISSING
-
-
-def _is_date(cell: str) -> bool:
-    return _DATE.fullmatch(cell) is not None
-
-
-def _rough_number(cell: str, decimal_mark: str) -> float:
-    try:
-        return float(re.sub(f"[^-0-9{decimal_mark}]", "", cell).replace(",", "."))
-    except ValueError:
-        return 0
+    return len(cells) > 1 and is_date(typed[0][-1])

@@ -1,7 +1,7 @@
 """CSV and TSV files as cells of text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -13,187 +13,242 @@ from etl_sql.connectors.files.base import (
     Cells,
     DataFile,
     Field,
+    FileShape,
+    Line,
+    LoadedTable,
     Reader,
+    file_numbers,
     path_list,
-    quoted,
 )
-from etl_sql.connectors.files.csv import row_heuristics as heuristics
-from etl_sql.connectors.files.csv.footer import find_end
-from etl_sql.connectors.files.csv.layout import Layout, Row, find_layout, layout_like
-from etl_sql.connectors.files.csv.records import NO_DELIMITER, Record, unquoted
-from etl_sql.connectors.files.csv.tidy import tidy
+from etl_sql.connectors.files.csv.footer import find_footer
+from etl_sql.connectors.files.csv.layout import Layout, find_layout, layout_like
+from etl_sql.connectors.files.csv.records import NO_DELIMITER, Grammar, Record, rows_of
+from etl_sql.connectors.files.csv.stray_rows import Part, require_only_data
+from etl_sql.connectors.files.csv.tidy import lines_of_rows, tidy
 from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.plain import find_line
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
 from etl_sql.sql.quoting import literal
 
-# Tidying counts blank lines, which DuckDB passes over in silence. Below this size it costs nothing.
+# Below this size, tidying a file costs less than finding out whether it is needed.
 _ALWAYS_TIDIED_BYTES = 2**18
 _SAMPLE_ROWS = 300
 _STUDIED_FILES = 20  # After so many, a file with the same header as the last is taken to be laid out like it.
+_USUAL_DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
+_FINAL_LINE_BREAKS = 2**12  # so many bytes of them may end a file that is read as it is
 
 
-class _Part(NamedTuple):
-    file: DataFile
-    layout: Layout
-    path: Path  # what DuckDB reads
+class _Quotes(NamedTuple):
+    are_used: bool  # so that a cell may have several lines
+    are_doubled: bool = False
+
+
+class Prepared(NamedTuple):
+    """A file that DuckDB can read."""
+
+    part: Part
+    path: Path
     is_tidied: bool
-    has_doubled_quotes: bool = False
+    skips_data: bool
+    quotes: _Quotes
+
+    @property
+    def layout(self) -> Layout:
+        return self.part.layout
 
 
-def read_delimited(reader: Reader, files: Sequence[DataFile], tidied: bool, delimiter: str | None = None) -> Cells:
+def prepare_files(reader: Reader, files: Sequence[DataFile], tidied: bool) -> list[Prepared]:
     """Unless `tidied`, a large file whose first rows are sound goes to DuckDB as it is, with checks on the way."""
-    given = NO_DELIMITER if reader.options.delimiter == "none" else reader.options.delimiter
-    parts: list[_Part] = []
+    prepared: list[Prepared] = []
     for file in files:
-        like = parts[-1].layout if len(parts) >= _STUDIED_FILES else None
-        parts.append(_prepare(reader, file, tidied, delimiter or given, like))
-    names: dict[str, str] = {}
-    samples: dict[str, list[str]] = {}
-    named: set[str] = set()
-    for layout in (part.layout for part in parts):
-        is_wanted = any(len(samples.get(fold(name), ())) < _SAMPLE_ROWS for name in layout.names)
-        rows = [row.record.fields for row in layout.sample if is_wanted and _is_sound(row.record, layout)]
-        named.update(map(fold, layout.names[: layout.named]))
-        for at, name in enumerate(layout.names):
-            names.setdefault(fold(name), name)
-            if len(sample := samples.setdefault(fold(name), [])) < _SAMPLE_ROWS:
-                sample += [unquoted(fields[at]) for fields in rows if at < len(fields)]
+        like = prepared[-1].layout if len(prepared) >= _STUDIED_FILES else None
+        prepared.append(_prepare(reader, file, tidied, like))
+    return prepared
+
+
+def cells_of(reader: Reader, files: Sequence[Prepared], may_have_stray_quotes: bool = True) -> Cells:
+    names, samples = _names_and_samples([file.layout for file in files])
+    named = {fold(name) for file in files for name in file.layout.names[: file.layout.named]}
     alias = {key: f"c{at}" for at, key in enumerate(names)}
-    groups = [list(group) for _, group in groupby(parts, lambda part: (part.is_tidied, _shape(part.layout)))]
-    as_is = [group for group in groups if not group[0].is_tidied]
+    groups = [list(numbers) for _, numbers in groupby(range(len(files)), lambda at: _way_of_reading(files[at]))]
+    as_is = [group for group in groups if not files[group[0]].is_tidied]
     # DuckDB drops NULL fields past the last column, which hides a row that a stray delimiter has shifted. So empty
     # fields are read as '' where no quoted one needs telling from them, and are otherwise checked in a second scan.
-    no_nulls = len(as_is) == len(groups) and not any(part.has_doubled_quotes for part in parts)
-    selects = [f"FROM {_scan(group, alias, no_nulls)} {_guard(group[0], alias)}" for group in groups]
-    is_whole = all(part.layout.is_all for part in parts) and not as_is
-
-    def locate(name: str, value: str) -> Place:
-        for file, layout, *_ in parts:
-            if fold(name) in (keys := list(map(fold, layout.names))):
-                grammar, needle = layout.grammar, re.split("[\r\n]", value.replace('"', '""'))[0]
-                before = f"(?:{grammar.any_field}{grammar.separator}){{{keys.index(fold(name))}}}"
-                padding = f'[{PADDING.replace(grammar.delimiter, "")}"]*'
-                pattern = f"{before}{padding}{re.escape(needle)}{padding}(?:{grammar.separator}|$)"
-                if place := find_line(reader, file, needle, pattern, layout.first_line):
-                    return place
-        # After a cell with a line break, the value is on a line that does not start a record.
-        return find_line(reader, files[0], value, ".", parts[0].layout.first_line) or Place(files[0].shown)
+    no_nulls = len(as_is) == len(groups) and not any(file.quotes.are_doubled for file in files)
+    selects = []
+    for group in groups:
+        number = f", {file_numbers(group)}" if len(files) > 1 else ""
+        scan = _scan([files[at] for at in group], alias, no_nulls)
+        selects.append(f"SELECT *{number} FROM {scan} {_guard(files[group[0]], alias)}")
+    is_whole = all(file.layout.is_all for file in files) and not as_is
+    fields = [
+        Field(
+            name,
+            alias[key],
+            sample=samples[key],
+            unnamed_at_end=key not in named,
+            is_whole=is_whole and len(samples[key]) < _SAMPLE_ROWS,
+            is_untidied=bool(as_is),
+            empty_is_null=no_nulls,
+        )
+        for key, name in names.items()
+    ]
+    parts = [file.part for file in files]
 
     def recheck() -> None:
         for group in () if no_nulls else as_is:
-            reader.execute(f"SELECT count(*) FROM {_scan(group, alias, no_nulls=True)}")
+            reader.execute(f"SELECT count(*) FROM {_scan([files[at] for at in group], alias, no_nulls=True)}")
+
+    def check_rows(table: LoadedTable) -> None:
+        has_quotes = may_have_stray_quotes and any(file.quotes.are_used for file in files)
+        require_only_data(reader, parts, table, samples, has_quotes)
+
+    def lines_of(number: int, rows: Collection[int]) -> dict[int, Line]:
+        return lines_of_rows(reader, *parts[number], rows)
 
     return Cells(
-        fields=[
-            Field(
-                name,
-                alias[key],
-                "cell",
-                samples[key],
-                key not in named,
-                is_whole and len(samples[key]) < _SAMPLE_ROWS,
-                bool(as_is),
-                no_nulls,
-            )
-            for key, name in names.items()
-        ],
+        fields,
         source=f"({' UNION ALL BY NAME '.join(selects)})",
-        locate=locate,
+        locate=lambda name, value: _locate(reader, parts, name, value),
+        files=[_shape_of(file) for file in files],
         recheck=recheck,
-        delimiters={part.layout.grammar.delimiter for part in parts},
+        require_only_data=check_rows,
+        lines_of=lines_of,
     )
 
 
-def _prepare(reader: Reader, file: DataFile, tidied: bool, delimiter: str | None, like: Layout | None) -> _Part:
+def _prepare(reader: Reader, file: DataFile, tidied: bool, like: Layout | None) -> Prepared:
+    original = file
+    delimiter = NO_DELIMITER if reader.options.delimiter == "none" else reader.options.delimiter
+    if delimiter == "whitespace":
+        from etl_sql.connectors.files.csv import whitespace
+
+        file = whitespace.with_tabs(reader, file)
+        delimiter = "\t"
     layout = (like and layout_like(reader, file, like)) or find_layout(reader, file, delimiter)
-    usual = "\t" if extension_of(file.shown) == ".tsv" else ","
+    if file is not original:
+        whitespace.require_under_their_names(reader, original, layout)
+    usual = _USUAL_DELIMITERS.get(extension_of(file.shown), ",")
     if not delimiter and layout.grammar.delimiter not in (usual, NO_DELIMITER) and len(layout.names) > 1:
         reader.note(f"the delimiter is {layout.grammar.delimiter!r}", file)
-    end = find_end(reader, file, layout)
-    _note_doubtful_rows(reader, file, layout, is_cut=end is not None)
+    footer = find_footer(reader, file, layout)
+    end = footer.offset if footer else None
+    skips_data = layout.has_data_in_header or bool(footer and footer.looks_like_data)
+    skips_rows = footer is not None or bool(reader.options.skip_rows_with)
     is_plain = (
         layout.first_line == (2 if layout.header else 1)
-        and end is None
         and not layout.extra_separator
         and all(len(row.cells) == len(layout.names) and not row.after_blank for row in layout.sample)
     )
-    if is_plain and not tidied and file.path.stat().st_size > _ALWAYS_TIDIED_BYTES:
-        has_doubled, has_spaced = _survey_quotes(file.path, layout.grammar.delimiter)
-        if not has_spaced:  # DuckDB would read "a" "b" as the one value a b.
-            return _Part(file, layout, file.path, False, has_doubled)
+    is_large = file.path.stat().st_size > _ALWAYS_TIDIED_BYTES
+    if is_plain and is_large and not (tidied or skips_rows) and (quotes := _survey(file.path, layout.grammar)):
+        return Prepared(Part(file, layout, end), file.path, False, skips_data, quotes)
     path = tidy(reader, file, layout, end)
-    if end is not None and layout.is_all:  # The footer is no evidence of any type.
+    if skips_rows or reader.options.on_bad_row == "reject":  # What was left out is no evidence of any type.
         with path.open(encoding="utf-8", newline="") as copy:
-            records = layout.grammar.records(copy.read(), is_all=True)
-            layout = layout._replace(sample=[Row(record, [], False) for record in records])
-    return _Part(file, layout, path, True)
+            text = copy.read(LONGEST_RECORD if layout.is_all else _ALWAYS_TIDIED_BYTES)
+            is_all = not copy.read(1)
+        rows = rows_of(layout.grammar.records(text, is_all, layout.first_line))
+        kept = layout._replace(sample=list(rows), is_all=layout.is_all and is_all)
+        layout = kept if kept.sample or is_all else layout
+    has_quotes = not layout.is_all or any(row.record.last_line > row.record.line for row in layout.sample)
+    return Prepared(Part(file, layout, end), path, True, skips_data, _Quotes(has_quotes))
 
 
-def _note_doubtful_rows(reader: Reader, file: DataFile, layout: Layout, is_cut: bool) -> None:
-    """Among the first rows, those that load as they are written but may not be what they seem."""
-    footer = (reader.options.skip_footer or 0) if is_cut and layout.is_all else 0
-    rows, delimiter = layout.sample[: max(len(layout.sample) - footer, 0)], layout.grammar.delimiter
-    for row in rows:
-        label = next(filter(None, row.cells), "")
-        if heuristics.says_total(label) and any(map(heuristics.is_value, row.cells)):
-            reader.note(f"line {row.record.line} says {quoted(label)}, and is loaded as a row like any other", file)
-            break
-    for record in (row.record for row in rows if row.record.last_line > row.record.line):
-        widths = {line.count(delimiter) + 1 for line in record.text.splitlines()}
-        if len(layout.names) > 1 and widths == {len(layout.names)}:
-            lines = f"lines {record.line} to {record.last_line}"
-            reader.note(f"quotes make one row of {lines}, though each is as wide as a row; is a quote astray?", file)
-            break
+def _names_and_samples(layouts: Sequence[Layout]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Returns the name and the first values of each column, by its folded name."""
+    names: dict[str, str] = {}
+    samples: dict[str, list[str]] = {}
+    for layout in layouts:
+        is_wanted = any(len(samples.get(fold(name), ())) < _SAMPLE_ROWS for name in layout.names)
+        sound = (row.record for row in layout.sample[:_SAMPLE_ROWS] if _is_sound(row.record, layout))
+        rows = [record.values for record in sound] if is_wanted else []
+        for at, name in enumerate(layout.names):
+            names.setdefault(fold(name), name)
+            if len(sample := samples.setdefault(fold(name), [])) < _SAMPLE_ROWS:
+                sample += [values[at] for values in rows if at < len(values)]
+    return names, samples
 
 
 def _is_sound(record: Record, layout: Layout) -> bool:
-    return (
-        not record.broken
-        and not layout.is_header(record)
-        and layout.named <= len(record.fields) <= len(layout.names) + layout.extra_separator
-    )
+    return not record.broken and not layout.is_header(record)
 
 
-def _shape(layout: Layout) -> tuple[object, ...]:
-    return layout.grammar.delimiter, layout.names, layout.header is None
+def _shape_of(file: Prepared) -> FileShape:
+    layout = file.layout
+    delimiter = layout.grammar.delimiter if len(layout.names) > 1 else None
+    return FileShape(file.part.file, layout.names[: layout.named], delimiter, file.skips_data)
 
 
-def _scan(parts: Sequence[_Part], alias: dict[str, str], no_nulls: bool) -> str:
-    layout = parts[0].layout
+def _way_of_reading(file: Prepared) -> tuple[object, ...]:
+    return file.is_tidied, file.layout.grammar, file.layout.names, file.layout.header is None
+
+
+def _locate(reader: Reader, parts: Sequence[Part], name: str, value: str) -> Place:
+    """Finds the first line on which a column has a value."""
+    for file, layout, _ in parts:
+        if fold(name) in (keys := list(map(fold, layout.names))):
+            grammar = layout.grammar
+            needle = re.split("[\r\n]", value.replace(grammar.quote, grammar.quote * 2))[0]
+            before = f"(?:{grammar.any_field}{grammar.separator}){{{keys.index(fold(name))}}}"
+            padding = f"[{PADDING.replace(grammar.delimiter, '')}{grammar.quote}]*"
+            pattern = f"{before}{padding}{re.escape(needle)}{padding}(?:{grammar.separator}|$)"
+            if place := find_line(reader, file, needle, pattern, layout.first_line):
+                return place
+    # After a cell with a line break, the value is on a line that does not start a record.
+    found = (find_line(reader, file, value, ".", layout.first_line) for file, layout, _ in parts)
+    return next(filter(None, found), Place(parts[0].file.shown))
+
+
+def _scan(files: Sequence[Prepared], alias: dict[str, str], no_nulls: bool) -> str:
+    layout = files[0].layout
     columns = ", ".join(f"{alias[fold(name)]}: 'VARCHAR'" for name in layout.names)
-    has_header = layout.header is not None and not parts[0].is_tidied
-    line_end = ", new_line = '\\n'" * parts[0].is_tidied
-    nulls = ", nullstr = '\x02\x03'" * no_nulls
+    has_header = layout.header is not None and not files[0].is_tidied
+    quote = literal(layout.grammar.quote)
+    line_end = ", new_line = '\\n'" if files[0].is_tidied else ""
+    nulls = ", nullstr = '\x02\x03'" if no_nulls else ""
     return f"""read_csv(
-        {path_list(part.path for part in parts)}, columns = {{{columns}}}, header = {has_header},
-        delim = {literal(layout.grammar.delimiter)}, quote = '"', escape = '"', auto_detect = false, strict_mode = true,
-        allow_quoted_nulls = false, compression = 'none', hive_partitioning = false,
+        {path_list(file.path for file in files)}, columns = {{{columns}}}, header = {has_header},
+        delim = {literal(layout.grammar.delimiter)}, quote = {quote}, escape = {quote}, auto_detect = false,
+        strict_mode = true, allow_quoted_nulls = false, compression = 'none', hive_partitioning = false,
         max_line_size = {LONGEST_RECORD}, buffer_size = {2 * LONGEST_RECORD}{line_end}{nulls})"""
 
 
-def _guard(part: _Part, alias: dict[str, str]) -> str:
-    """Stops the scan at a row that tidying would leave out: a blank one, or the header again."""
-    if part.is_tidied:
+def _guard(file: Prepared, alias: dict[str, str]) -> str:
+    """Returns SQL that stops the scan at a row which tidying would leave out: a blank one, or the header again."""
+    if file.is_tidied:
         return ""
-    columns = [alias[fold(name)] for name in part.layout.names]
-    blank = f"trim(concat({', '.join(columns)}), {literal(PADDING)}) = ''"
+    layout = file.layout
+    columns = [alias[fold(name)] for name in layout.names]
+    blank = f"trim(concat({', '.join(columns)}), {literal(PADDING + chr(26))}) = ''"
     branches = [f"WHEN {columns[0]} IS NULL OR {columns[0]} < '!' THEN CASE WHEN {blank} THEN {UNTIDY} ELSE true END"]
-    if part.layout.header and part.layout.named > 1:
-        at = min(part.layout.named, len(part.layout.header.fields)) - 1
-        branches.insert(0, f"WHEN {columns[at]} = {literal(unquoted(part.layout.header.fields[at]))} THEN {UNTIDY}")
+    if layout.header and layout.named > 1:
+        at = min(layout.named, len(layout.header.fields)) - 1
+        branches.insert(0, f"WHEN {columns[at]} = {literal(layout.header.values[at])} THEN {UNTIDY}")
     return f"WHERE CASE {' '.join(branches)} ELSE true END"
 
 
-def _survey_quotes(path: Path, delimiter: str) -> tuple[bool, bool]:
-    """Whether there are two quotes in a row, and whether a closing quote may be followed by spaces and another."""
-    spaced, doubled = re.compile(rb'"(?<![%s\r\n"]") +"' % re.escape(delimiter.encode())), False
+def _survey(path: Path, grammar: Grammar) -> _Quotes | None:
+    """Returns how a file uses quotes, or None if it has to be tidied.
+
+    That is so if it may have a blank line before its last row, which DuckDB passes over in silence, or a cell like
+    "a" "b", which DuckDB reads as the one value a b.
+    """
+    if grammar.quote != '"':
+        return None
+    spaced = re.compile(rb'"(?<![%s\r\n"]") +"' % re.escape(grammar.delimiter.encode()))
+    quotes = _Quotes(are_used=False)
     with path.open("rb") as stream:
+        size = path.stat().st_size
         text = b""
         while chunk := stream.read(2**20):
-            text = text[-64:] + chunk if b'"' in chunk else chunk[-64:]
-            doubled = doubled or b'""' in text
-            if b'" ' in text and spaced.search(text):
-                return doubled, True
-    return doubled, False
+            text = text[-64:] + chunk
+            rows = text.rstrip(b"\r\n") if stream.tell() > size - _FINAL_LINE_BREAKS else text
+            if b"\n" not in text or rows.rfind(b"\n\r" if b"\r" in text else b"\n\n") >= 0:
+                return None
+            if b'"' in text:
+                quotes = _Quotes(True, quotes.are_doubled or b'""' in text)
+                if b'" ' in text and spaced.search(text):
+                    return None
+    return quotes

@@ -1,12 +1,12 @@
-"""Settles each column's type. A guess comes from a sample, and every value that breaks a guess joins the sample."""
+"""The guess at each column's type. It comes from a sample, and every value that breaks it joins the sample."""
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
-from etl_sql.connectors.files.base import PADDING, UNTIDY, Field, Reader
-from etl_sql.connectors.files.csv.row_heuristics import MISSING
-from etl_sql.connectors.files.types import patterns
-from etl_sql.connectors.files.types.patterns import TypePattern
+from etl_sql.connectors.files.base import MISSING_MARKS, PADDING, UNTIDY, Field
+from etl_sql.connectors.files.types import nested, patterns
+from etl_sql.connectors.files.types.patterns import CAST, TypePattern
 from etl_sql.core.columns import fold
 from etl_sql.core.nodes import FileOptions
 from etl_sql.core.type_names import is_numeric
@@ -15,33 +15,43 @@ from etl_sql.sql.quoting import literal, literals
 MISFIT = "a value does not fit"
 # The guess for a column in which nothing has been seen yet.
 EMPTY = TypePattern("VARCHAR", "a^", "NULL")
+# East Asian keyboards type these, and they mean the same as the narrow ones.
+_WIDE, _NARROW = "０１２３４５６７８９．，－＋／：\u3000", "0123456789.,-+/: "
+_TO_NARROW = str.maketrans(_WIDE, _NARROW)
+_HAS_WIDE = re.compile(f"[{_WIDE}]")
 
 
 class TypeGuess:
-    def __init__(self, field: Field, index: int, options: FileOptions, declared: str | None) -> None:
-        self.field, self.name, self.declared, self._options = field, field.name, declared, options
-        self.text = f"t{index}"
+    def __init__(
+        self, field: Field, index: int, options: FileOptions, declared: str | None, published: str | None
+    ) -> None:
+        self.field = field
+        self.name = field.name
+        self.declared = declared
+        self.text = f"t{index}"  # the column of `staged` that has its text
         self.texts: dict[str, None] = {}  # distinct, in the order seen
-        self.counterexamples: dict[TypePattern, str] = {}  # a value that each ruled-out reading would change
-        self.candidates: list[TypePattern] = []  # the best reading of each convention; none for text
+        self.counterexamples: dict[TypePattern, str] = {}  # a value that each ruled-out pattern would change
+        self.candidates: list[TypePattern] = []  # the best pattern of each convention; none for text
         self.conflict: str | None = None  # a value on which the candidates differ
         self.rare_comma: str | None = None
         self.is_surveyed = False
+        self.may_set_aside = False  # whether a value that does not fit is rejected with its row
+        self._options = options
+        self._published = published
         formats = options.date_format
-        self._own_format = (
-            next((f for n, f in formats.items() if fold(n) == fold(self.name)), None)
-            if isinstance(formats, dict)
-            else None
-        )
         self._shared_format = formats if isinstance(formats, str) else None
-        self._marks = MISSING if field.form == "cell" or declared else frozenset()
+        self._own_format = None
+        if isinstance(formats, dict):
+            self._own_format = next((given for name, given in formats.items() if fold(name) == fold(self.name)), None)
+        self._marks = MISSING_MARKS if field.form == "cell" or declared else frozenset()
         self._trims = options.trim and field.form == "cell"
+        self._has_wide_digits = False
         sample = [text.strip(PADDING) for text in field.sample] if self._trims else list(field.sample)
         self.is_padded = sample != field.sample
-        # Counted in the sample, until a survey counts them in all the rows.
+        # These are counted in the sample, until a survey counts them in all the rows.
         self.null_values = sum(text in options.null_values for text in sample)
         self.missing_marks = sum(text.lower() in self._marks and text not in options.null_values for text in sample)
-        self.see(sample)
+        self.see([*sample, field.stated_text or ""])
 
     @property
     def is_as_given(self) -> bool:
@@ -49,69 +59,104 @@ class TypeGuess:
 
     @property
     def date_format(self) -> str | None:
-        """The file's format applies to the columns that are mostly spelled so."""
+        """The column's own format, or else the file's if most of its texts are written so."""
         if self._own_format or not self._shared_format or (self.declared and not patterns.is_date_type(self.declared)):
             return self._own_format
         pattern = re.compile(f"(?:{patterns.pattern_of(self._shared_format)})(?:[ ,T].*)?")
-        return (
-            self._shared_format
-            if 2 * sum(1 for text in self.texts if pattern.fullmatch(text)) > len(self.texts)
-            else None
-        )
+        matching = sum(1 for text in self.texts if pattern.fullmatch(self.narrow(text)))
+        return self._shared_format if 2 * matching > len(self.texts) else None
 
     @property
     def must_fit(self) -> bool:
         return self.declared not in (None, "VARCHAR") or self.date_format is not None
 
+    @property
+    def sets_misfits_aside(self) -> bool:
+        return self.may_set_aside and self.must_fit
+
+    @property
+    def is_empty(self) -> bool:
+        return self.candidates == [EMPTY]
+
+    @cached_property
+    def type_if_empty(self) -> str:
+        """A column with no values says nothing about its type, so it keeps the one that it had."""
+        if self.declared or self._published:
+            return self.declared or nested.settled(self._published or "")
+        return "TIMESTAMP" if self._own_format else "VARCHAR"
+
     def see(self, texts: Sequence[str]) -> None:
         for text in texts:
             if text and text.lower() not in self._marks and text not in self._options.null_values:
                 self.texts[text] = None
+                if not text.isascii() and self.field.form == "cell" and _HAS_WIDE.search(text):
+                    self._has_wide_digits = True
+
+    def narrow(self, text: str) -> str:
+        return text.translate(_TO_NARROW) if self._has_wide_digits else text
 
     def patterns_for(self, texts: Sequence[str]) -> list[TypePattern]:
-        declared, spelling = self.declared, self.date_format
-        if spelling or (declared and patterns.is_date_type(declared)):
-            found = list(patterns.dates(texts))
-            if spelling:
-                # A format that names the order of the date covers any times of day after it.
-                found = [
-                    r for r in found if r.setting and spelling.startswith(re.split("[ ,T]+%[HI]", r.setting[1])[0])
-                ]
-                found = found[:1] or [patterns.by_formats([spelling])]
-                found = [found[0]._replace(note="")]
-            elif not found and all(map(patterns.by_formats(["%Y%m%d"]).matches, texts)):
-                found = [patterns.by_formats(["%Y%m%d"])]
-            return list(filter(None, (patterns.converted(reading, declared or reading.type) for reading in found)))
-        marks = "." if self.field.form in ("number", "typed") else ".,"
+        """Returns the patterns that may fit these texts in this column, the best first."""
+        if self._has_wide_digits:
+            texts = list(map(self.narrow, texts))
+        declared = self.declared
+        if self.date_format or (declared and patterns.is_date_type(declared)):
+            return self._date_patterns(texts)
+        marks = self.field.decimal or ("." if self.field.form in ("number", "typed") else ".,")
         if declared:
             return list(patterns.numbers(texts, declared, marks)) if is_numeric(declared) else [patterns.cast(declared)]
         if self.field.form == "number":
-            return [
-                *patterns.numbers(texts, marks=marks),
-                *[patterns.BOOLEAN] * all(map(patterns.BOOLEAN.matches, texts)),
-            ]
-        return patterns.inferred(texts) if self.field.form == "cell" else list(patterns.iso_dates(texts))
+            is_boolean = all(map(patterns.BOOLEAN.matches, texts))
+            return [patterns.BOOLEAN] if is_boolean else list(patterns.numbers(texts, marks=marks))
+        if self.field.form != "cell" or self.field.stated_text:
+            return list(patterns.iso_dates(texts))
+        return patterns.inferred(texts, marks)
+
+    def _date_patterns(self, texts: Sequence[str]) -> list[TypePattern]:
+        found = list(patterns.dates(texts))
+        if given := self.date_format:
+            # A format that names the order of the date covers any times of day after it.
+            same = (p for p in found if p.setting and given.startswith(re.split("[ ,T]+%[HI]", p.setting[1])[0]))
+            found = [next(same, None) or patterns.by_formats([given])]
+            found = [found[0]._replace(note="")]
+        elif "ZONE" not in (self.declared or "") and all("ZONE" in pattern.type for pattern in found):
+            found = list(patterns.iso_dates_in_utc(texts))
+        if not found and all(map(patterns.by_formats(["%Y%m%d"]).matches, texts)):
+            found = [patterns.by_formats(["%Y%m%d"])]
+        return list(filter(None, (patterns.converted(pattern, self.declared or pattern.type) for pattern in found)))
+
+    def fitting(self, texts: Sequence[str]) -> list[TypePattern]:
+        """Returns the patterns that the last of these texts matches, if it is read together with the others."""
+        return [pattern for pattern in self.patterns_for(texts) if pattern.matches(self.narrow(texts[-1]))]
 
     def possible(self) -> list[TypePattern]:
-        """The best reading of each convention that nothing has ruled out."""
+        """Returns the best pattern of each convention that nothing has ruled out."""
         if self.is_as_given or self.declared == "VARCHAR":
             return []
         if not self.texts:
             return [EMPTY]
+        texts = list(self.texts)
+        found = self.patterns_for(texts)
+        if self.sets_misfits_aside and not (found and all(found[0].matches(self.narrow(text)) for text in texts)):
+            # Texts that could each fit, but not in the same way, are no bad rows. They stop the load.
+            texts = [text for text in texts if self.fitting([text])]
+            found = self.patterns_for(texts) if texts else []
         best: dict[str, TypePattern] = {}
-        for reading in self.patterns_for(list(self.texts)):
-            if reading not in self.counterexamples:
-                best.setdefault(reading.convention, reading)
+        for pattern in found:
+            if pattern not in self.counterexamples:
+                best.setdefault(pattern.convention, pattern)
         return list(best.values())
 
     @property
     def needs_survey(self) -> bool:
         """Whether loading alone cannot check the guess, or cannot count what it must."""
+        if self.is_as_given:
+            return False
         has_nulls = bool(self._options.null_values or (self.missing_marks and self.candidates))
-        return not self.is_as_given and (len(self.candidates) > 1 or (has_nulls and not self.field.is_whole))
+        return len(self.candidates) > 1 or self.sets_misfits_aside or (has_nulls and not self.field.is_whole)
 
     def trimmed_sql(self, optimistic: bool) -> str:
-        """If `optimistic`, a typed column is taken to have no padding. Any that it has will break the guess."""
+        """Returns SQL for the text. If `optimistic`, a typed column is not trimmed, so padding breaks the guess."""
         field = self.field
         if self.is_as_given:
             return field.sql
@@ -134,95 +179,100 @@ class TypeGuess:
         return f"CASE WHEN {trimmed} NOT IN ({literals(self._options.null_values)}) THEN {trimmed} END"
 
     def is_mark_sql(self) -> str:
-        text = self.text
-        return (
-            f"(strlen({text}) < 5 AND lower({text}) IN ({literals(sorted(self._marks))}))" if self._marks else "false"
-        )
+        if not self._marks:
+            return "false"
+        return f"(strlen({self.text}) < 5 AND lower({self.text}) IN ({literals(sorted(self._marks))}))"
+
+    def tried_sql(self, pattern: TypePattern) -> str:
+        """Returns SQL for the value by a pattern, or NULL if the text does not fit it."""
+        return f"try(CASE {pattern.when(self._narrow_sql())} END)"
+
+    def is_misfit_sql(self, pattern: TypePattern) -> str:
+        return f"({self.text} <> '' AND NOT {self.is_mark_sql()} AND {self.tried_sql(pattern)} IS NULL)"
+
+    @property
+    def shares_cast(self) -> bool:
+        """Whether `staged` works out a cast once, which both checks the text and gives its value."""
+        is_cast = bool(self.candidates) and self.candidates[0].value == CAST
+        return is_cast and not self._has_wide_digits and not self.field.is_whole
 
     def value_sql(self) -> str:
-        """The value, or an error if this text breaks the guess."""
+        """Returns SQL for the value, which raises an error if the text breaks the guess."""
         if not self.candidates:
             return self.text
-        reading, text = self.candidates[0], self.text
-        kept = text if reading is EMPTY and not self.must_fit else f"NULL::{self.declared or 'TIMESTAMP'}"
-        marks = f"WHEN {self.is_mark_sql()} THEN {kept if reading is EMPTY else 'NULL'}" * bool(self.missing_marks)
-        misfit = f"WHEN {text} <> '' THEN error({literal(MISFIT)})"
-        if reading is EMPTY:
+        pattern = self.candidates[0]
+        misfit = f"WHEN {self.text} <> '' THEN error({literal(MISFIT)})"
+        if pattern is EMPTY:
+            kept = self.text if self.type_if_empty == "VARCHAR" else f"NULL::{self.type_if_empty}"
+            marks = f"WHEN {self.is_mark_sql()} THEN {kept}" if self.missing_marks else ""
             return f"CASE {marks} {misfit} ELSE {kept} END"
-        is_known = self.field.is_whole and all(map(reading.matches, self.texts))
-        return f"CASE {marks} {reading.when(text, is_known)} {misfit * (not is_known or bool(reading.exact))} END"
+        if self.sets_misfits_aside:
+            return f"if({self.is_mark_sql()}, NULL, {self.tried_sql(pattern)})"
+        marks = f"WHEN {self.is_mark_sql()} THEN NULL" if self.missing_marks else ""
+        is_known = self.field.is_whole and all(pattern.matches(self.narrow(text)) for text in self.texts)
+        fits = pattern.when(self._narrow_sql(), is_known, f"{self.text}_cast" if self.shares_cast else "")
+        return f"CASE {marks} {fits} {'' if is_known and not pattern.exact else misfit} END"
+
+    def _narrow_sql(self) -> str:
+        return f"translate({self.text}, '{_WIDE}', '{_NARROW}')" if self._has_wide_digits else self.text
 
 
-def choose_candidates(columns: Sequence[TypeGuess], options: FileOptions, delimiters: Collection[str]) -> None:
+def staged(columns: Sequence[TypeGuess], source: str, optimistic: bool, others: Sequence[str] = ()) -> str:
+    """Returns a relation with each column's text, trimmed and with `null_values` taken out, and some `others`."""
+    values = [*others]
+    for column in columns:
+        text = column.text_sql(optimistic)
+        values.append(f"{text} AS {column.text}")
+        if column.shares_cast:
+            values.append(f"try_cast({text} AS BIGINT) AS {column.text}_cast")
+    return f"(SELECT {', '.join(values)} FROM {source})"
+
+
+def choose_candidates(
+    columns: Sequence[TypeGuess], options: FileOptions, delimiters: Collection[str | None], earlier: Collection[str]
+) -> None:
+    """Sets each column's candidates. `earlier` are the decimal marks that the table's files had last time."""
     possible = [column.possible() for column in columns]
-    proven = {
-        found[0].convention
-        for column, found in zip(columns, possible, strict=True)
-        if len(found) == 1 and _has_mark(column)
-    }
-    # 1.234 is a fraction, unless the file's other numbers or its semicolons suggest a decimal comma.
-    doubts_points = "," in proven or (";" in delimiters and "." not in proven)
+    proven = {mark for column, found in zip(columns, possible, strict=True) if (mark := decimal_mark(column, found))}
+    grouped = {found[0].convention for found in possible if len(found) == 1 and "between thousands" in found[0].note}
     stated = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
     for column, found in zip(columns, possible, strict=True):
-        if [reading.convention for reading in found] == [".", ","]:
-            has_comma = any("," in text for text in column.texts)
-            wanted = stated or (None if has_comma or doubts_points else ".")
-            likeliest_first = found[::-1] if doubts_points else found
-            found = [reading for reading in likeliest_first if wanted in (None, reading.convention)]
-        elif found and found[0].convention == "," and "," in delimiters and not stated and not column.declared:
+        if [pattern.convention for pattern in found] == [".", ","]:
+            suggests_comma = "," in proven or (not proven and (";" in delimiters or "," in earlier))
+            wanted = stated or _settled_mark(column, proven, grouped, delimiters, suggests_comma)
+            likeliest_first = found[::-1] if suggests_comma else found
+            found = [pattern for pattern in likeliest_first if wanted in (None, pattern.convention)]
+        elif found and found[0].convention == "," and "," in delimiters and not (stated or column.declared):
             # Among whole numbers in a comma-separated file, a rare "2,2" is as likely a list as a fraction.
             filled = [text for text in column.field.sample if text]
             if 10 * sum("," in text for text in filled) < len(filled):
                 column.rare_comma = next((text for text in column.texts if "," in text), None)
                 found = [] if column.rare_comma else found
         if found != column.candidates:
-            column.candidates, column.conflict, column.is_surveyed = found, None, False
+            column.candidates = found
+            column.conflict = None
+            column.is_surveyed = False
 
 
-def _has_mark(column: TypeGuess) -> bool:
-    return any("." in text or "," in text for text in column.texts)
+def decimal_mark(column: TypeGuess, found: Sequence[TypePattern]) -> str | None:
+    """Returns the decimal mark that a column of text proves, given the patterns that are left for it."""
+    if len(found) != 1 or found[0].convention not in (".", ",") or column.field.form != "cell" or column.field.decimal:
+        return None
+    return found[0].convention if any("." in text or "," in text for text in column.texts) else None
 
 
-def staged(columns: Sequence[TypeGuess], source: str, optimistic: bool) -> str:
-    """A relation with each column's text, trimmed and with `null_values` taken out."""
-    return (
-        f"(SELECT {', '.join(f'{column.text_sql(optimistic)} AS {column.text}' for column in columns)} FROM {source})"
-    )
+def _settled_mark(
+    column: TypeGuess, proven: set[str], grouped: set[str], delimiters: Collection[str | None], suggests_comma: bool
+) -> str | None:
+    """Returns the decimal mark of a column of numbers like 1,934 or 1.934, if the rest of the file tells it.
 
-
-def survey(reader: Reader, columns: Sequence[TypeGuess], source: str) -> None:
-    """Checks the candidates against every value, in one scan."""
-    texts, values, odds, questions = [], ["*"], ["*"], []
-    for column in columns:
-        text, names = column.text, [f"{column.text}_{at}" for at in range(len(column.candidates))]
-        is_null_value = f"{column.trimmed_sql(False)} IN ({literals(reader.options.null_values)})"
-        texts += [
-            f"{column.text_sql(False)} AS {text}",
-            f"{is_null_value if reader.options.null_values else 'false'} AS {text}_null",
-        ]
-        values.append(f"{column.is_mark_sql()} AS {text}_mark")
-        differ = " OR ".join(f"{names[0]} <> {name}" for name in names[1:])
-        questions += [
-            f"count_if({text}_mark)",
-            f"count_if({text}_null)",
-            f"min(if({differ}, {text}, NULL))" if differ else "NULL",
-        ]
-        for reading, name in zip(column.candidates, names, strict=True):
-            values.append(f"try(CASE {reading.when(text)} END) AS {name}")
-            odds.append(f"if({name} IS NULL AND {text} <> '' AND NOT {text}_mark, {text}, NULL) AS {name}_odd")
-            # The longest is the likeliest to widen a number's type in one go.
-            questions += [f"any_value({name}_odd)", f"arg_max({name}_odd, strlen({name}_odd))"]
-    for layer in (texts, values, odds, questions):
-        source = f"(SELECT {', '.join(layer)} FROM {source})"
-    answers = iter(reader.execute(f"FROM {source}")[0])
-    for column in columns:
-        column.missing_marks, column.null_values, column.conflict = (
-            next(answers) or 0,
-            next(answers) or 0,
-            next(answers),
-        )
-        column.is_surveyed = True
-        for reading in column.candidates:
-            if odd_texts := [text for text in (next(answers), next(answers)) if text is not None]:
-                column.counterexamples[reading] = odd_texts[0]
-                column.see(odd_texts)
+    The other columns prove the marks `proven`, and have thousands marks with those that are `grouped`.
+    """
+    if len(proven) == 1 and proven == grouped:
+        return next(iter(proven))
+    if not any("," in text for text in column.texts):
+        return None if suggests_comma else "."
+    # Where commas may be decimal, coordinates and versions still have points. Where commas separate, "2,2" is a list.
+    if (proven == {"."} and ";" not in delimiters) or (proven == {","} and "," not in delimiters):
+        return next(iter(proven))
+    return None

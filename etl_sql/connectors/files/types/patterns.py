@@ -5,31 +5,35 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from etl_sql.core.type_names import scale_of
+from etl_sql.core.type_names import kind_of, scale_of
 from etl_sql.sql.quoting import literal, literals
 
-CELL = "\ue003"  # stands for the text in a reading's SQL
+CELL = "\ue003"  # stands for the text in a pattern's SQL
+CAST = "\ue004"  # stands for the text as a BIGINT, or NULL
 
 
 class TypePattern(NamedTuple):
+    """One way to read texts as values of a type."""
+
     type: str
     pattern: str  # of the texts that it can be tried on
     value: str  # SQL, which may fail
-    convention: str = ""  # readings of different conventions can give different values for the same text
+    convention: str = ""  # patterns of different conventions can give different values for the same text
     note: str = ""
     setting: tuple[str, str] | None = None  # what picks this convention in project.yml
     exact: str = ""  # SQL that is true where the value loses nothing
     quick: str = ""  # SQL that does the work of the pattern in less time
 
-    def when(self, cell: str, is_known_to_match: bool = False) -> str:
-        """A branch of a CASE."""
+    def when(self, cell: str, is_known_to_match: bool = False, cast: str = "") -> str:
+        """Returns a branch of a CASE, which gives the value of any text that fits. `cast` may stand in for CAST."""
         matches = (
             f"{CELL} <> ''"
             if is_known_to_match
             else self.quick or f"regexp_full_match({CELL}, {literal(self.pattern)})"
         )
         condition = f"CASE WHEN {matches} THEN {self.exact} END" if self.exact else matches
-        return f"WHEN {condition} THEN {self.value}".replace(CELL, cell)
+        branch = f"WHEN {condition} THEN {self.value}"
+        return branch.replace(CAST, cast or f"try_cast({CELL} AS BIGINT)").replace(CELL, cell)
 
     def matches(self, text: str) -> bool:
         return _compiled(self.pattern).fullmatch(text) is not None
@@ -55,65 +59,88 @@ _THOUSANDS = {".": ("", ",", "'", "’", " ", "\u00a0", "\u202f"), ",": ("", "."
 _NOT_A_NUMBER = "(?i:nan|[-+]?inf(?:inity)?)"
 # Grouped like thousands, but more likely an address or a telephone number.
 _GROUPED_CODE = r"\d{3}(?:[. ]\d{3}){2,3}|\d{1,3}(?:\.[12]\d\d){3}"
-_SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 6}  # how many any such number can have
+_SURE_DIGITS = 15  # A double keeps any number with so many.
+NEGATIVE = "[-−][.,]?[0-9].*"
 
 
 def numbers(texts: Collection[str], declared: str | None = None, marks: str = ".,") -> Iterator[TypePattern]:
-    """Narrowest first. Only what these texts use is allowed for, which keeps the SQL quick."""
+    """Gives the ways to read the texts as numbers, narrowest first. `marks` are the possible decimal marks."""
     if not declared and (_all_match(_GROUPED_CODE, texts) or _all_match(_NOT_A_NUMBER, texts)):
         return
+    # Only what these texts use is allowed for, which keeps the SQL quick.
     joined = "\n".join(texts)
+    signs = "-−" if "−" in joined else "-"
+    if declared or _are_signed_amounts(texts):
+        signs += "+"
     for decimal in marks if "." in joined or "," in joined else marks[0]:
         for thousands in (mark for mark in _THOUSANDS[decimal] if mark in joined):
-            whole, fraction, number = _number_patterns(decimal, thousands, bool(declared))
-            if not _all_match(f"{number}|{_NOT_A_NUMBER}", texts):
-                continue
-            text = CELL
-            for old, new in ((thousands, ""), (decimal.strip("."), "."), ("−" * ("−" in joined), "-")):
-                text = f"replace({text}, {literal(old)}, {literal(new)})" if old else text
-            is_plain = _all_match(fraction, texts)
-            pattern = fraction if is_plain else f"{number}|{_NOT_A_NUMBER}"
-            if is_whole := _all_match(whole, texts):
-                pattern = whole
-            if declared:
-                types = [declared]
-            elif is_whole:
-                types = ["BIGINT", "DECIMAL(38,0)"]
-            else:
-                types = ["DOUBLE", f"DECIMAL(38,{min(max(_scale(each, decimal) for each in texts), 38)})"]
-            if "−" not in joined:
-                pattern = pattern.replace("−", "")
-            used = [f"{decimal!r} as the decimal mark"] * (decimal == "," and "," in joined)
-            note = " and ".join(used + [f"{thousands!r} between thousands"] * bool(thousands))
-            for type_name in types:
-                reading = TypePattern(
-                    type_name,
-                    pattern,
-                    f"{text}::{type_name}",
-                    decimal,
-                    note and f"read with {note}",
-                    ("decimal", decimal),
-                )
-                if type_name == "BIGINT" and is_whole and text == CELL and not declared and "-0" not in texts:
-                    reading = reading._replace(quick=f"try_cast({CELL} AS BIGINT)::VARCHAR = {CELL}")
-                is_short = is_plain and max(map(len, texts)) <= _SURE_DIGITS.get(type_name, 0)
-                yield reading._replace(exact=_exactness(text, type_name, is_whole, is_plain, is_short, bool(declared)))
-            break
+            forms = _number_patterns(decimal, thousands, signs, bool(declared))
+            if _all_match(forms[-1], texts):
+                yield from _numbers_in(texts, declared, decimal, thousands, forms)
+                break
+
+
+def _are_signed_amounts(texts: Collection[str]) -> bool:
+    """Tells whether a plus is a sign, as it is beside a minus or with cents. Otherwise it starts a phone number."""
+    with_plus = [text for text in texts if text.startswith("+")]
+    return bool(with_plus) and (_any_match(NEGATIVE, texts) or _any_match(r".*[.,]\d{1,4}", with_plus))
+
+
+def _numbers_in(
+    texts: Collection[str], declared: str | None, decimal: str, thousands: str, forms: tuple[str, str, str]
+) -> Iterator[TypePattern]:
+    """Gives a pattern for each type that may hold numbers with these marks."""
+    joined = "\n".join(texts)
+    text = CELL
+    notes = []
+    if thousands:
+        text = f"replace({text}, {literal(thousands)}, '')"
+    if decimal == ",":
+        text = f"replace({text}, ',', '.')"
+    if "−" in joined:
+        text = f"replace({text}, '−', '-')"
+    if decimal == "," and "," in joined:
+        notes.append("',' as the decimal mark")
+    if thousands:
+        notes.append(f"{thousands!r} between thousands")
+    note = f"read with {' and '.join(notes)}" if notes else ""
+    pattern = next(form for form in forms if _all_match(form, texts))
+    is_whole = pattern == forms[0]
+    is_plain = pattern != forms[2]
+    if declared:
+        types = [declared]
+    elif is_whole:
+        types = ["BIGINT", "DECIMAL(38,0)"]
+    else:
+        types = ["DOUBLE", f"DECIMAL(38,{min(max(_scale(each, decimal) for each in texts), 38)})"]
+    for type_name in types:
+        if kind_of(type_name) == "float":
+            exact = _float_exactness(text, type_name, is_plain, max(map(len, texts)), bool(declared))
+        else:
+            exact = "" if is_whole else _decimal_exactness(text, type_name, is_plain)
+        found = TypePattern(type_name, pattern, f"{text}::{type_name}", decimal, note, ("decimal", decimal), exact)
+        if type_name == "BIGINT" and text == CELL and not declared and "-0" not in texts and "+" not in joined:
+            found = found._replace(value=CAST, quick=f"{CAST}::VARCHAR = {CELL}")
+        yield found
 
 
 @cache
-def _number_patterns(decimal: str, thousands: str, declared: bool) -> tuple[str, str, str]:
-    """Of whole numbers, of those or fractions, and of those with or without an exponent."""
-    point, gap = re.escape(decimal), f"[{thousands}]"
-    # A leading zero or plus marks a code, unless the user has said that it is a number.
-    sign, digits = ("[-+−]?", r"\d+") if declared else ("[-−]?", r"0|[1-9]\d*")
+def _number_patterns(decimal: str, thousands: str, signs: str, declared: bool) -> tuple[str, str, str]:
+    """Returns patterns of whole numbers, of those or fractions, and of any number, even NaN."""
+    point = re.escape(decimal)
+    gap = f"[{thousands}]"
+    sign = f"[{signs}]?"
+    # A leading zero marks a code, unless the user has said that it is a number.
+    digits = r"\d+" if declared else r"0|[1-9]\d*"
     if thousands:
-        digits += rf"|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+" + r"|[1-9]\d?(?:,\d\d)+,\d{3}" * (thousands == ",")
+        digits += rf"|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+"
+    if thousands == ",":  # as in India
+        digits += r"|[1-9]\d?(?:,\d\d)+,\d{3}"
     fraction = rf"{sign}(?:(?:{digits})(?:{point}\d+)?|{point}\d+)"
     # 12E3 is more often a code than a number.
     mantissa = rf"{sign}(?:\d|(?:{digits})?{point}\d+|\d+{point})"
     exponent = rf"{fraction}[eE][-+]\d{{1,3}}|{mantissa}[eE]\d{{1,3}}|{sign}[1-9]\d*e\d\d?"
-    return f"{sign}(?:{digits})", fraction, f"{fraction}|{exponent}"
+    return f"{sign}(?:{digits})", fraction, f"{fraction}|{exponent}|{_NOT_A_NUMBER}"
 
 
 def _scale(text: str, decimal: str) -> int:
@@ -122,23 +149,24 @@ def _scale(text: str, decimal: str) -> int:
 
 
 def digits_of(number: str) -> str:
-    """SQL for the significant digits in a number's text."""
+    """Returns SQL for the significant digits in a number's text."""
     return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
 
 
-def _exactness(text: str, type_name: str, is_whole: bool, is_plain: bool, is_short: bool, declared: bool) -> str:
-    if type_name in _SURE_DIGITS:
-        value, short = f"{text}::{type_name}", f"strlen({CELL}) <= {_SURE_DIGITS[type_name]}"
-        if is_short:
-            return short
-        spellings = [f"{value}::VARCHAR"]
-        if declared:  # Some programs print more digits than the double needs, and those are not lost.
-            spellings.append(
-                f"printf('%.' || least(greatest(strlen({digits_of(text)}) - 1, 0), 60) || 'e', {value}::DOUBLE)"
-            )
-        return f"{short} OR " * is_plain + f"{digits_of(text)} IN ({', '.join(map(digits_of, spellings))})"
-    if is_whole:
-        return ""
+def _float_exactness(text: str, type_name: str, is_plain: bool, longest: int, declared: bool) -> str:
+    """Returns SQL that is true where a float keeps every digit or, if it is declared, where the number is in range."""
+    value = f"{text}::{type_name}"
+    if declared:
+        return f"isfinite({value}) OR NOT regexp_matches({CELL}, '[0-9]')"
+    is_short = f"strlen({CELL}) <= {_SURE_DIGITS}"
+    if is_plain and longest <= _SURE_DIGITS:
+        return is_short
+    keeps_digits = f"{digits_of(text)} = {digits_of(f'{value}::VARCHAR')}"
+    return f"{is_short} OR {keeps_digits}" if is_plain else keeps_digits
+
+
+def _decimal_exactness(text: str, type_name: str, is_plain: bool) -> str:
+    """Returns SQL that is true where a number has no more places than the type."""
     scale = scale_of(type_name)
     places = f"strlen(regexp_extract({text}, '[.]([0-9]*[1-9])', 1))"
     if not is_plain:
@@ -172,11 +200,11 @@ _DATE_FORMATS = [
     *((f"%m{s}%d{s}{year}", _MONTH_FIRST) for year in ("%Y", "%y") for s in "/.-"),
     *((f"%y{s}%m{s}%d", _YEAR_FIRST) for s in "-/"),
     *((f"%d{s}%b{s}{year}", _DAY_FIRST) for year in ("%Y", "%y") for s in (" ", "-", "/", "")),
-    *((spelling, _DAY_FIRST) for spelling in ("%d %b, %Y", "%d. %b %Y")),
-    *((spelling, _MONTH_FIRST) for spelling in ("%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%b. %d, %Y")),
+    *((date_format, _DAY_FIRST) for date_format in ("%d %b, %Y", "%d. %b %Y")),
+    *((date_format, _MONTH_FIRST) for date_format in ("%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%b. %d, %Y")),
     *((f"{weekday}, %d %b %Y", _DAY_FIRST) for weekday in ("%A", "%a")),
     *((f"{weekday}, %b %d, %Y", _MONTH_FIRST) for weekday in ("%A", "%a")),
-    *((spelling, _YEAR_FIRST) for spelling in ("%Y-%b-%d", "%Y. %m. %d.", "%Y.%m.%d.")),
+    *((date_format, _YEAR_FIRST) for date_format in ("%Y-%b-%d", "%Y. %m. %d.", "%Y.%m.%d.")),
 ]
 _CLOCKS = [
     *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f"),
@@ -195,6 +223,7 @@ _ISO_FORMS = [
     ("TIMESTAMP_NS", f"{_ISO_DATE}(?:{_ISO_CLOCK(9)})?"),
     ("TIMESTAMP WITH TIME ZONE", rf"{_ISO_DATE}{_ISO_CLOCK(6)}(?:Z| UTC| ?[-+][01]\d(?::?[0-5]\d)?)"),
 ]
+_UTC = "Z| UTC| ?[+]00(?::?00)?"
 # Two-digit years up to 68 are taken as 20xx. From this one on, that is as likely to be wrong as right.
 _FIRST_DOUBTFUL_YEAR = 2035
 
@@ -203,7 +232,18 @@ def iso_dates(texts: Collection[str]) -> Iterator[TypePattern]:
     for type_name, pattern in _ISO_FORMS:
         if _all_match(pattern, texts):
             text = f"regexp_replace({CELL}, ' ([-+])', '\\1')" if "ZONE" in type_name else CELL
-            yield TypePattern(type_name, pattern, f"{text}::{type_name}", _YEAR_FIRST)
+            # DuckDB reads a text of this shape as the date that it spells, or not at all.
+            quick = f"{CELL} LIKE '____-__-__' AND {CELL} >= '0'" if type_name == "DATE" else ""
+            yield TypePattern(type_name, pattern, f"{text}::{type_name}", _YEAR_FIRST, quick=quick)
+            return
+
+
+def iso_dates_in_utc(texts: Collection[str]) -> Iterator[TypePattern]:
+    """Gives a way to read times without their zone, which changes nothing if that is UTC."""
+    for type_name, places in (("TIMESTAMP", 6), ("TIMESTAMP_NS", 9)):
+        pattern = f"{_ISO_DATE}(?:{_ISO_CLOCK(places)}(?:{_UTC})?)?"
+        if _all_match(pattern, texts):
+            yield TypePattern(type_name, pattern, f"regexp_replace({CELL}, '({_UTC})$', '')::{type_name}", _YEAR_FIRST)
             return
 
 
@@ -216,21 +256,21 @@ def dates(texts: Collection[str]) -> Iterator[TypePattern]:
     for day, convention in _DATE_FORMATS:
         if not _all_match(f"(?:{pattern_of(day)}|{pattern_of(day.replace('%b', '%B'))})(?:[ ,T].*)?", texts):
             continue
-        spellings = dict.fromkeys(month + time for month in (day, day.replace("%b", "%B")) for time in _TIMES_OF_DAY)
-        used = [spelling for spelling in spellings if _any_match(pattern_of(spelling), texts)]
-        reading = by_formats(used, convention)._replace(setting=("date_format", used[0] if len(used) == 1 else day))
-        if _all_match(reading.pattern, texts):
+        formats = dict.fromkeys(month + time for month in (day, day.replace("%b", "%B")) for time in _TIMES_OF_DAY)
+        used = [date_format for date_format in formats if _any_match(pattern_of(date_format), texts)]
+        found = by_formats(used, convention)._replace(setting=("date_format", used[0] if len(used) == 1 else day))
+        if _all_match(found.pattern, texts):
             if "%y" not in day:
-                yield reading
+                yield found
                 continue
-            yield reading._replace(note=f"{reading.note}, in the years 1969 to {_FIRST_DOUBTFUL_YEAR - 1}")
-            earlier = f"year({reading.value}) >= {_FIRST_DOUBTFUL_YEAR}"
-            value = f"{reading.value} - to_years(CASE WHEN {earlier} THEN 100 ELSE 0 END)"
-            yield reading._replace(value=value, convention=f"{convention}, a century earlier", setting=None)
+            yield found._replace(note=f"{found.note}, in the years 1969 to {_FIRST_DOUBTFUL_YEAR - 1}")
+            earlier = f"year({found.value}) >= {_FIRST_DOUBTFUL_YEAR}"
+            value = f"{found.value} - to_years(CASE WHEN {earlier} THEN 100 ELSE 0 END)"
+            yield found._replace(value=value, convention=f"{convention}, a century earlier", setting=None)
 
 
 def by_formats(formats: list[str], convention: str = "") -> TypePattern:
-    """By strptime formats, of which each text may use any."""
+    """Returns the pattern for some strptime formats, of which each text may use any."""
     together = "".join(formats)
     type_name = (
         "TIMESTAMP WITH TIME ZONE"
@@ -246,13 +286,15 @@ def by_formats(formats: list[str], convention: str = "") -> TypePattern:
 
 
 @cache
-def pattern_of(spelling: str) -> str:
+def pattern_of(date_format: str) -> str:
     # Without its zeros, 1.2.10 is a version number. With no separators, 2024111 could be two different days.
-    is_padded = "%d.%m.%y" in spelling or "%m.%d.%y" in spelling or re.search("%[md]%[mdYy]|%[Yy]%[md]", spelling)
+    is_padded = (
+        "%d.%m.%y" in date_format or "%m.%d.%y" in date_format or re.search("%[md]%[mdYy]|%[Yy]%[md]", date_format)
+    )
     parts: Mapping[str, str] = _PARTS | (
         {"%m": "(?:0[1-9]|1[0-2])", "%d": r"(?:0[1-9]|[12]\d|3[01])"} if is_padded else {}
     )
-    escaped = re.sub(r"[][.(){}+*?|$^\\]", r"\\\g<0>", spelling).replace(" ", " +")
+    escaped = re.sub(r"[][.(){}+*?|$^\\]", r"\\\g<0>", date_format).replace(" ", " +")
     return re.sub("%-?(.)", lambda match: parts.get(f"%{match[1]}", ".+?"), escaped)
 
 
@@ -262,11 +304,11 @@ BOOLEAN = TypePattern("BOOLEAN", "(?i:true|false)", f"{CELL}::BOOLEAN")
 _TIME = TypePattern("TIME", r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?", f"{CELL}::TIME")
 
 
-def inferred(texts: Collection[str]) -> list[TypePattern]:
+def inferred(texts: Collection[str], marks: str = ".,") -> list[TypePattern]:
     return [
-        *numbers(texts),
+        *numbers(texts, marks=marks),
         *dates(texts),
-        *(reading for reading in (BOOLEAN, _TIME) if _all_match(reading.pattern, texts)),
+        *(found for found in (BOOLEAN, _TIME) if _all_match(found.pattern, texts)),
     ]
 
 
@@ -274,16 +316,16 @@ def is_date_type(type_name: str) -> bool:
     return re.fullmatch(r"DATE|TIMESTAMP[\w ]*", type_name) is not None
 
 
-def converted(reading: TypePattern, type_name: str) -> TypePattern | None:
-    """A date's reading as another type of date, for the values that lose nothing by it."""
-    if "ZONE" in reading.type and "ZONE" not in type_name:
+def converted(found: TypePattern, type_name: str) -> TypePattern | None:
+    """Returns a date's pattern for another type of date, for the values that lose nothing by it."""
+    if "ZONE" in found.type and "ZONE" not in type_name:
         return None
-    value = f"({reading.value})::{type_name}"
-    exact = "" if reading.type in ("DATE", type_name) else f"{value}::{reading.type} = {reading.value}"
-    return reading._replace(type=type_name, value=value, exact=exact)
+    value = f"({found.value})::{type_name}"
+    exact = "" if found.type in ("DATE", type_name) else f"{value}::{found.type} = {found.value}"
+    return found._replace(type=type_name, value=value, exact=exact)
 
 
 def cast(type_name: str) -> TypePattern:
-    """For a declared type that has no spellings of its own here."""
+    """Returns the pattern for a declared type that is left to DuckDB's own cast."""
     pattern = r"[^.]*(?:\.\d{1,6}0*(?:\D.*)?)?" if type_name.startswith("TIME") else "(?s:.*)"
     return TypePattern(type_name, pattern, f"{CELL}::{type_name}")

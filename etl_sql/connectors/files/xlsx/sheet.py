@@ -1,109 +1,128 @@
-"""An xlsx sheet as CSV, so that its titles, totals and types are found as in any other file."""
+"""The rows of a sheet as fields of CSV. Text is in quotes and all else is not, so each cell keeps its type."""
 
 import datetime
-import json
+import math
 import re
-import sys
-import warnings
-import zipfile
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
-from etl_sql.connectors.files.base import DataFile, Reader
-from etl_sql.core.errors import EtlError, Place, did_you_mean, missing_extra
+from openpyxl.utils.cell import column_index_from_string, range_boundaries
+from openpyxl.utils.datetime import from_excel, from_ISO8601
 
-# A formula whose result was never stored, as libraries write them. It would be read as an empty cell.
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-# Shows a number as a code with its leading zeros, such as 00000 or 000-00-0000.
-_CODE_FORMAT = re.compile(r"0+(?:-0+)*")
+from etl_sql.connectors.files.xlsx.workbook import NumberFormat, Sheet, Workbook, text_of, unescaped
 
-
-def sheet_as_csv(reader: Reader, file: DataFile) -> DataFile:
-    try:
-        import openpyxl
-    except ImportError:
-        raise missing_extra("excel", f"Reading {file.shown}") from None
-    copy = file._replace(path=reader.scratch())
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            file.path.open("rb") as stream,
-            closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book,
-        ):
-            sheet = _chosen_sheet(reader, file, book)
-            _require_calculated(reader, file, sheet)
-            _write(reader, sheet, copy)
-    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError, EOFError) as error:
-        fix = "Open it in a spreadsheet program and save it as .xlsx, with no password."
-        raise reader.refusal(f"This is not a sound xlsx file: {error}.", Place(file.shown), fix=fix) from None
-    return copy
+_MERGE = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
+_PLAIN_NUMBER = NumberFormat("number")
 
 
-def _chosen_sheet(reader: Reader, file: DataFile, book: Any) -> Any:
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # Some programs store a wrong size, and rows past it would be lost.
-    if (name := reader.options.sheet) is not None:
-        if name not in book.sheetnames:
-            fix = did_you_mean(name, book.sheetnames, f"The sheets are: {', '.join(book.sheetnames)}.")
-            raise EtlError(f"There is no sheet '{name}'.", Place(file.shown), fix)
-        return book[name]
-    widths = {sheet: _widest_row(sheet) for sheet in book.worksheets}
-    # A sheet of one column, such as a cover note, gives way to one that holds a table.
-    filled = sorted(filter(widths.get, widths), key=lambda sheet: (sheet.sheet_state != "visible", widths[sheet] < 2))
-    if len(filled) > 1:
-        others = ", ".join(f"'{sheet.title}'" for sheet in filled[1:])
-        reader.note(f"read the sheet '{filled[0].title}' and skipped {others}; `sheet:` picks another", file)
-    return (filled or book.worksheets)[0]
+class SheetRow(NamedTuple):
+    number: int  # from 1
+    fields: dict[int, str]  # those that are not empty, by column from 0
+    uncalculated: int | None  # the column of a formula that has no result
 
 
-def _widest_row(sheet: Any) -> int:
-    return max((len(row) - row.count(None) for row in sheet.iter_rows(max_row=200, values_only=True)), default=0)
+class Merge(NamedTuple):
+    top: int
+    bottom: int
+    columns: range
 
 
-def _require_calculated(reader: Reader, file: DataFile, sheet: Any) -> None:
-    with zipfile.ZipFile(file.path) as archive, archive.open(sheet._worksheet_path) as xml:
+def rows_of(book: Workbook, sheet: Sheet, decimal: str) -> Iterator[SheetRow]:
+    """Gives the rows that the sheet stores. Numbers get `decimal` as their mark."""
+    number = 0
+    for row in book.elements(sheet.path, "row"):
+        number = int(row.get("r") or number + 1)
+        space = row.tag.removesuffix("row")
+        value_tag = f"{space}v"
+        formula_tag = f"{space}f"
+        fields = {}
+        uncalculated = None
+        column = -1
+        for cell in row.iterfind(f"{space}c"):
+            name = cell.get("r")
+            column = _column_of(name.rstrip("0123456789")) if name else column + 1
+            value = cell.findtext(value_tag)
+            if cell.find(formula_tag) is not None and not _is_result(book, cell, value):
+                uncalculated = column if uncalculated is None else uncalculated
+            if field := _field(book, cell, value, decimal):
+                fields[column] = field
+        yield SheetRow(number, fields, uncalculated)
+
+
+def merges_of(book: Workbook, sheet: Sheet) -> list[Merge]:
+    """Returns the merged ranges. They are listed after the rows, so they are sought in the bytes, which is quick."""
+    references: set[bytes] = set()
+    with book.archive.open(sheet.path) as stream:
         text = b""
-        while chunk := xml.read(2**22):
-            text = text[-(2**14) :] + chunk
-            if b"</f>" in text and (found := _UNCALCULATED.search(text)):
-                cause = f"The formula in {found[1].decode()} has no stored result."
-                raise reader.refusal(
-                    cause, Place(file.shown), fix="Open the file in a spreadsheet program and save it."
-                )
+        while chunk := stream.read(2**22):
+            text = text[-256:] + chunk
+            if b"mergeCell" in text:
+                references.update(match[1] for match in _MERGE.finditer(text) if match.end() < len(text))
+    merges = []
+    for reference in references:
+        left, top, right, bottom = (bound or 0 for bound in range_boundaries(reference.decode()))
+        merges.append(Merge(top, bottom, range(left - 1, right)))
+    return sorted(merges, key=lambda merge: merge.top)
 
 
-def _write(reader: Reader, sheet: Any, copy: DataFile) -> None:
-    decimal = reader.options.decimal or {".": ","}.get(reader.options.thousands or "", ".")
-    ragged, width, margin = reader.scratch(), 0, sys.maxsize
-    # A sheet stores no empty cells at the end of a row, so the rows are evened out once the widest is known.
-    with ragged.open("w", encoding="utf-8") as out:
-        for row in sheet.iter_rows():
-            cells = [_text(cell, decimal) for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            line = ",".join(cells)
-            if cells:
-                width, margin = max(width, len(cells)), min(margin, len(line) - len(line.lstrip(",")))
-            out.write(json.dumps([len(cells), line]) + "\n")
-    with ragged.open(encoding="utf-8") as rows, copy.path.open("w", encoding="utf-8", newline="") as out:
-        out.writelines(
-            line[margin:] + "," * (width - length) * bool(length) + "\n" for length, line in map(json.loads, rows)
-        )
+def as_text(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if text else ""
 
 
-def _text(cell: Any, decimal: str) -> str:
-    value = cell.value
-    if value is None or value == "":
+@cache
+def _column_of(letters: str) -> int:
+    return column_index_from_string(letters) - 1
+
+
+def _is_result(book: Workbook, cell: Element, value: str | None) -> bool:
+    """Tells whether what a formula's cell stores was calculated, and is not missing or a stand-in."""
+    if cell.get("t") == "inlineStr":
+        return True
+    if book.awaits_calculation and (not value or value in ("0", "0.0")):
+        return False
+    return value is not None and (value != "" or cell.get("t") == "str")
+
+
+def _field(book: Workbook, cell: Element, value: str | None, decimal: str) -> str:
+    kind = cell.get("t", "n")
+    if kind == "inlineStr":
+        return as_text("".join(map(text_of, cell.iterfind("{*}is"))))
+    if not value:
         return ""
-    if isinstance(value, datetime.datetime):
-        value = value.date() if value.time() == datetime.time() else value
-    elif isinstance(value, float):
-        value = repr(value).removesuffix(".0").replace(".", decimal)
-    elif isinstance(value, datetime.timedelta):
+    if kind == "n":
+        return _number(book, value, book.formats.get(cell.get("s", "0"), _PLAIN_NUMBER), decimal)
+    if kind == "s":
+        return as_text(book.strings[int(value)])
+    if kind == "b":
+        return "true" if value in ("1", "true") else "false"
+    if kind == "d":
+        return _moment(from_ISO8601(value))
+    return as_text(unescaped(value))  # A formula's text, or an error such as #DIV/0!.
+
+
+def _number(book: Workbook, value: str, shown: NumberFormat, decimal: str) -> str:
+    number = int(value) if value.removeprefix("-").isdigit() else float(value)
+    if shown.kind in ("date", "duration") and math.isfinite(number):
+        try:
+            return _moment(from_excel(number, book.epoch, timedelta=shown.kind == "duration"))
+        except OverflowError:  # No calendar has such a day, and the sheet shows ####.
+            return as_text(value)
+    text = repr(number).removesuffix(".0")
+    if shown.kind == "code" and text.isdigit():
+        digits = text.zfill(shown.code.count("0"))
+        extra = len(digits) - shown.code.count("0")
+        code = digits[:extra] + shown.code.replace("0", "{}").format(*digits[extra:])
+        return text if code == text else as_text(code)
+    return text.replace(".", decimal)
+
+
+def _moment(value: object) -> str:
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    if isinstance(value, datetime.timedelta):
         hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
-        value = f"{'-' * (value.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
-    elif type(value) is int and value >= 0 and _CODE_FORMAT.fullmatch(shown := cell.number_format.replace("\\", "")):
-        digits = str(value).zfill(shown.count("0"))
-        extra = len(digits) - shown.count("0")
-        value = digits[:extra] + shown.replace("0", "{}").format(*digits[extra:])
-    return '"' + str(value).replace('"', '""') + '"'
+        sign = "-" if value.days < 0 else ""
+        return f"{sign}{hours:02}{str(rest).removeprefix('0')}"
+    return str(value)

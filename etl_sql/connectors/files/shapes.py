@@ -1,0 +1,230 @@
+"""Holds files to the shape of those before them: the same columns, delimiter and decimal mark, and no type lost."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from etl_sql.connectors.files.base import (
+    FILE_NUMBER,
+    Cells,
+    Choice,
+    Field,
+    FileShape,
+    LoadedTable,
+    Reader,
+    Refusal,
+    Shape,
+    quoted,
+    some,
+)
+from etl_sql.connectors.files.types import messages, nested
+from etl_sql.connectors.files.types.guesses import TypeGuess, decimal_mark
+from etl_sql.connectors.files.types.table import Typed
+from etl_sql.core.columns import Columns, fold
+from etl_sql.core.errors import Place
+from etl_sql.core.type_names import is_nested
+from etl_sql.sql.quoting import identifier, literal
+
+_OWN_SOURCE = "Load the files of each kind as a source of their own, and join the two in a model."
+# Numbers that can be read with only one of the decimal marks.
+_PROOFS = {
+    ".": r"[-+−]?(?:[\d,' ]*\.(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d,]+,\d{3})\.\d+|\d{1,3}(?:,\d{3}){2,})",
+    ",": r"[-+−]?(?:[\d. ]*,(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d.]+\.\d{3}),\d+)",
+}
+
+
+def with_optional_columns(reader: Reader, fields: Sequence[Field]) -> list[Field]:
+    """Returns the fields, and an empty one for each optional column that the table has and no file does."""
+    present = {fold(field.name) for field in fields}
+    optional = set(map(fold, reader.options.optional_columns))
+    names = [name for name in reader.published.required if fold(name) in optional - present]
+    return [*fields, *(Field(name, "NULL::VARCHAR", is_whole=True) for name in names)]
+
+
+def require_same_shape(reader: Reader, cells: Cells, typed: Typed) -> Shape:
+    """Stops if the files differ from each other or from what is published. Returns what to remember of them."""
+    files = cells.files
+    skips_data = _require_same_skipping(reader, files)
+    is_source = reader.settings_at[0] == "sources"
+    decimals = {guess.name: mark for guess in typed.guesses if (mark := decimal_mark(guess, guess.candidates))}
+    delimiter = None
+    lacking = None
+    if is_source or len(files) > 1:
+        delimiter = _require_same_delimiter(reader, files)
+        lacking = _require_same_columns(reader, files)
+        _require_same_decimals(reader, cells, typed, decimals)
+    elif files and not typed.table.rows:
+        _require_known_header(reader, files[0])
+    types = {guess.name: _type_to_remember(reader, cells, typed.table, guess) for guess in typed.guesses}
+    named = {fold(name) for file in files for name in file.names}
+    required = [name for name in types if fold(name) in named or name in reader.published.required]
+    decimals = {name: mark for name, mark in {**reader.published.decimals, **decimals}.items() if name in types}
+    return Shape(Columns(types), required, decimals, delimiter, skips_data, lacking)
+
+
+def _starting_afresh(reader: Reader) -> str:
+    return f"If the change is meant, build once with: -s {reader.settings_at[1]} --full-refresh"
+
+
+def _require_same_skipping(reader: Reader, files: Sequence[FileShape]) -> bool | None:
+    """Stops if `header` or `skip_footer` would take rows from a file that lacks what they are meant to skip."""
+    losing = next((file for file in files if file.skips_data), None)
+    other = next((file for file in files if not file.skips_data), None)
+    if losing and (other or reader.published.skips_data is False):
+        before = f"in {other.file.shown}" if other else "last time"
+        cause = f"What `header` or `skip_footer` leaves out of this file looks like data, and it did not {before}."
+        fix = f"Does it lack its footer, or a row of its header?\n{_OWN_SOURCE if other else _starting_afresh(reader)}"
+        raise reader.refusal(cause, Place(losing.file.shown), fix=fix)
+    return losing is not None if files else None
+
+
+def _require_same_delimiter(reader: Reader, files: Sequence[FileShape]) -> str | None:
+    delimited = [file for file in files if file.delimiter]
+    if not delimited:
+        return reader.published.delimiter
+    delimiters = {file.delimiter for file in delimited}
+    earlier = None if reader.options.delimiter else reader.published.delimiter
+    usual = earlier if earlier in delimiters or len(delimiters) == 1 else None
+    usual = usual or delimited[0].delimiter
+    if odd := next((file for file in delimited if file.delimiter != usual), None):
+        cause = f"The delimiter here is {odd.delimiter!r}, and in the other files of this source it has been {usual!r}."
+        if len(delimiters) > 1:
+            raise reader.refusal(cause, Place(odd.file.shown), fix=_OWN_SOURCE)
+        choice = ({"delimiter": odd.delimiter}, "the files have changed; check their dates and decimal marks too")
+        raise reader.refusal(cause, Place(odd.file.shown), choice)
+    return usual
+
+
+def _require_same_columns(reader: Reader, files: Sequence[FileShape]) -> Mapping[str, int]:
+    """Stops if a file lacks a column that an earlier one has. Returns how many files are from before each column."""
+    files = [file for file in files if file.names]
+    optional = set(map(fold, reader.options.optional_columns))
+    seen: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for file in files:
+        own = {fold(name): name for name in file.names}
+        if missing := [name for key, name in seen.items() if key not in own and key not in optional]:
+            raise _lacks_columns(reader, file, missing, [name for key, name in own.items() if key not in seen])
+        seen |= own
+        counts.update(own.keys())
+    lacking = {key: len(files) - count for key, count in counts.items() if count < len(files)}
+    before = reader.published.lacking
+    required = [name for name in reader.published.required if fold(name) not in optional]
+    # A new file need not come last by its name, so each column is also held to how many files lacked it last time.
+    more = [key for key, count in lacking.items() if before is not None and count > before.get(key, 0)]
+    if files and (missing := [name for name in required if fold(name) not in seen or fold(name) in more]):
+        without = (file for file in files if fold(missing[0]) not in map(fold, file.names))
+        newest = max(without, key=lambda file: file.file.path.stat().st_mtime)
+        raise _lacks_columns(
+            reader, newest, missing, [name for name in newest.names if name not in reader.published.types]
+        )
+    return lacking
+
+
+def _lacks_columns(reader: Reader, file: FileShape, missing: Sequence[str], new: Sequence[str]) -> Refusal:
+    cause = f"This lacks {some([repr(name) for name in missing])}, which the source has had so far."
+    if new:
+        cause += f" It has {some([repr(name) for name in new])} instead."
+    choice = ({"optional_columns": [*reader.options.optional_columns, *missing]}, "where it is missing, it is NULL")
+    if new:  # A renamed column would be split in two.
+        fix = "If a column has been renamed, give it its old name, or join the two in a model with coalesce()."
+        return reader.refusal(cause, Place(file.file.shown), choice, fix=fix, proposals=())
+    return reader.refusal(cause, Place(file.file.shown), choice)
+
+
+def _require_known_header(reader: Reader, file: FileShape) -> None:
+    """Stops at a file of one line that has none of the table's names, since that line may be a row."""
+    published = reader.published.required
+    if (
+        file.names
+        and published
+        and reader.options.header is None
+        and set(map(fold, published)).isdisjoint(map(fold, file.names))
+    ):
+        cause = "This file has one line, which is not the header that it had."
+        choice = ({"header": True}, "the columns have new names")
+        raise reader.refusal(cause, Place(file.file.shown, 1), choice, fix="Is it a row with no header?", proposals=())
+
+
+def _require_same_decimals(reader: Reader, cells: Cells, typed: Typed, decimals: Mapping[str, str]) -> None:
+    for name, mark in decimals.items():
+        if not reader.options.decimal and reader.published.decimals.get(name, mark) != mark:
+            guess = next(guess for guess in typed.guesses if guess.name == name)
+            value = next(text for text in guess.texts if "." in text or "," in text)
+            cause = f"{quoted(value)} in column '{name}' has another decimal mark than the earlier files."
+            raise reader.refusal(cause, cells.locate(name, value), ({"decimal": mark}, "the files have changed"))
+    texts = [
+        guess for guess in typed.guesses if guess.field.form == "cell" and not guess.candidates and not guess.declared
+    ]
+    for guess in texts if typed.table.has_file_numbers else ():
+        if any(map(guess.fitting, ([text] for text in list(guess.texts)[:3]))):
+            _require_one_decimal_mark(reader, cells, typed.table, guess.name)
+
+
+def _require_one_decimal_mark(reader: Reader, cells: Cells, table: LoadedTable, name: str) -> None:
+    """Stops if a column is text because some files have decimal points and others decimal commas."""
+    column = identifier(name)
+    proofs = ", ".join(f"min({column}) FILTER (regexp_full_match({column}, {literal(p)}))" for p in _PROOFS.values())
+    found = reader.execute(f"SELECT {FILE_NUMBER}, {proofs} FROM {table.name} GROUP BY 1 ORDER BY 1")
+    marked = [(number, point or comma, bool(point)) for number, point, comma in found if bool(point) != bool(comma)]
+    if odd := next((each for each in marked if each[2] != marked[0][2]), None):
+        other = f"{quoted(marked[0][1])} in {cells.files[marked[0][0]].file.shown}"
+        cause = f"{quoted(odd[1])} in column '{name}' has another decimal mark than {other}."
+        raise reader.refusal(cause, cells.locate(name, odd[1]), fix=_OWN_SOURCE)
+
+
+def _type_to_remember(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess) -> str:
+    """Returns a column's type, with marks for what is not known. Stops if it has turned into text."""
+    before = reader.published.types.get(guess.name, nested.UNKNOWN)
+    after = guess.field.shape or table.columns[guess.name]
+    if guess.declared:
+        return table.columns[guess.name]
+    if guess.is_empty:
+        return before
+    lost = next(nested.turned_to_text(guess.name, before, after), None)
+    if not lost:
+        return after
+    column = identifier(guess.name)
+    if reader.execute(f"SELECT count({column}) FROM {table.name}")[0][0]:
+        raise _turned_to_text(reader, cells, table, guess, *lost)
+    reader.execute(f"ALTER TABLE {table.name} ALTER {column} TYPE {nested.settled(before)} USING NULL")
+    return before
+
+
+def _turned_to_text(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess, path: str, was: str) -> Refusal:
+    name = guess.name
+    whole = nested.settled(reader.published.types[name])
+    value, is_convertible = _odd_value(reader, table, guess, whole)
+    cause = f"{quoted(value)} would turn the column '{path}' from {nested.settled(was)} into text."
+    place = cells.locate(name, value)
+    if is_nested(whole) or is_nested(table.columns[name]):
+        return reader.refusal(cause, place, (messages.declaring(reader, name, "json"), "keep any value, as JSON"))
+    same_type = messages.declaring(reader, name, _widest(guess, whole))
+    choices: list[Choice] = [(messages.declaring(reader, name, "text"), "accept it; the column becomes text")]
+    choices += messages.as_null(reader, value)
+    if is_convertible:
+        choices.insert(0, (same_type, "convert the values"))
+    elif cells.files:
+        choices.append(({**same_type, "on_bad_row": "reject"}, messages.rejecting(reader)))
+    return reader.refusal(cause, place, *choices)
+
+
+def _odd_value(reader: Reader, table: LoadedTable, guess: TypeGuess, published: str) -> tuple[str, bool]:
+    """Returns a value that makes a column text, and whether all its values are only the published type in quotes."""
+    if guess.field.form in ("cell", "number") and not guess.field.stated_text:
+        return guess.rare_comma or messages.odd_value(guess) or next(iter(guess.texts)), False
+    column = identifier(guess.name)
+    text = f"to_json({column})::VARCHAR" if is_nested(table.columns[guess.name]) else f"{column}::VARCHAR"
+    is_misfit = f"try_cast({text}{'::JSON' if is_nested(table.columns[guess.name]) else ''} AS {published}) IS NULL"
+    is_code = f"regexp_matches({text}, '^0[0-9]')"
+    select = f"SELECT {text}, {is_misfit} OR {is_code} AS is_odd FROM {table.name} WHERE {text} <> ''"
+    value, is_odd = next(iter(reader.execute(f"{select} ORDER BY is_odd DESC LIMIT 1")), ("", True))
+    return guess.field.stated_text or value, not is_odd
+
+
+def _widest(guess: TypeGuess, published: str) -> str:
+    """Returns the published type, or a wider one if the good values need it."""
+    good = [text for text in guess.texts if guess.fitting([text])]
+    found = guess.patterns_for(good) if good else []
+    if found and (published, found[0].type) in (("BIGINT", "DOUBLE"), ("DATE", "TIMESTAMP")):
+        return found[0].type.lower()
+    return published.lower()

@@ -1,0 +1,79 @@
+"""Nested types in which some parts are not known yet, because they have held only null, [] or {}."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from etl_sql.core.columns import Columns
+from etl_sql.core.type_names import MOMENTS, NUMBERS, element_of, fields_of, kind_of
+from etl_sql.sql.quoting import identifier
+
+# These stand in the place of a type's name.
+UNKNOWN, ANY_OBJECT = "<unknown>", "<object>"
+_SETTLED = {UNKNOWN: "VARCHAR", ANY_OBJECT: "JSON"}
+
+
+def struct_of(fields: Mapping[str, str]) -> str:
+    return f"STRUCT({', '.join(f'{identifier(name)} {type_name}' for name, type_name in fields.items())})"
+
+
+def settled(type_name: str) -> str:
+    """Returns the type that a column gets while those parts are not known."""
+    return _with_parts(type_name, type_name, lambda part, _: _SETTLED.get(part, part))
+
+
+def filled(type_name: str, other: str, with_objects: bool = True) -> str:
+    """Returns the type with what another one knows about its unknown parts."""
+
+    def fill(part: str, theirs: str) -> str:
+        is_object = theirs == "JSON" or _is_struct(theirs)
+        return theirs if part == UNKNOWN or (with_objects and part == ANY_OBJECT and is_object) else part
+
+    return _with_parts(type_name, other, fill)
+
+
+def turned_to_text(path: str, before: str, after: str) -> Iterator[tuple[str, str]]:
+    """Finds each part, with its type, that was a number, a date, an object or a list and would now be text."""
+    if _is_list(before) and _is_list(after):
+        yield from turned_to_text(path, element_of(before), element_of(after))
+    elif _is_struct(before) and _is_struct(after):
+        fields = Columns(fields_of(after))
+        for name, type_name in fields_of(before).items():
+            yield from turned_to_text(f"{path}.{name}", type_name, fields.get(name, UNKNOWN))
+    elif kind_of(before) in (*NUMBERS, *MOMENTS, "time", "boolean"):
+        if after in ("VARCHAR", "JSON") or _is_list(after) or _is_struct(after):
+            yield path, before
+    elif after == "VARCHAR" and (_is_list(before) or _is_struct(before)):
+        yield path, before
+
+
+def _with_parts(type_name: str, other: str, change: Callable[[str, str], str]) -> str:
+    """Returns the type with each simple part changed. `change` also gets the part of `other` at the same place."""
+    if UNKNOWN not in type_name and ANY_OBJECT not in type_name:
+        return type_name
+    if _is_list(type_name):
+        return _with_parts(element_of(type_name), element_of(other) if _is_list(other) else UNKNOWN, change) + "[]"
+    if _is_struct(type_name):
+        others = Columns(fields_of(other) if _is_struct(other) else {})
+        fields = fields_of(type_name).items()
+        return struct_of({name: _with_parts(part, others.get(name, UNKNOWN), change) for name, part in fields})
+    return change(type_name, other)
+
+
+def _is_list(type_name: str) -> bool:
+    return kind_of(type_name) == "list"
+
+
+def _is_struct(type_name: str) -> bool:
+    return type_name.startswith("STRUCT(") and not _is_list(type_name)
+
+
+def with_fields_of(type_name: str, other: str) -> str:
+    """Returns the type with the fields that only the other one has, at any depth."""
+    if _is_list(type_name) and _is_list(other):
+        return with_fields_of(element_of(type_name), element_of(other)) + "[]"
+    if not (_is_struct(type_name) and _is_struct(other)):
+        return type_name
+    others = Columns(fields_of(other))
+    own = Columns(
+        (name, with_fields_of(part, others.get(name, UNKNOWN))) for name, part in fields_of(type_name).items()
+    )
+    return struct_of({name: own.get(name, part) for name, part in others.plus(own).items()})

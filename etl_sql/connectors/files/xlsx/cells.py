@@ -1,0 +1,68 @@
+"""Workbooks as cells whose types are the ones that the sheet states."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from etl_sql.connectors.files.base import MISSING_MARKS, PADDING, Cells, DataFile, Reader
+from etl_sql.connectors.files.csv.records import Record
+from etl_sql.connectors.files.csv.scan import Prepared, cells_of, prepare_files
+from etl_sql.connectors.files.plain import chunks
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import missing_extra
+
+# Among numbers, text like this is a number that was typed with a quote before it, or too long for a sheet.
+_PLAIN_NUMBER = r"-?(?:0|[1-9]\d*)(?:{}\d*[1-9])?"
+
+
+def read_workbooks(reader: Reader, files: Sequence[DataFile]) -> Cells:
+    try:
+        from etl_sql.connectors.files.xlsx.copying import DELIMITER, copy_sheet
+    except ImportError:
+        raise missing_extra("excel", f"Reading {files[0].shown}") from None
+    # Numbers are written as the settings say that the text cells have theirs, so that one reading serves both.
+    decimal = reader.options.decimal or {".": ","}.get(reader.options.thousands or "", ".")
+    sheets = [copy_sheet(reader, file, decimal) for file in files]
+    as_text = replace(reader, options=reader.options._replace(delimiter=DELIMITER, quote='"'))
+    prepared = prepare_files(as_text, sheets, tidied=True)
+    cells = cells_of(as_text, prepared, may_have_stray_quotes=False)
+    with_values, texts = _stated_types(reader, prepared, decimal)
+    for at, field in enumerate(cells.fields):
+        key = fold(field.name)
+        is_mixed = key in with_values
+        stated = next((text for is_plain, text in texts.get(key, {}).items() if not (is_plain and is_mixed)), None)
+        cells.fields[at] = field._replace(stated_text=stated, decimal=decimal if is_mixed else None)
+    return replace(cells, files=[shape._replace(delimiter=None) for shape in cells.files])
+
+
+def _stated_types(
+    reader: Reader, files: Sequence[Prepared], decimal: str
+) -> tuple[set[str], dict[str, dict[bool, str]]]:
+    """Returns the columns that have cells other than text, and each one's first texts that are and are not numbers."""
+    plain_number = re.compile(_PLAIN_NUMBER.format(re.escape(decimal)))
+    with_values = set()
+    texts: dict[str, dict[bool, str]] = {}
+    for file in files:
+        keys = list(map(fold, file.layout.names))
+        for record in _records(reader, file):
+            for key, field in zip(keys, record.fields, strict=False):
+                if not field.startswith('"'):
+                    if field:
+                        with_values.add(key)
+                elif False not in texts.setdefault(key, {}):
+                    text = field[1:-1].replace('""', '"').strip(PADDING)
+                    if text and text.lower() not in MISSING_MARKS and text not in reader.options.null_values:
+                        texts[key].setdefault(plain_number.fullmatch(text) is not None, text)
+    return with_values, texts
+
+
+def _records(reader: Reader, file: Prepared) -> Iterator[Record]:
+    """Gives the records of a sheet's tidied copy, which are just its data rows."""
+    text = ""
+    for chunk in chunks(reader, file.part.file._replace(path=file.path)):
+        text += chunk
+        at = 0
+        while at < len(text) and (found := file.layout.grammar.record(text, at, 1, is_all=not chunk)):
+            record, at = found
+            yield record
+        text = text[at:]

@@ -1,0 +1,128 @@
+"""Copies a workbook's sheet to delimited text, so that its titles and totals are found as in any other file."""
+
+import json
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from openpyxl.utils.cell import get_column_letter
+
+from etl_sql.connectors.files.base import DataFile, Reader, require_few_enough_columns
+from etl_sql.connectors.files.xlsx.sheet import Merge, SheetRow, merges_of, rows_of
+from etl_sql.connectors.files.xlsx.workbook import Sheet, Workbook
+from etl_sql.core.errors import EtlError, Place, did_you_mean
+
+DELIMITER = "\t"  # No number or date holds one, so only text needs quotes.
+_GLANCED_ROWS = 200
+_LAST_ROW = 1_048_576
+
+
+def copy_sheet(reader: Reader, file: DataFile, decimal: str) -> DataFile:
+    copy = file._replace(path=reader.scratch())
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            book = Workbook(archive)
+            sheet = _chosen_sheet(reader, file, book)
+            rows = _with_merged_cells(_every_row(rows_of(book, sheet, decimal)), merges_of(book, sheet))
+            _write(reader, _with_results(reader, file, rows), copy)
+    except (EtlError, OSError):
+        raise
+    except Exception as error:  # A damaged file can make the zip, the XML or any value in it raise its own kind.
+        fix = "Open it in a spreadsheet program and save it as .xlsx, with no password."
+        cause = f"This is not a sound xlsx file: {str(error) or 'a part of it is missing'}."
+        raise reader.refusal(cause, Place(file.shown), fix=fix) from None
+    return copy
+
+
+def _chosen_sheet(reader: Reader, file: DataFile, book: Workbook) -> Sheet:
+    if (name := reader.options.sheet) is not None:
+        names = [sheet.name for sheet in book.sheets]
+        if name not in names:
+            cause = (
+                f"'{name}' is a chart, and has no cells."
+                if name in book.chart_names
+                else f"There is no sheet '{name}'."
+            )
+            raise EtlError(cause, Place(file.shown), did_you_mean(name, names, f"The sheets are: {', '.join(names)}."))
+        return book.sheets[names.index(name)]
+    if len(book.sheets) == 1:
+        return book.sheets[0]
+    widths = {sheet: _widest_row(book, sheet) for sheet in book.sheets}
+    # A sheet of one column, such as a cover note, gives way to one that holds a table.
+    filled = sorted(filter(widths.get, widths), key=lambda sheet: (not sheet.is_visible, widths[sheet] < 2))
+    if len(filled) > 1:
+        others = ", ".join(f"'{sheet.name}'" for sheet in filled[1:])
+        reader.note(f"read the sheet '{filled[0].name}' and skipped {others}; `sheet:` picks another", file)
+    return (filled or book.sheets)[0]
+
+
+def _widest_row(book: Workbook, sheet: Sheet) -> int:
+    return max((len(row.fields) for row in islice(rows_of(book, sheet, "."), _GLANCED_ROWS)), default=0)
+
+
+def _every_row(rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
+    """Gives the rows, with an empty one for each that the sheet does not store."""
+    last = 0
+    for row in rows:
+        if not last < row.number <= _LAST_ROW:
+            raise ValueError(f"row {row.number} is out of place")
+        yield from (SheetRow(number, {}, None) for number in range(last + 1, row.number))
+        yield row
+        last = row.number
+
+
+def _with_merged_cells(rows: Iterator[SheetRow], merges: Sequence[Merge]) -> Iterator[SheetRow]:
+    """Gives each merged cell's value to the cells that it covers. One that has its row to itself is a title."""
+    waiting = list(reversed(merges))
+    current: list[tuple[Merge, str]] = []
+    for row in rows:
+        current = [(merge, field) for merge, field in current if merge.bottom >= row.number]
+        is_alone = len(row.fields) == 1 and not current
+        while waiting and waiting[-1].top <= row.number:
+            merge = waiting.pop()
+            field = row.fields.get(merge.columns.start, "")
+            if field and not (is_alone and len(merge.columns) > 1 and field.startswith('"')):
+                current.append((merge, field))
+        for merge, field in current:
+            row.fields.update(dict.fromkeys(merge.columns, field))
+        yield row
+
+
+def _with_results(reader: Reader, file: DataFile, rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
+    """Gives the rows, and stops at a formula with no result unless the settings leave its row out."""
+    options = reader.options
+    first = None
+    for row in rows:
+        if first is None and row.uncalculated is not None and row.number > (options.skip_rows or 0):
+            first = row
+        is_filled = bool(row.fields) or row.uncalculated is not None
+        if first and is_filled and row.number >= first.number + (options.skip_footer or 0):
+            cause = (
+                f"The formula in {get_column_letter((first.uncalculated or 0) + 1)}{first.number} has no stored result."
+            )
+            fix = "Open the file in a spreadsheet program, have it calculate the sheet, and save it."
+            raise reader.refusal(cause, Place(file.shown), fix=fix)
+        if row.uncalculated is not None:  # The row must not look blank, or `skip_footer` would not count it.
+            row.fields[row.uncalculated] = '"="'
+        yield row
+
+
+def _write(reader: Reader, rows: Iterator[SheetRow], copy: DataFile) -> None:
+    """Writes the rows with the same number of fields, and without the empty columns at the left."""
+    ragged: Path = reader.scratch()
+    width = 0
+    margin = sys.maxsize
+    with ragged.open("w", encoding="utf-8") as out:
+        for row in rows:
+            length = max(row.fields, default=-1) + 1
+            if length > width:
+                require_few_enough_columns(length, Place(copy.shown, row.number))
+                width = length
+            margin = min(margin, min(row.fields, default=margin))
+            line = DELIMITER.join([row.fields.get(at, "") for at in range(length)])
+            out.write(json.dumps([length, line]) + "\n")
+    with ragged.open(encoding="utf-8") as lines, copy.path.open("w", encoding="utf-8", newline="") as out:
+        for length, line in map(json.loads, lines):
+            out.write(line[margin:] + DELIMITER * (width - length) + "\n" if length else "\n")
