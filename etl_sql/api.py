@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -15,9 +16,10 @@ from etl_sql.builder.plan import Request
 from etl_sql.builder.results import Added, Observer, Result, Step
 from etl_sql.builder.selection import EVERY_KIND, Selection, choose
 from etl_sql.builder.state import State
-from etl_sql.core.errors import EtlError, did_you_mean
+from etl_sql.core.errors import EtlError, did_you_mean, system_errors
 from etl_sql.core.nodes import Rows
 from etl_sql.core.secrets import Secrets
+from etl_sql.core.text import require_plain_text
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.settings import find_root
@@ -101,17 +103,21 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
 
     began = time.perf_counter()
     sides = []
-    with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+    secrets = []
+    with system_errors(), tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
         # One at a time, since both may be in the same file.
         for number, target in enumerate((one, other)):
             with (
                 _loaded(project_dir, {**options, "target": target}) as project,
                 _opened(project, options, read_only=True) as (engine, state),
             ):
+                secrets.append(project.settings.secrets)
                 keys = _selection(project, options).keys
                 sides.append(diffing.copy_side(project, engine, state, keys, Path(folder, str(number))))
         with scratch() as local:
             steps = list(diffing.compare(local, *sides))
+    for step, known in product(steps, secrets):
+        step.message = step.message and known.redact(step.message)
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
 
 
@@ -146,6 +152,7 @@ def rows(
 ) -> Iterator[Rows]:
     from etl_sql.commands.show import look
 
+    require_plain_text(name_or_sql, "The query")
     with (
         # A half-written model is no reason to hide what is published.
         _loaded(project_dir, options, or_bare=not unpublished) as project,
@@ -159,7 +166,8 @@ def add(file: Folder, project_dir: Folder = ".", **options: Unpack[Options]) -> 
     """Copies a data file into seeds/, and tells how it will load. No table is changed."""
     from etl_sql.commands import add as adding
 
-    seed_file = adding.copy_into_seeds(Path(file), find_root(Path(project_dir)))
+    with system_errors():
+        seed_file = adding.copy_into_seeds(Path(file), find_root(Path(project_dir)))
     with _loaded(project_dir, options) as project:
         return adding.preview(project, seed_file)
 
@@ -198,7 +206,8 @@ def init(project_dir: Folder = ".") -> list[Path]:
     """Writes a small working project, and returns the files that it made."""
     from etl_sql.commands.init import write_starter
 
-    return write_starter(Path(project_dir))
+    with system_errors():
+        return write_starter(Path(project_dir))
 
 
 def _execute(command: str, kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
@@ -230,7 +239,7 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
         raise TypeError(f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}".strip())
     secrets = Secrets()
     arguments = (Path(project_dir), options.get("target"), options.get("vars") or {}, secrets)
-    try:
+    with _explained(secrets):
         try:
             project = load_project(*arguments)
         except EtlError:
@@ -241,9 +250,18 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
                 "The project has errors, so only the database is looked at. `etl-sql list` shows them."
             )
         yield project
+
+
+@contextmanager
+def _explained(secrets: Secrets) -> Iterator[None]:
+    """Makes an EtlError of whatever the system refuses, and takes the secrets out of any."""
+    try:
+        with system_errors():
+            yield
     except EtlError as error:
-        place = error.place and error.place._replace(text=secrets.redact(error.place.text))
-        raise EtlError(secrets.redact(error.cause), place, secrets.redact(error.fix), error.exit_code) from None
+        redact = secrets.redact
+        place = error.place and error.place._replace(text=redact(error.place.text))
+        raise EtlError(redact(error.cause), place, redact(error.fix), error.exit_code) from None
 
 
 def _selection(project: Project, options: Options) -> Selection:

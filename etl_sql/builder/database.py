@@ -69,7 +69,7 @@ def _may_be_another_targets(project: Project, path: Path) -> bool:
     targets = settings.file.section("targets")
     for name in targets:
         database = str(targets.section(name).data.get("database") or f"target/{settings.name}.duckdb")
-        if name != settings.target.name and (settings.root / database).resolve() == path:
+        if name != settings.target.name and os.path.realpath(settings.root / database) == str(path):
             return True
         if is_template(database) and path.stem == settings.name:  # A variable can name any file, on any day.
             return True

@@ -6,6 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from etl_sql.builder.addresses import without_login
 from etl_sql.builder.files import Files
 from etl_sql.core.columns import fold
 from etl_sql.core.endpoints import (
@@ -19,7 +20,6 @@ from etl_sql.core.endpoints import (
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest, stamp_of
 from etl_sql.core.nodes import Export, Source
-from etl_sql.core.secrets import without_credentials
 from etl_sql.project.discovery import matching_files
 from etl_sql.project.loader import FOLDERS, Project
 
@@ -32,7 +32,7 @@ def destination_recipe(project: Project, files: Files, export: Export) -> dict[s
         destination = export.destination()
     except EtlError:  # The export is not in use, or else the plan reports this.
         return {DESTINATION: ""}
-    address = files.relative(without_credentials(str(destination.file or destination[0])))
+    address = files.relative(without_login(str(destination.file or destination[0])))
     recipe = {DESTINATION: digest(address, destination[1:])}
     if path := destination.file:
         if not path.is_file():
@@ -73,7 +73,7 @@ def unsafe_destinations(project: Project, files: Files, exports: Sequence[Export
         path = destination.file
         slot = (str(path or destination[0]), fold(destination.table) if _holds_tables(destination) else "")
         replaces = not isinstance(destination, DatabaseDestination) or destination.mode == "replace"
-        if path and any(path.is_relative_to((project.settings.root / folder).resolve()) for folder in FOLDERS):
+        if path and any(path.is_relative_to(os.path.realpath(project.settings.root / folder)) for folder in FOLDERS):
             harm = "write into a folder that the project reads"
         elif path and path in _databases(project):
             harm = "overwrite the project's database"
@@ -112,11 +112,12 @@ def _is_overwritten(read: str | DatabaseSource, slot: tuple[str, str], is_whole_
             "**" in pattern or place.count(os.sep) == pattern.count(os.sep)
         )
         return is_matched or place in map(os.path.realpath, matching_files(read))
-    is_same = without_credentials(place) == without_credentials(str(sqlite_file(read.url) or read.url))
+    is_same = without_login(place) == without_login(str(sqlite_file(read.url) or read.url))
     return is_same and (is_whole_file or fold(read.table or "") == table)
 
 
 def _databases(project: Project) -> set[Path]:
     root, targets = project.settings.root, project.settings.file.section("targets")
     named = [targets.section(name).data.get("database") for name in targets]
-    return {Path(project.settings.target.database), *((root / str(path)).resolve() for path in named if path)}
+    paths = (Path(os.path.realpath(root / str(path))) for path in named if path)
+    return {Path(project.settings.target.database), *paths}

@@ -14,6 +14,7 @@ from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.results import Step
 from etl_sql.builder.rules import require_condition
 from etl_sql.builder.state import SCHEMA, State
+from etl_sql.builder.storable import require_storable_sql
 from etl_sql.builder.workspace import Workspace
 from etl_sql.connectors.files.base import BAD_LINE_COLUMNS
 from etl_sql.core.columns import Columns, fold
@@ -86,6 +87,9 @@ class DryRun:
         # A view is built as a table, so that a chain of them is not bound over and over.
         whole = dataclasses.replace(node, materialized="table") if node.is_view else node
         has_rows = self._attempt(whole)
+        if isinstance(node, Model) and node.is_view:
+            with self.checking(node):
+                require_storable_sql(self.project, node)
         if has_rows and node.key not in self.workspace.candidates:
             self._build_around_mistakes(whole)
         if has_rows and isinstance(node, Model) and node.incremental_query:

@@ -35,7 +35,7 @@ def write_export(workspace: Workspace, export: Export, step: Step) -> None:
     try:
         with locally(engine, f"SELECT * FROM {engine.name(table)}") as (local, rows):
             if isinstance(destination, FileDestination):
-                from etl_sql.connectors.file_exports import write_file
+                from etl_sql.connectors.exports.write import write_file
 
                 step.rows = write_file(local, rows, destination)
                 step.note(f"to {shown}")

@@ -49,7 +49,7 @@ class Job:
         # On an empty table, `where t > (select max(t) from this)` would never let a row in.
         self.merges = self.continues and not self.stored().is_empty()
         self.has_changed_rows = False  # of the table itself, by a merge
-        self._labelled: set[Relation] = set()
+        self.labelled: set[Relation] = set()
 
     def _continues(self) -> bool:
         """Tells whether this run goes on from the published table. One with no label has been adopted, rows and all."""
@@ -80,7 +80,7 @@ class Job:
 
     def label(self, table: Relation, materialized: str) -> None:
         """Marks a table that the step has made as ours, and as this version."""
-        if table not in self._labelled:
+        if table not in self.labelled:
             comment = self.state.label(materialized, self.decision.version)
             self.engine.comment(Stored(table, "TABLE", comment))
-            self._labelled.add(table)
+            self.labelled.add(table)

@@ -11,6 +11,7 @@ from etl_sql.builder.origins import Data, Origins
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.rules import RulesBroken, apply_rules, require_few_enough_rejects
 from etl_sql.builder.state import MACRO, UNPUBLISHED, Record, waiting_of
+from etl_sql.builder.storable import make_storable, require_storable_columns, require_storable_sql
 from etl_sql.core.errors import SqlError
 from etl_sql.core.nodes import Loaded, Model
 
@@ -27,6 +28,7 @@ def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
         job.step.status = "unchanged"
         job.step.take_counts(job.record.counts)
         return Outcome(job.step, contents=job.decision.contents)
+    make_storable(job)
     apply_rules(job.names, node, job.step, candidate_of(node.relation), candidate_of(node.rejects))
     if job.workspace.recipes.files.have_changed(job.decision.patterns):
         job.decision = in_doubt(job.decision)
@@ -44,8 +46,10 @@ def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
 def _view(job: Job) -> Candidate:
     node = job.node
     assert isinstance(node, Model)
+    require_storable_sql(job.workspace.project, node)
     with job.names.running(node.query) as sql:
         job.names.define(node.key, sql)
+        require_storable_columns(job, job.names.meanings[node.key])
         stored_sql = job.names.stored_sql(node.query)
     # A view that is made again from the same SQL takes no row away. Only its tables can.
     recipe = job.decision.recipe

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from etl_sql.builder import origins
+from etl_sql.builder.addresses import without_login
 from etl_sql.builder.debts import new_debt
 from etl_sql.builder.decisions import SETTINGS, Contents
 from etl_sql.builder.destinations import DESTINATION, destination_recipe
@@ -14,7 +15,6 @@ from etl_sql.builder.state import UNPUBLISHED, Record, State
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Export, Node, Table
-from etl_sql.core.secrets import without_credentials
 from etl_sql.project.loader import Project
 from etl_sql.project.settings import Settings
 
@@ -95,6 +95,6 @@ def _append_recipe(project: Project, files: Files, export: Export, record: Recor
     recipe = {part: value for part, value in record.recipe.items() if part != SETTINGS}
     with suppress(EtlError):
         destination = export.destination()
-        if recipe[DESTINATION] == digest(without_credentials(str(destination[0])), destination[1:]):
+        if recipe[DESTINATION] == digest(without_login(str(destination[0])), destination[1:]):
             recipe[DESTINATION] = destination_recipe(project, files, export)[DESTINATION]
     return recipe

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from etl_sql.builder import origins
+from etl_sql.builder.addresses import without_login
 from etl_sql.builder.decisions import FETCHED, SQL, Contents
 from etl_sql.builder.files import Files, Pattern
 from etl_sql.builder.origins import Origins
@@ -17,7 +18,7 @@ from etl_sql.core.endpoints import DatabaseSource, FileSource, HttpSource
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Loaded, Model, Seed, Source, Table
-from etl_sql.core.secrets import without_credentials, without_password
+from etl_sql.core.secrets import without_password
 
 ASKED, QUERY = "the source", "the query"  # parts of a remote source's recipe
 # Such a header says who is asking and not for what. It may be renewed for every run.
@@ -152,7 +153,7 @@ class DatabaseProducer(RemoteProducer):
 
     def recipe(self) -> dict[str, str]:
         endpoint = self.endpoint
-        address = self.files.relative(without_credentials(endpoint.url).removeprefix("sqlite:///"))
+        address = self.files.relative(without_login(endpoint.url).removeprefix("sqlite:///"))
         return {ASKED: digest(address, endpoint.table, self._increments()), QUERY: digest(endpoint.query)}
 
 

@@ -22,7 +22,7 @@ from etl_sql.builder.schedule import run_in_order
 from etl_sql.builder.state import CANDIDATE_PREFIX, Record
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import EtlError
+from etl_sql.core.errors import EtlError, system_errors
 from etl_sql.core.nodes import Export, Node, Table, Test, UnitTest
 
 if TYPE_CHECKING:
@@ -114,8 +114,9 @@ class Steps:
         self._observer.started(step.name)
         began = time.perf_counter()
         try:
-            outcome = self._build(decision, step) if isinstance(node, Table) else self._use(decision, step)
-        except (EtlError, OSError) as error:
+            with system_errors():
+                outcome = self._build(decision, step) if isinstance(node, Table) else self._use(decision, step)
+        except (EtlError, BrokenPipeError) as error:
             outcome = _failed(step, error)
         step.seconds = round(time.perf_counter() - began, 4)
         return outcome

@@ -248,12 +248,10 @@ def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: 
 def init(folder: str | None, project_dir: str, as_json: bool) -> None:
     """Write a small working project. No file is overwritten."""
     with _reporting(as_json) as console:
-        from pathlib import Path
-
+        from etl_sql import api
         from etl_sql.builder.results import Result
-        from etl_sql.commands.init import write_starter
 
-        written = write_starter(Path(folder or project_dir))
+        written = api.init(folder or project_dir)
         lines = [f"wrote {path}" for path in written] or ["There is a project here already, so nothing was written."]
         console.tell("\n".join([*lines, f"\nNext, in {folder or 'this folder'}: etl-sql build"]))
         console.document(Result())

@@ -10,15 +10,19 @@ from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, counted
 from etl_sql.core.grid import grid
 from etl_sql.core.nodes import VALID_FROM, VALID_TO, Relation, Table
-from etl_sql.core.type_names import is_numeric
+from etl_sql.core.type_names import SAME_IF_EQUAL, is_numeric, kind_of, leaves_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
 from etl_sql.project.loader import Project
+from etl_sql.sql.json_values import json_text
 from etl_sql.sql.quoting import identifier, literal
 
 TOLERANCE = 1e-9  # of the larger value, or of 1 if that is larger still
 _SAMPLE_ROWS, _SAMPLE_WIDTH = 6, 40
 _FLOATS = ("DOUBLE", "FLOAT")
+_WIDEN_EXACTLY = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"}
+_LONG_NUMBER = r"[\d.]{16}|\d[eE][-+]?\d{3}"
+_DAY = 86_400_000_000  # in microseconds
 _ONLY_NULLS = '"NULL"'  # a type that the other engines cannot store
 
 
@@ -105,24 +109,48 @@ def _family(type_name: str) -> str:
     return type_name if type_name in ("BOOLEAN", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE") else "other"
 
 
+def _comparable(value: str, type_name: str, pair: tuple[str, str], is_one_engine: bool) -> str:
+    """Returns SQL for a value that equals the other side's only if the two are the same. `pair` has both types."""
+    is_one_type = pair[0] == pair[1]
+    if (is_one_type and set(map(kind_of, leaves_of(type_name))) <= set(SAME_IF_EQUAL)) or set(pair) <= _WIDEN_EXACTLY:
+        return value
+    if all(map(is_numeric, pair)):  # The type that both would be cast to may round them, or be too narrow.
+        return rf"regexp_replace(regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.'), '\.0*$|(\.\d*[1-9])0*$', '\1')"
+    if pair == ("INTERVAL", "INTERVAL") and not is_one_engine:  # Not every engine tells a day from 24 hours.
+        months = f"to_months(year({value}) * 12 + month({value}))"
+        rest = f"epoch_us({value} - {months})"
+        value = f"({months} + to_days({rest} // {_DAY}) + to_microseconds({rest} % {_DAY}))"
+    elif not is_one_type and "JSON" in pair:
+        # Spacing and the spelling of numbers are evened out, unless that could round a number.
+        text = json_text(value, type_name)
+        unspaced = rf"""regexp_replace({text}, '("(?:[^"\\]|\\.)*")|\s+', '\1', 'g')"""
+        value = f"CASE WHEN regexp_matches({text}, '{_LONG_NUMBER}') THEN {unspaced} ELSE json({text})::VARCHAR END"
+    elif is_one_type and ("UNION(" in type_name or "VARIANT" in type_name):  # Their text hides the type.
+        value = json_text(value, type_name)
+    return f"decode(encode({value}::VARCHAR))"  # Going through bytes takes off a collation.
+
+
 def _unmatched(
     local: DuckDB, node: Compared, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]], is_same_size: bool
 ) -> str | None:
-    values, floats = {}, {}
+    values: dict[str, tuple[str, ...]] = {}  # each column's SQL on each side
+    floats = {}
     for name, pair in types.items():
         value = identifier(name)
         if node.is_snapshot and fold(name) in (VALID_FROM, VALID_TO):  # Each target has its own times.
-            values[name] = f"CASE WHEN {value} IS NOT NULL THEN 'set' END"
+            values[name] = (f"CASE WHEN {value} IS NOT NULL THEN 'set' END",) * 2
         elif all(map(is_numeric, pair)) and set(pair) & set(_FLOATS):
-            values[name], floats[name] = f"{value}::DOUBLE", 1e-6 if "FLOAT" in pair else TOLERANCE
-        elif pair[0] == pair[1] or all(map(is_numeric, pair)):
-            values[name] = value
+            values[name] = (f"{value}::DOUBLE",) * 2
+            floats[name] = 1e-6 if "FLOAT" in pair else TOLERANCE
         else:
-            values[name] = f"json(to_json({value}))::VARCHAR" if "JSON" in pair else f"{value}::VARCHAR"
-    listed = ", ".join(f"{value} AS c{at}" for at, value in enumerate(values.values()))
+            is_one_engine = sides[0].engine == sides[1].engine
+            values[name] = tuple(_comparable(value, own, pair, is_one_engine) for own in pair)
     exact = [f"c{at}" for at, name in enumerate(values) if name not in floats]
     near = {f"c{at}": floats[name] for at, name in enumerate(values) if name in floats}
-    rows = [f"SELECT {listed} FROM ({side.rows[node.key]})" for side in sides]
+    rows = []
+    for number, side in enumerate(sides):
+        listed = ", ".join(f"{both[number]} AS c{at}" for at, both in enumerate(values.values()))
+        rows.append(f"SELECT {listed} FROM ({side.rows[node.key]})")
     if is_same_size and not local.execute(f"SELECT 1 FROM ({rows[0]} EXCEPT ALL {rows[1]}) LIMIT 1"):
         return None
     # Equal rows are taken out first. The rest are paired by their exact columns, in the order of their floats.

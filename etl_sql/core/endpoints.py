@@ -52,6 +52,7 @@ class FileDestination(NamedTuple):
     table: str  # in a .duckdb file, or the sheet in a workbook
     key: str | None = None  # with `value`: write one JSON object
     value: str | None = None
+    formulas: str | None = None  # keep or escape: what becomes of text in a CSV that a spreadsheet would run
 
     @property
     def file(self) -> Path:

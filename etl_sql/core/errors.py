@@ -4,7 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
+from etl_sql.core.secrets import without_credentials
+
 FAILED, MISUSED, BUSY, INTERRUPTED = 1, 2, 3, 130
+NOT_UTF8_FIX = "Write it in UTF-8. If it is, set PYTHONUTF8=1 or use a UTF-8 locale."
 _LONGEST_QUOTED_LINE = 160
 
 
@@ -21,12 +24,15 @@ class Place(NamedTuple):
         """The line itself, with a caret under the column."""
         if not self.text.strip():
             return []
-        indent = len(self.text) - len(self.text.lstrip())
-        first = max(indent, (self.column or 0) - _LONGEST_QUOTED_LINE + 40)
-        shown = self.text[first : first + _LONGEST_QUOTED_LINE].rstrip().replace("\t", " ")
+        # Secrets are hidden before the line is cut, which could part one from the name that it is known by.
+        text = without_credentials(self.text)
+        column = self.column and len(without_credentials(self.text[: self.column - 1])) + 1
+        indent = len(text) - len(text.lstrip())
+        first = max(indent, (column or 0) - _LONGEST_QUOTED_LINE + 40)
+        shown = text[first : first + _LONGEST_QUOTED_LINE].rstrip().replace("\t", " ")
         lines = [f"  | {shown}"]
-        if self.column:
-            lines.append(f"  | {' ' * (self.column - 1 - first)}^")
+        if column:
+            lines.append(f"  | {' ' * (column - 1 - first)}^")
         return lines
 
 
@@ -111,6 +117,20 @@ class Problems:
         if self._messages:
             heading = [f"{len(self._messages)} errors in the project"] if len(self._messages) > 1 else []
             raise EtlError("\n\n".join([*heading, *self._messages]))
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """Makes an EtlError of what the operating system refuses, where no code has more to say about it."""
+    try:
+        yield
+    except BrokenPipeError:  # Whoever read the output has all that they wanted.
+        raise
+    except OSError as error:
+        subject = f"Cannot use {error.filename}" if error.filename else "The system refused"
+        raise EtlError(f"{subject}: {error.strerror or error}.", exit_code=FAILED) from None
+    except UnicodeEncodeError as error:
+        raise EtlError(f"The system's encoding cannot spell {error.object[-200:]}.", fix=NOT_UTF8_FIX) from None
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

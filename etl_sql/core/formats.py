@@ -10,7 +10,6 @@ from etl_sql.core.nodes import Rows
 from etl_sql.core.type_names import is_numeric, kind_of
 
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]|^\s|\s$|^$')
-_STRING_OR_NOT_A_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
 
 
 def csv_lines(rows: Rows) -> Iterator[str]:
@@ -27,22 +26,28 @@ def json_objects(rows: Rows) -> Iterator[str]:
     keys = [json.dumps(column, ensure_ascii=False) for column in rows.columns]
     kinds = ["number" if is_numeric(type_name) else type_name for type_name in rows.types]
     for row in rows.values:
-        yield (
-            "{"
-            + ", ".join(f"{key}: {_json_value(cell, kind)}" for key, cell, kind in zip(keys, row, kinds, strict=True))
-            + "}"
-        )
+        members = (f"{key}: {_json_value(cell, kind)}" for key, cell, kind in zip(keys, row, kinds, strict=True))
+        yield "{" + ", ".join(members) + "}"
 
 
 def dicts(rows: Rows) -> Iterator[dict[str, Any]]:
+    """Gives the rows as Python's values. A fraction is a Decimal in a decimal column, and where a float would round."""
     from decimal import Decimal
 
+    def fraction(text: str) -> float | Decimal:
+        number = float(text)
+        return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+
+    def whole(text: str) -> int:
+        return int(Decimal(text))  # int() refuses text of over 4,300 digits.
+
+    decoder = json.JSONDecoder(parse_float=fraction, parse_int=whole)
     decimals = [
         column for column, type_name in zip(rows.columns, rows.types, strict=True) if kind_of(type_name) == "decimal"
     ]
     for line in json_objects(rows):
-        exact = json.loads(line, parse_float=Decimal) if decimals else {}
-        yield json.loads(line) | {column: exact[column] for column in decimals}
+        exact = json.loads(line, parse_float=Decimal, parse_int=whole) if decimals else {}
+        yield decoder.decode(line) | {column: exact[column] for column in decimals}
 
 
 def _json_value(cell: str | None, kind: str) -> str:
@@ -50,6 +55,6 @@ def _json_value(cell: str | None, kind: str) -> str:
         return "null"
     if kind == "BOOLEAN" or (kind == "number" and cell[-1].isdigit()):
         return cell.replace(".", "0.") if cell.lstrip("-").startswith(".") else cell
-    if kind == "JSON":  # JSON has no NaN, so it is quoted.
-        return _STRING_OR_NOT_A_NUMBER.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], cell)
+    if kind == "JSON":
+        return cell
     return json.dumps(cell, ensure_ascii=False)

@@ -73,6 +73,7 @@ class Query(NamedTuple):
     has_windows: bool = False
     # The project's tables and the files that its rows come from, without those that it only joins. Empty if not known.
     main_mentions: tuple[Mention, ...] = ()
+    secrets: tuple[str, ...] = ()  # those that a template has put into its text
 
     def place(self, sql: str, offset: int | None) -> Place:
         if isinstance(self.origin, Place):

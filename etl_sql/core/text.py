@@ -4,7 +4,19 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from etl_sql.core.errors import EtlError, Place
+from etl_sql.core.errors import NOT_UTF8_FIX, EtlError, Place
+
+
+def require_plain_text(value: object, what: str, place: Place | None = None) -> None:
+    """Stops at text that no path and no SQL can hold. Python makes surrogates of bytes that it cannot decode."""
+    if not isinstance(value, str):
+        return
+    if "\0" in value:
+        raise EtlError(f"{what} has a NUL character.", place, "Take it out. In SQL, chr(0) gives one.")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise EtlError(f"{what} is not valid Unicode text.", place, NOT_UTF8_FIX) from None
 
 
 class TextFile(NamedTuple):
@@ -14,12 +26,16 @@ class TextFile(NamedTuple):
     @classmethod
     def read(cls, root: Path, name: str) -> "TextFile":
         try:
-            return cls(name, (root / name).read_text(encoding="utf-8-sig"))
+            file = cls(name, (root / name).read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise EtlError("This file is not UTF-8 text.", Place(name, line), "Save it as UTF-8.") from None
         except OSError as error:
             raise EtlError(f"Cannot read this file: {error.strerror}.", Place(name)) from None
+        if "\0" in file.text:
+            line = file.text.count("\n", 0, file.text.index("\0")) + 1
+            raise EtlError("This file has a NUL character, as UTF-16 does.", Place(name, line), "Save it as UTF-8.")
+        return file
 
     def at(self, line: int, column: int | None = None) -> Place:
         lines = self.text.split("\n", line)

@@ -1,9 +1,12 @@
 """Reads DuckDB's names for types, such as `DECIMAL(18,2)` and `STRUCT(a INTEGER)[]`."""
 
 import re
+from collections.abc import Mapping
 
 NUMBERS = ("integer", "decimal", "float")
 MOMENTS = ("date", "timestamp", "timestamptz")
+# Two values of these kinds are equal only if they are the same value.
+SAME_IF_EQUAL = (*NUMBERS, *MOMENTS, "boolean", "time", "blob")
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
 # Each family, and the names of its types up to any bracket.
 _FAMILIES = {
@@ -68,6 +71,35 @@ def fields_of(type_name: str) -> dict[str, str]:
             name = name[1:-1].replace('""', '"')
         fields[name] = field_type.strip()
     return fields
+
+
+def parts_of(type_name: str) -> list[str]:
+    """Returns the types that stand directly inside a type. One that is not nested has none."""
+    if type_name.endswith("]"):
+        return [element_of(type_name)]
+    if type_name.startswith(("STRUCT(", "UNION(")):
+        return list(fields_of(type_name).values())
+    return arguments_of(type_name) if type_name.startswith(("MAP(", "TUPLE(")) else []
+
+
+def leaves_of(type_name: str) -> list[str]:
+    """Returns the types at any depth of a type that are not nested themselves."""
+    parts = parts_of(type_name)
+    return [leaf for part in parts for leaf in leaves_of(part)] if parts else [type_name]
+
+
+def with_leaves(type_name: str, replacements: Mapping[str, str]) -> str:
+    """Returns the type with some of its leaves replaced."""
+    parts = parts_of(type_name)
+    if not parts:
+        return replacements.get(type_name, type_name)
+    if type_name.endswith("]"):
+        return with_leaves(parts[0], replacements) + type_name.removeprefix(parts[0])
+    arguments = (
+        argument.removesuffix(part) + with_leaves(part, replacements)
+        for argument, part in zip(arguments_of(type_name), parts, strict=True)
+    )
+    return f"{type_name.partition('(')[0]}({', '.join(arguments)})"
 
 
 def digits_of(type_name: str) -> tuple[int, int]:

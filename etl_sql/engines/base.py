@@ -139,6 +139,10 @@ class Engine(ABC):
     def columns(self, select: str) -> Columns:
         """Without running it. A type that DuckDB has no name for keeps the engine's."""
 
+    def columns_of(self, name: str) -> Columns:
+        """Returns the columns of a table or a view. `name` is SQL that names it."""
+        return self.columns(f"SELECT * FROM {name}")
+
     @abstractmethod
     def all_columns(self) -> dict[Relation, Columns]:
         """Returns the columns of every table and view, by their folded stored names."""

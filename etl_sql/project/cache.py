@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from etl_sql.core.hashing import digest, digest_file, stamp_of
+from etl_sql.core.secrets import Secrets
 from etl_sql.core.version import __version__
 
 T = TypeVar("T")
@@ -17,7 +18,8 @@ _ALWAYS_HASHED_BYTES = 1 << 20
 class Cache:
     """Every entry is keyed by all that went into it, so losing the file costs only time."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._path = folder / "cache.json"
         # Other code may read SQL differently, even under the same version number.
         code = [Path(__file__).with_name("sandbox.py"), *Path(__file__).parents[1].joinpath("sql").glob("*.py")]
@@ -59,13 +61,20 @@ class Cache:
         # Unused entries may be another target's, so some are kept.
         unused = [name for name in self._stored if name not in self._used][-len(self._used) - 100 :]
         self._stored = {name: self._stored[name] for name in unused} | self._used
-        entries = json.dumps(self._stored)
+        entries = json.dumps(self._without_secrets(self._stored))
         with suppress(OSError):  # A project that cannot be written to still runs.
             self._path.parent.mkdir(exist_ok=True)
             if not (ignore := self._path.with_name(".gitignore")).exists():
                 ignore.write_text("*\n")
             # The checksum catches a write that was cut short or overlapped another.
             self._path.write_text(f"{self._stamp}\n{_checksum(entries)}\n{entries}", encoding="utf-8")
+
+    def _without_secrets(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """Leaves out the entries that a secret has reached by way of a setting, such as the argument of a test."""
+        if not self._secrets.of_variables:
+            return entries
+        secrets = Secrets(self._secrets.of_variables)
+        return {name: value for name, value in entries.items() if not secrets.appear_in(json.dumps(value))}
 
 
 def _checksum(text: str) -> str:

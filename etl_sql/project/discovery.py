@@ -5,12 +5,13 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from etl_sql.connectors.files.formats import format_of
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import Place, Problems
-from etl_sql.core.text import TextFile
+from etl_sql.core.errors import EtlError, Place, Problems
+from etl_sql.core.text import TextFile, require_plain_text
 
 _RESERVED_PREFIX = "_etl_sql"
 
@@ -21,17 +22,34 @@ def files_under(root: Path, folder: str) -> list[str]:
 
 
 def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[str]:
-    real = (root / folder).resolve()
+    real = Path(os.path.realpath(root / folder))
     if real in above or not real.is_dir():  # A link can lead back up.
         return
     with os.scandir(real) as entries:
         for entry in entries:
             if entry.name.startswith((".", "~$", "#")) or entry.name.endswith("~"):
                 continue
-            if entry.is_dir():
+            require_plain_text(entry.name, "This name", Place(f"{folder}/{entry.name}"))
+            # A link that leads nowhere counts as a file, and is reported if it is read.
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 yield from _walk(root, f"{folder}/{entry.name}", above | {real})
             elif entry.name.lower() not in ("thumbs.db", "desktop.ini"):
                 yield f"{folder}/{entry.name}"
+
+
+def full_path(root: Path, text: str, place: Place | None = None) -> Path:
+    """Returns the absolute path for one in project.yml, with its links followed."""
+    expanded = os.path.expanduser(text)
+    if expanded.startswith("~"):
+        cause = f"The path {text} starts with the home folder of a user who does not exist."
+        raise EtlError(cause, place, "Write ~/ for your own home folder, or ./~ for a name that starts with ~.")
+    try:
+        path = Path(os.path.realpath(root / expanded))
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # Whatever uses the path reports these.
+            path.stat()
+    except OSError as error:
+        raise EtlError(f"The path {text} cannot be used: {error.strerror}.", place) from None
+    return path
 
 
 def matching_files(pattern: str, with_hidden: bool = False) -> list[str]:
@@ -42,9 +60,11 @@ def matching_files(pattern: str, with_hidden: bool = False) -> list[str]:
     whole = os.path.expanduser(pattern)
     found = glob.glob(whole, recursive=True, include_hidden=with_hidden)
     if not found:  # Brackets may be part of a name.
-        found = [re.sub(r"\[([[*?])\]", r"\1", whole)]
+        found = [re.sub(r"\[([\[*?])\]", r"\1", whole)]
     if not with_hidden:
         found = [path for path in found if not os.path.basename(path).startswith("~$")]
+    for path in found:
+        require_plain_text(path, f"The path {path}")
     return sorted(filter(os.path.isfile, found))
 
 

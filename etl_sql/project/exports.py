@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from etl_sql.core.columns import fold
 from etl_sql.core.endpoints import (
@@ -13,6 +12,7 @@ from etl_sql.core.endpoints import (
 from etl_sql.core.errors import did_you_mean
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Export
+from etl_sql.project.discovery import full_path
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import is_template
 from etl_sql.project.settings import Settings
@@ -20,8 +20,9 @@ from etl_sql.project.templates import Templates
 from etl_sql.project.transfers import DATABASE_URL, anchored, deferred, refuse_keys
 from etl_sql.project.yaml_file import Section
 
-_EXPORT_KEYS = ("model", "to", "name", "table", "mode", "primary_key", "key", "value", "targets", "tags")
+_EXPORT_KEYS = ("model", "to", "name", "table", "mode", "primary_key", "key", "value", "formulas", "targets", "tags")
 _EXPORT_FILE = re.compile(r".*\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|parquet|xlsx|duckdb)", re.IGNORECASE)
+_DELIMITED_FILE = re.compile(r".*\.[ct]sv(\.gz)?", re.IGNORECASE)
 
 
 def read_exports(settings: Settings, templates: Templates, linker: Linker) -> Iterator[Export]:
@@ -76,7 +77,7 @@ def _destination(section: Section, model: str, settings: Settings) -> Destinatio
     location, table = section.get("to", str) or "", section.get("table", str) or model
     settings.secrets.add_url(location)
     if DATABASE_URL.match(location):
-        refuse_keys(section, ("key", "value"), "a database")
+        refuse_keys(section, ("key", "value", "formulas"), "a database")
         mode, key = section.choice("mode", ("replace", "append", "upsert")) or "replace", section.texts("primary_key")
         if mode == "upsert" and not key:
             section.complain("mode", "An upsert needs a `primary_key`.")
@@ -91,4 +92,7 @@ def _destination(section: Section, model: str, settings: Settings) -> Destinatio
         section.complain("key", "`key` and `value` make a JSON object, so they need a .json file.")
     elif value_column and not key_column:
         section.complain("value", "`value` needs a `key`.")
-    return FileDestination((settings.root / Path(location).expanduser()).resolve(), table, key_column, value_column)
+    if not _DELIMITED_FILE.fullmatch(location):
+        refuse_keys(section, ("formulas",), "any file but a .csv or a .tsv")
+    path = full_path(settings.root, location, section.place("to"))
+    return FileDestination(path, table, key_column, value_column, section.choice("formulas", ("keep", "escape")))

@@ -11,6 +11,7 @@ from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Place, Problems, did_you_mean
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Macro, Mention, Query, Relation
+from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile
 from etl_sql.project.marks import MARK, Rendered, unmark
 from etl_sql.project.settings import Settings
@@ -44,6 +45,7 @@ class Linker:
     def define_macros(self, files: Sequence[tuple[TextFile, Rendered]], problems: Problems) -> None:
         dialect = self._settings.dialect
         defined: dict[str, tuple[TextFile, str, MacroFindings]] = {}
+        read: dict[str, list[str]] = {}  # the secrets that each macro's file read
         for file, rendered in files:
             with problems.gathering():
                 text, schemas = self._fill_marks(rendered, file, dialect)
@@ -54,6 +56,7 @@ class Linker:
                         cause = f"The macro '{macro['name']}' is also defined in {defined[key][0].name}."
                         problems.add(cause, file.trace(text, macro["start"]), "Rename one of them.")
                     defined[key] = (file, text[macro["start"] :], macro)
+                    read[key] = rendered.get("secrets", [])
         # A macro that calls its own name is an overload calling another, or wraps the built-in function.
         calls = {
             key: (defined.keys() - {key}).intersection(macro["found"]["calls"])
@@ -70,7 +73,7 @@ class Linker:
             found = macro["found"]
             self.macros.pop(key, None)
             query = self._link(text, dialect, file, found, guess_words=True, own_name=key)
-            self.macros[key] = Macro(macro["name"], query, macro["is_table"])
+            self.macros[key] = Macro(macro["name"], _with_secrets(query, read[key]), macro["is_table"])
             if found.get("hidden") or (self._take_table_names - TABLE_TAKERS).intersection(found["calls"]):
                 self._take_table_names.add(key)
 
@@ -92,7 +95,7 @@ class Linker:
                     cause = "This may be valid SQL, but sqlglot cannot parse it to find the tables that it reads."
                     fix = f"It will run once each input is named with ref(): {{{{ ref('{self.tables[key].name}') }}}}."
                     raise EtlError(cause, query.place(text, start), fix)
-        return query
+        return _with_secrets(query, rendered.get("secrets", []))
 
     def own_query(self, sql: str, place: Place) -> Query:
         """For standard SQL of our own, with a mark and then an alias for each table. No parser is needed."""
@@ -251,6 +254,13 @@ class Linker:
             # Somebody else's table with the name of one of ours, which could otherwise stand in for it.
             return Mention(name.start, name.end, "qualified", Relation(*name.parts), name.quotes)
         return None
+
+
+def _with_secrets(query: Query, read: Sequence[str]) -> Query:
+    """Notes which of the secrets that its template read are in a query. One that was only tested for is not."""
+    if not read:
+        return query
+    return query._replace(secrets=tuple(secret for secret in read if Secrets([secret]).appear_in(query.text)))
 
 
 def _examine(text: str, dialect: str, schemas: Sequence[int]) -> Findings:

@@ -21,8 +21,9 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from etl_sql.core.errors import EtlError, Place, UnsetVariable, did_you_mean
 from etl_sql.core.secrets import Secrets
-from etl_sql.core.text import TextFile
+from etl_sql.core.text import TextFile, require_plain_text
 from etl_sql.project.marks import Rendered, is_template, mark
+from etl_sql.project.yaml_limits import require_within_limits
 from etl_sql.sql.quoting import identifier
 
 _REQUIRED: Any = object()
@@ -113,7 +114,7 @@ class Sandbox:
         self._jinja.on_clock = lambda: self._current.update({"secret": True})
         self._vars, self._secrets, self._environment = names["vars"], secrets, names.get("env_vars", {})
         self._compiled: dict[str, tuple[TextFile, jinja2.Template]] = {}
-        self._current = Rendered(value=None, config={}, refs=[], secret=False)
+        self._current = Rendered(value=None, config={}, refs=[], secret=False, secrets=[])
         # Every template shares this one dict, so macros see each other and the model that calls them.
         self._names: dict[str, Any] = {
             **self._jinja.globals,
@@ -122,7 +123,7 @@ class Sandbox:
             "exceptions": SimpleNamespace(raise_compiler_error=_raise, warn=lambda *_: ""),
             "execute": True,
             "fromjson": json.loads,
-            "fromyaml": yaml.safe_load,
+            "fromyaml": _from_yaml,
             "invocation_id": str(uuid.uuid4()),
             "modules": {
                 "datetime": {name: getattr(datetime, name) for name in ("date", "datetime", "time", "timedelta")}
@@ -143,7 +144,8 @@ class Sandbox:
         self._macros: dict[str, Macro] = {}
         self._names.setdefault(names["project_name"], self._macros)
         self._broken_library: EtlError | None = None
-        self._library_read_environment = False
+        self._library_is_secret = False  # What a library read as it was loaded may be in any rendering.
+        self._library_secrets: list[str] = []
         try:
             for library in libraries:
                 self._load(library)
@@ -190,8 +192,9 @@ class Sandbox:
                         )
                     self._macros[name] = self._names[name] = macro
 
-        if self._guarded(Place(library.name), define)["secret"]:
-            self._library_read_environment = True
+        loaded = self._guarded(Place(library.name), define)
+        self._library_is_secret = loaded["secret"]
+        self._library_secrets = loaded["secrets"]
 
     def _run(self, file: TextFile) -> Any:
         template = jinja2.Template.from_code(self._jinja, self._jinja.compile(file.text, file.name, file.name), {})
@@ -207,9 +210,13 @@ class Sandbox:
     def _guarded(self, place: Place, work: Callable[[], Any]) -> Rendered:
         if self._broken_library:
             raise self._broken_library
-        self._current = current = Rendered(value=None, config={}, refs=[], secret=self._library_read_environment)
+        current = Rendered(
+            value=None, config={}, refs=[], secret=self._library_is_secret, secrets=list(self._library_secrets)
+        )
+        self._current = current
         try:
             current["value"] = work()
+            require_plain_text(current["value"], "What this template gives")
         except Exception as error:  # A template can raise anything that Python can.
             raise self._explain(error, place) from None
         return current
@@ -258,10 +265,13 @@ class Sandbox:
             if default is _REQUIRED:
                 fix = f"Set it under `vars:` in project.yml, or pass --vars '{{{name}: ...}}'."
                 raise EtlError(f"The variable '{name}' is not set.", fix=did_you_mean(name, self._vars, fix))
-            return default
-        value = self._vars[name]
-        # A copy, so that `do list.append` in one model cannot change the next.
-        return self._value_of(value) if is_template(value) else copy.deepcopy(value)
+            value = default
+        elif is_template(self._vars[name]):
+            value = self._value_of(self._vars[name])
+        else:  # A copy, so that `do list.append` in one model cannot change the next.
+            value = copy.deepcopy(self._vars[name])
+        self._note_secrets(self._secrets.add_variable(name, value))
+        return value
 
     def _env_var(self, name: str, default: Any = _REQUIRED) -> Any:
         if name in self._environment:
@@ -271,8 +281,24 @@ class Sandbox:
             fix = f"Set it, or give a default: env_var('{name}', '...')."
             raise UnsetVariable(f"The environment variable {name} is not set.", fix=fix)
         if name in os.environ:
-            self._secrets.add(os.environ[name], f"${{{name}}}")
+            self._note_secrets(self._secrets.add_environment_variable(name, os.environ[name]))
+            require_plain_text(os.environ[name], f"The environment variable {name}")
+        else:
+            self._note_secrets(self._secrets.add_variable(name, default))
         return os.environ.get(name, default)
+
+    def _note_secrets(self, secrets: list[str]) -> None:
+        if secrets:
+            self._current["secret"] = True
+            self._current["secrets"] += secrets
+
+
+def _from_yaml(text: str) -> Any:
+    try:
+        require_within_limits(text)
+        return yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:  # Its own message quotes a part of the text, which may be a secret.
+        raise EtlError(f"fromyaml() cannot read this text: {error.problem}.") from None
 
 
 def _plain(value: Any) -> Any:

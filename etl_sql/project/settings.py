@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from etl_sql.core.errors import EtlError, Problems, did_you_mean
 from etl_sql.core.nodes import Target
 from etl_sql.core.secrets import Secrets
-from etl_sql.core.text import TextFile
+from etl_sql.core.text import TextFile, require_plain_text
 from etl_sql.engines import DIALECTS, engine_for
 from etl_sql.project import yaml_file
 from etl_sql.project.cache import Cache
+from etl_sql.project.discovery import full_path
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
@@ -33,6 +34,7 @@ def find_root(start: Path) -> Path:
     if not start.is_dir():
         raise EtlError(f"There is no folder {start}.", fix="Check --project-dir.")
     start = start.resolve()
+    require_plain_text(str(start), f"The path {start}")
     for folder in (start, *start.parents):
         if (folder / PROJECT_FILE).is_file():
             return folder
@@ -53,12 +55,15 @@ def read_settings(
         )
     dialect = file.choice("dialect", DIALECTS) or DIALECTS[0]
     if isinstance(variables, str):
+        require_plain_text(variables, "--vars")
         variables = yaml_file.parse(TextFile("--vars", variables), problems).data
         for key in variables:
             if ":" in key:
                 problems.add(f"--vars sets a variable named '{key}'.", fix="Put a space after the colon.")
-    cache = Cache(root / "target")
+    cache = Cache(root / "target", secrets)
     declared = file.section("vars").data
+    for key, value in (*declared.items(), *variables.items()):
+        secrets.add_variable(key, value)
     scoped = (
         declared[name] if isinstance(declared.get(name), dict) else {}
     )  # dbt can nest them under the project's name
@@ -106,7 +111,7 @@ def _read_target(
             raise EtlError(
                 "This is not a kind of database that models can be built in.", section.place("database"), fix
             )
-        database = str((root / Path(database).expanduser()).resolve())
+        database = str(full_path(root, database, section.place("database")))
     place = section.place("settings" if "settings" in section else "database")
     return Target(
         name, engine, database, section.get("schema", str) or schema, section.section("settings").data, root, place

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from etl_sql.core.errors import Problems
+from etl_sql.project.discovery import full_path
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
@@ -38,4 +39,4 @@ def anchored(url: str, root: Path) -> str:
     scheme, _, path = url.partition("://")
     if not scheme.lower().startswith("sqlite"):
         return url
-    return f"sqlite:///{(root / Path(path.removeprefix('/')).expanduser()).resolve()}"
+    return f"sqlite:///{full_path(root, path.removeprefix('/'))}"

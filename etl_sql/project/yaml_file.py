@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 import yaml
+from yaml.reader import ReaderError
 
 from etl_sql.core.errors import EtlError, Place, Problems, did_you_mean
 from etl_sql.core.text import TextFile
+from etl_sql.project.yaml_limits import TooLarge, require_within_limits
+from etl_sql.project.yaml_spaces import require_plain_spaces
 
 T = TypeVar("T")
 _WANTED: dict[type, str] = {
@@ -53,6 +56,16 @@ class _Loader(yaml.CSafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            value = super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError):  # Each of PyYAML's tags fails in its own way.
+            problem = f"this value cannot be read as !!{node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+        if isinstance(value, str) and "\0" in value:
+            raise yaml.MarkedYAMLError(problem="\\0 in double quotes is a NUL character", problem_mark=node.start_mark)
+        return value
+
 
 def _construct_mapping(loader: _Loader, node: yaml.MappingNode) -> _Mapping:
     seen = set()
@@ -90,15 +103,20 @@ _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: _Fraction(nod
 
 
 def parse(file: TextFile, problems: Problems) -> "Section":
+    require_plain_spaces(file)
     try:
+        require_within_limits(file.text)
         data = yaml.load(file.text, _Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = file.at(mark.line + 1, mark.column + 1) if mark else Place(file.name)
+        if isinstance(error, TooLarge):
+            raise EtlError(f"This YAML is too large: {error.problem}.", place, "Write it more simply.") from None
         fix = "Indent with spaces, not tabs." if "\t" in place.text else "Check the indents, quotes and colons here."
         raise EtlError(f"This is not valid YAML: {error.problem}.", place, fix) from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise EtlError(f"This is not valid YAML: {str(error).splitlines()[0]}.", Place(file.name)) from None
+    except ReaderError as error:
+        place = file.trace(file.text, len(file.text.encode()[: error.position].decode(errors="ignore")))
+        raise EtlError("This is not valid YAML: it has a control character.", place, "Take it out.") from None
     if not isinstance(data, dict | None):
         raise EtlError("Expected settings, written as `name: value`.", file.at(1))
     return Section(data or {}, file, None, problems)

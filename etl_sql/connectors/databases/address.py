@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.core.secrets import Secrets, is_secret
 
 CONNECT_SECONDS = 10
 _PRODUCTS = {
@@ -33,10 +34,8 @@ class Address:
         return f"{self.product} at {self.location}"
 
     def without_secrets(self, text: str) -> str:
-        secrets = [self.password, *(value for name, value in self.options.items() if "password" in name)]
-        for secret in filter(None, secrets):
-            text = text.replace(secret, "***")
-        return text
+        options = (value for name, value in self.options.items() if is_secret(name, value))
+        return Secrets([self.password, *options]).redact(text)
 
 
 def parse_url(url: str) -> Address:

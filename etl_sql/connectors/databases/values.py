@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from etl_sql.core.type_names import digits_of, element_of, is_nested, kind_of
+from etl_sql.sql.json_values import json_text
 
 
 class Value(NamedTuple):
@@ -33,7 +34,7 @@ class Value(NamedTuple):
         if self.kind == "timestamptz" and not self.type.endswith("_NS"):
             in_utc = f"make_timestamp(epoch_us({self.sql}))::VARCHAR || '{utc_mark}'"
             return f"if(isfinite({self.sql}), {in_utc}, {self.sql}::VARCHAR)"
-        return f"to_json({self.sql})::VARCHAR" if self.is_nested else f"{self.sql}::VARCHAR"
+        return json_text(self.sql, self.type) if self.is_nested else f"{self.sql}::VARCHAR"
 
     @property
     def is_nested(self) -> bool:

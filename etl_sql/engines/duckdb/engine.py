@@ -12,10 +12,9 @@ from typing import Any, Self
 import duckdb
 
 from etl_sql.core.columns import Columns, fold
-from etl_sql.core.endpoints import FileDestination
 from etl_sql.core.errors import FAILED, EtlError, Missing, SqlError, did_you_mean
 from etl_sql.core.nodes import Relation, Rows, Target
-from etl_sql.core.type_names import MOMENTS, NUMBERS, is_nested, kind_of
+from etl_sql.core.type_names import SAME_IF_EQUAL, is_nested, kind_of
 from etl_sql.engines.base import (
     BrokenView,
     Change,
@@ -30,6 +29,7 @@ from etl_sql.engines.base import (
     Stored,
 )
 from etl_sql.engines.duckdb import file as duckdb_file
+from etl_sql.sql.json_values import json_text
 from etl_sql.sql.quoting import identifier, literal
 
 UNKNOWN_TYPE = "BIT"
@@ -41,8 +41,6 @@ _UNKNOWN_COLUMN = (
 )
 _UNKNOWN_SCHEMA = r'Table with name "(?:.*\.)?(.*?)" does not exist because schema'
 _NO_FILES = r'No files found that match the pattern "(.*)"'
-# Two values of these kinds are equal only if they are the same value.
-_EXACT_KINDS = (*NUMBERS, *MOMENTS, "boolean", "time", "blob")
 
 
 @contextmanager
@@ -152,7 +150,7 @@ class DuckDB(Engine):
         for name, type_name in columns.items():
             value = f"{alias}.{identifier(name)}"
             # The function is named in full, because a project may have a macro of the same name.
-            values.append(value if kind_of(type_name) in _EXACT_KINDS else f"system.main.encode({value}::VARCHAR)")
+            values.append(value if kind_of(type_name) in SAME_IF_EQUAL else f"system.main.encode({value}::VARCHAR)")
         return values
 
     def relations(self) -> dict[Relation, Stored]:
@@ -211,14 +209,22 @@ class DuckDB(Engine):
     def columns(self, select: str) -> Columns:
         return Columns((name, type_name) for name, type_name, *_ in self.execute(f"DESCRIBE FROM (\n{select}\n)"))
 
+    def columns_of(self, name: str) -> Columns:
+        with _translating(name):  # This only binds the query, in a quarter of the time that DESCRIBE takes.
+            found = self._connection.sql(f"FROM {name}")
+        return Columns(zip(found.columns, map(str, found.types), strict=True))
+
     def rows(self, select: str, limit: int | None) -> Rows:
         """Returns the rows with every value as text. Nested values come as JSON."""
         columns = self.columns(select)
         types = ["JSON" if is_nested(type_name) else type_name for type_name in columns.values()]
+        names = [f"_etl_sql_value_{at}" for at in range(len(columns))]
         texts = ", ".join(
-            f"to_json(#{at})::VARCHAR" if name == "JSON" else f"(#{at})::VARCHAR" for at, name in enumerate(types, 1)
+            json_text(name, type_name) if kind_of(type_name) in ("list", "json") else f"{name}::VARCHAR"
+            for name, type_name in zip(names, columns.values(), strict=True)
         )
-        statement = f"SELECT {texts} FROM (\n{select}\n) LIMIT {'ALL' if limit is None else limit}"
+        source = f"(\n{select}\n) AS shown ({', '.join(names)})"
+        statement = f"SELECT {texts} FROM {source} LIMIT {'ALL' if limit is None else limit}"
 
         def values() -> Iterator[tuple[str | None, ...]]:
             with _translating(statement):
@@ -271,11 +277,14 @@ class DuckDB(Engine):
             self.create_table(relation, local.download(select, Path(folder)))
 
     def download(self, select: str, folder: Path) -> str:
-        from etl_sql.connectors.file_exports import write_file
-
-        path = folder / "rows.parquet"
-        write_file(self, select, FileDestination(path, ""))
-        return f"FROM read_parquet({literal(glob.escape(str(path)))}, hive_partitioning = false)"
+        """Copies the rows to a DuckDB file of the newest format, since no other kind of file holds every type."""
+        path = folder / "rows.duckdb"
+        self.execute(f"ATTACH {literal(path)} AS _etl_sql_copy (TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest')")
+        try:
+            self.execute(f"CREATE TABLE _etl_sql_copy.main.copied AS\n{select}")
+        finally:
+            self.execute("DETACH _etl_sql_copy")
+        return f"FROM read_duckdb({literal(glob.escape(str(path)))})"
 
     def apply(self, changes: Sequence[Change]) -> None:
         with self.transaction():

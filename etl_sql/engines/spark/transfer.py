@@ -1,6 +1,7 @@
 """Moves rows between a local DuckDB and Spark as Arrow batches, since executors may not see this machine's disk."""
 
 import glob
+import re
 import tempfile
 from pathlib import Path
 
@@ -13,20 +14,34 @@ from etl_sql.core.nodes import Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.spark.client import Client, translating
 from etl_sql.engines.spark.sql import AS_PARQUET, spark_name, spelled, storable
+from etl_sql.sql.narrowing import HAS_NANOSECONDS, WIDE_INTEGERS, Narrowing, narrowed, refusing
 from etl_sql.sql.quoting import identifier, literal
 
 BATCH_BYTES = 16 << 20
 _ROWS_AT_A_TIME = 2048
+_NARROWINGS = {
+    **WIDE_INTEGERS,
+    "TIMESTAMP_NS": Narrowing(
+        "TIMESTAMP",
+        HAS_NANOSECONDS,
+        "and Spark holds times only to the microsecond",
+        "Make it text with `column_types`.",
+    ),
+}
 
 
 def upload(client: Client, table: Relation, local: Engine, select: str) -> None:
     columns, name = local.columns(select), identifier(*table)
     declared = ", ".join(f"{identifier(column)} {spark_name(kind)}" for column, kind in columns.items())
-    values = ", ".join(f"CAST(#{at} AS {storable(kind)}) AS c{at}" for at, kind in enumerate(columns.values(), 1))
+    values = ", ".join(
+        f"CAST({narrowed(column, kind, _NARROWINGS)} AS {storable(kind)}) AS _etl_sql_value_{at}"
+        for at, (column, kind) in enumerate(columns.items())
+    )
     client.run(f"CREATE TABLE {name} ({declared}) {AS_PARQUET}")
     with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder, translating(""):
         path = Path(folder, "rows.parquet")
-        local.execute(f"COPY (SELECT {values} FROM (\n{select}\n)) TO {literal(path)} (FORMAT parquet)")
+        with refusing():
+            local.execute(f"COPY (SELECT {values} FROM (\n{select}\n)) TO {literal(path)} (FORMAT parquet)")
         schema = client.session.table(spelled(name)).schema
 
         def send(batches: list[pyarrow.RecordBatch]) -> None:
@@ -67,5 +82,7 @@ def _carried(column: str, spark_type: str) -> tuple[str, str]:
         seconds = f"CAST(CAST({column} AS INTERVAL SECOND) AS DECIMAL(25,6))"
         micros = f"CAST({seconds} * 1000000 AS BIGINT)"
         return micros, f"to_days({column} // 86400000000) + to_microseconds({column} % 86400000000)"
+    if re.search(r"[<,:]interval\b", spark_type):  # Inside a nested value, one would arrive as a bare number.
+        return f"to_json({column})", f"{column}::JSON"
     stand_in = {"void": "INT", "interval": "STRING", "variant": "STRING"}.get(spark_type)
     return f"CAST({column} AS {stand_in})" if stand_in else column, column

@@ -33,7 +33,7 @@ def export_of(result):
 
 @pytest.mark.parametrize("name", ["out/a.csv", "a.CSV.gz"])
 def test_csv_keeps_values_and_order(project, name):
-    assert text_of(exported(project, name)).splitlines() == [
+    assert text_of(exported(project, name, more="formulas: keep")).splitlines() == [
         "id,note,wide,fraction,day",
         '2,"",12345678901234567890.10,nan,2024-01-31',
         '1,"=1+1,""é""",,0.30000000000000004,',

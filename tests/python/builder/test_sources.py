@@ -109,6 +109,7 @@ def test_secrets_appear_nowhere(project, web, postgres_url, monkeypatch):
 
 def test_a_secret_that_is_cut_short_or_recased_is_still_hidden(project, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "sk_sesame_" + "0123456789" * 7)
-    project.models(a="select '{{ env_var('SHOP_TOKEN') | upper }}'::int", b="select md5('{{ env_var('SHOP_TOKEN') }}')")
+    project.models(a="select '{{ env_var('SHOP_TOKEN') | upper }}'::int")
     message = project.write({"tests/t.sql": "select '{{ env_var('SHOP_TOKEN') }}' as k"}).failure()
-    assert "sesame" not in (message + project.cli("show", "b", "--unpublished").output).lower()
+    shown = project.cli("show", "select md5('{{ env_var('SHOP_TOKEN') }}')").output
+    assert "md5('${SHOP_TOKEN}')" in shown and "sesame" not in (message + shown).lower()

@@ -92,7 +92,7 @@ def test_no_secret_and_no_row_is_in_the_page(project, monkeypatch):
             "seeds/raw.csv": "id,name\n1,name-in-a-row\n1,name-in-a-row\n",
             "models/m.sql": """
                 -- was postgresql://ann:typed-in-sql@127.0.0.1/shop
-                select id, name || '{{ env_var("PIN") }}' as name, '{{ env_var("SALT") }}' from raw
+                select id, name || '{{ env_var("PIN") }}' as name, '{{ env_var("SALT") }}' as salt from raw
             """,
             "models/schema.yml": """
                 models:
