@@ -111,10 +111,11 @@ class Recipes:
 
     def parts_read_by(self, query: Query, contents: Mapping[str, Contents]) -> dict[str, str]:
         """Returns the parts of a recipe for the files, tables and hand-made functions that a query reads."""
-        parts = {}
+        parts: dict[str, str] = {}
         for pattern in query.files:
-            name = self.project.settings.secrets.redact(self.files.relative(pattern))
-            parts[f"file {name}"] = self.files.listing(Pattern(pattern, is_in_sql=True)).digest
+            # Two paths that differ only in a secret have one name.
+            part = f"file {self.project.settings.secrets.redact(self.files.relative(pattern))}"
+            parts[part] = parts.get(part, "") + self.files.listing(Pattern(pattern, is_in_sql=True)).digest
         parts |= {f"function {name}": "stored" for name in self.hand_made_functions(query)}
         return parts | self._versions(query.tables, contents)
 

@@ -17,21 +17,22 @@ from etl_sql.sql.narrowing import FOR_OLDER_CLIENTS, refusing, with_narrowed_col
 
 _NEW_TYPE = "TIMESTAMPTZ_NS"
 # Strings, quoted names and comments are matched only to be passed over.
-_NEW_TYPE_IN_SQL = rf"""(?is)'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\b({_NEW_TYPE})\b"""
+_NEW_TYPE_IN_SQL = rf"""(?is)'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(::\s*"{_NEW_TYPE}"|\b{_NEW_TYPE}\b)"""
+_MAKES_NEW_TYPE = r"_ns\b|strptime|time\s*zone"  # the SQL that can give a value of it
 _IF_NO_SECRET = "If the value is no secret, give its variable a name that does not say so."
 
 
 def make_storable(job: Job) -> None:
     """Gives a candidate the types that every client has. One that cannot be stored is dropped, and the step fails."""
-    is_in_file = job.workspace.project.settings.target.file is not None
-    if not is_in_file and not job.workspace.project.settings.secrets.of_variables:
+    may_have_new_type = _may_have_new_type(job)
+    if not may_have_new_type and not job.workspace.project.settings.secrets.of_variables:
         return
     table = candidate_of(job.node.relation)
     name = job.engine.name(table)
     columns = job.engine.columns_of(name)
     try:
         _require_no_secret_in_columns(job, columns)
-        if is_in_file and _column_of_new_type(columns):
+        if may_have_new_type and _column_of_new_type(columns):
             with refusing():
                 job.engine.create_table(table, with_narrowed_columns(f"FROM {name}", columns, FOR_OLDER_CLIENTS))
             job.labelled.discard(table)
@@ -57,10 +58,21 @@ def require_storable_sql(project: Project, view: Model) -> None:
 
 def require_storable_columns(job: Job, view: str) -> None:
     """Stops a view that has a column of too new a type. `view` is SQL that names it."""
-    if job.workspace.project.settings.target.file and (column := _column_of_new_type(job.engine.columns_of(view))):
+    if _may_have_new_type(job) and (column := _column_of_new_type(job.engine.columns_of(view))):
         cause = f"Column '{column}' holds {_NEW_TYPE}, and DuckDB 1.5 cannot open a database with such a view."
         fix = "Cast it to timestamptz, or to timestamp_ns to keep its nanoseconds. Or make the view a table."
         raise failure_of(job.node, cause, fix)
+
+
+def _may_have_new_type(job: Job) -> bool:
+    """Tells whether the step is worth a look at its columns. A model over our own tables has to ask for the type."""
+    project = job.workspace.project
+    if not project.settings.target.file:
+        return False
+    if not isinstance(job.node, Model) or job.workspace.recipes.is_opaque(job.node):
+        return True
+    queries = _with_macros(project, job.node.queries)
+    return any(query.files or re.search(_MAKES_NEW_TYPE, query.text.lower()) for query in queries)
 
 
 def _column_of_new_type(columns: Columns) -> str | None:

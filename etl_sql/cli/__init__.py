@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Any], Any]
 
+_MOST_ROWS = 10**18  # A LIMIT cannot be much larger.
 _TARGET_OPTION = click.option("--target", metavar="NAME", help="One of the targets in project.yml.")
 _PROJECT_OPTIONS = [
     click.option("--project-dir", default=".", metavar="DIR", help="The project, or any folder inside it."),
@@ -206,6 +207,7 @@ def docs(as_json: bool, verbose: bool, **options: Any) -> None:
 @_with(_PROJECT_OPTIONS)
 def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Print the rows of a table, a test or a SELECT."""
+    limit = min(limit, _MOST_ROWS)
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
 

@@ -127,7 +127,7 @@ def _comparable(value: str, type_name: str, pair: tuple[str, str], is_one_engine
         value = f"CASE WHEN regexp_matches({text}, '{_LONG_NUMBER}') THEN {unspaced} ELSE json({text})::VARCHAR END"
     elif is_one_type and ("UNION(" in type_name or "VARIANT" in type_name):  # Their text hides the type.
         value = json_text(value, type_name)
-    return f"decode(encode({value}::VARCHAR))"  # Going through bytes takes off a collation.
+    return f'({value}::VARCHAR COLLATE "binary")'
 
 
 def _unmatched(

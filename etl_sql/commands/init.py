@@ -1,6 +1,7 @@
 """The small project that `init` writes."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def write_starter(folder: Path) -> list[Path]:
     if (folder / "project.yml").exists():
         # Sample models would be built into a real project's database.
         return []
-    name = re.sub(r"\W+", "_", folder.resolve().name).strip("_").lower() or "project"
+    name = re.sub(r"\W+", "_", Path(os.path.realpath(folder)).name).strip("_").lower() or "project"
     is_plain = name.isidentifier() and name not in ("true", "false", "null")
     database = f"{name}.duckdb"
     settings = _PROJECT.format(name=name if is_plain else json.dumps(name), database=database)

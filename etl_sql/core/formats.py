@@ -9,6 +9,8 @@ from typing import Any
 from etl_sql.core.nodes import Rows
 from etl_sql.core.type_names import is_numeric, kind_of
 
+# DuckDB's JSON takes NaN, infinities and trailing commas, which other readers do not. Strings are only passed over.
+STRING_OR_LAX_JSON = r'(?i)("(?:[^"\\]|\\.)*")|(-?(?:nan|inf(?:inity)?))|,\s*([\]}])'
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]|^\s|\s$|^$')
 
 
@@ -50,11 +52,16 @@ def dicts(rows: Rows) -> Iterator[dict[str, Any]]:
         yield decoder.decode(line) | {column: exact[column] for column in decimals}
 
 
+def _mended(match: re.Match[str]) -> str:
+    string, not_a_number, bracket = match.groups()
+    return string or bracket or f'"{not_a_number}"'
+
+
 def _json_value(cell: str | None, kind: str) -> str:
     if cell is None:
         return "null"
     if kind == "BOOLEAN" or (kind == "number" and cell[-1].isdigit()):
         return cell.replace(".", "0.") if cell.lstrip("-").startswith(".") else cell
     if kind == "JSON":
-        return cell
+        return re.sub(STRING_OR_LAX_JSON, _mended, cell)
     return json.dumps(cell, ensure_ascii=False)

@@ -123,10 +123,7 @@ def without_credentials(text: str) -> str:
     text = without_password(text)
     found = [match.span(2) for match in re.finditer(_URL_PARAMETER, text) if names_a_secret(unquote(match[1]))]
     found += [match.span(2) for match in re.finditer(_REST_OF_A_YAML_LINE, text) if is_secret(match[1], match[2])]
-    for name in re.finditer(_NAME_BEFORE_VALUE, text):
-        value = re.compile(_VALUE).match(text, name.end()) if names_a_secret(name[1]) else None
-        if value and value.lastindex and is_secret(name[1], value[value.lastindex]):
-            found.append(value.span(value.lastindex))
+    found += _values_after_names(text)
     # A template, or the stand-in for an environment variable, tells the user more than stars would.
     typed = (_Span(start, end, HIDDEN) for start, end in found if not re.match(r"(\w+ )?(\{\{|\$\{)", text[start:]))
     return _replaced(text, typed)
@@ -135,6 +132,20 @@ def without_credentials(text: str) -> str:
 def without_password(url: str) -> str:
     """Returns the URL with only the password after its user's name hidden."""
     return _URL_PASSWORD.sub(rf"\1{HIDDEN}", url)
+
+
+def _values_after_names(text: str) -> Iterator[tuple[int, int]]:
+    """Finds the secrets that stand as `name: value` or `name=value`."""
+    for name in re.finditer(_NAME_BEFORE_VALUE, text):
+        match = re.compile(_VALUE).match(text, name.end()) if names_a_secret(name[1]) else None
+        if not match or not match.lastindex:
+            continue
+        start = match.start(match.lastindex)
+        value = match[match.lastindex]
+        if text.endswith("/", 0, name.start()):  # It is a folder of a path, as in sales/customer_key=7/a.parquet.
+            value = value.partition("/")[0]
+        if value and is_secret(name[1], value):
+            yield start, start + len(value)
 
 
 def _secrets_in(name: str, value: object) -> list[str]:

@@ -29,7 +29,6 @@ def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[str]:
         for entry in entries:
             if entry.name.startswith((".", "~$", "#")) or entry.name.endswith("~"):
                 continue
-            require_plain_text(entry.name, "This name", Place(f"{folder}/{entry.name}"))
             # A link that leads nowhere counts as a file, and is reported if it is read.
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 yield from _walk(root, f"{folder}/{entry.name}", above | {real})
@@ -63,8 +62,6 @@ def matching_files(pattern: str, with_hidden: bool = False) -> list[str]:
         found = [re.sub(r"\[([\[*?])\]", r"\1", whole)]
     if not with_hidden:
         found = [path for path in found if not os.path.basename(path).startswith("~$")]
-    for path in found:
-        require_plain_text(path, f"The path {path}")
     return sorted(filter(os.path.isfile, found))
 
 
@@ -92,5 +89,7 @@ def require_distinct_names(named: Iterable[tuple[str, Place]], problems: Problem
     for name, place in named:
         if (first := first_with.setdefault(fold(name), place)) != place:
             problems.add(f"{first} and {place} are both named '{name}'.", fix="Rename one of them.")
+        with problems.gathering():
+            require_plain_text(name, "This name", place)
         if fold(name).startswith(_RESERVED_PREFIX):
             problems.add(f"Names that start with {_RESERVED_PREFIX} are reserved.", place, "Rename it.")

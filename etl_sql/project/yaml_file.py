@@ -59,7 +59,7 @@ class _Loader(yaml.CSafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             value = super().construct_object(node, deep)
-        except (ValueError, LookupError, AttributeError, TypeError):  # Each of PyYAML's tags fails in its own way.
+        except (ValueError, LookupError, AttributeError, TypeError, RecursionError):  # Each tag fails in its own way.
             problem = f"this value cannot be read as !!{node.tag.rpartition(':')[2]}"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
         if isinstance(value, str) and "\0" in value:
@@ -112,14 +112,19 @@ def parse(file: TextFile, problems: Problems) -> "Section":
         place = file.at(mark.line + 1, mark.column + 1) if mark else Place(file.name)
         if isinstance(error, TooLarge):
             raise EtlError(f"This YAML is too large: {error.problem}.", place, "Write it more simply.") from None
-        fix = "Indent with spaces, not tabs." if "\t" in place.text else "Check the indents, quotes and colons here."
-        raise EtlError(f"This is not valid YAML: {error.problem}.", place, fix) from None
+        raise EtlError(f"This is not valid YAML: {error.problem}.", place, _fix_for(place.text)) from None
     except ReaderError as error:
         place = file.trace(file.text, len(file.text.encode()[: error.position].decode(errors="ignore")))
         raise EtlError("This is not valid YAML: it has a control character.", place, "Take it out.") from None
     if not isinstance(data, dict | None):
         raise EtlError("Expected settings, written as `name: value`.", file.at(1))
     return Section(data or {}, file, None, problems)
+
+
+def _fix_for(line: str) -> str:
+    if line.startswith("```"):
+        return "Take out the ``` lines, which are Markdown."
+    return "Indent with spaces, not tabs." if "\t" in line else "Check the indents, quotes and colons here."
 
 
 class Section:

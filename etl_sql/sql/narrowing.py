@@ -39,8 +39,7 @@ FOR_OLDER_CLIENTS = {
         "TIMESTAMP WITH TIME ZONE",
         HAS_NANOSECONDS,
         "and DuckDB 1.5 cannot open a database that holds nanoseconds with a time zone",
-        "To keep every digit, make it timestamp_ns, which is then in UTC, or text.\n"
-        "A model does that with a cast, and a seed or a source with `column_types`.",
+        "To keep every digit, make it text with `column_types`. In a model, cast it to timestamp_ns, which is in UTC.",
     )
 }
 

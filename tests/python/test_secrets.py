@@ -50,6 +50,7 @@ def test_other_names(name):
         ("auth: {bearer: abc}", "auth: {bearer: ***}"),
         ("""Authorization: "Bearer {{ env_var('T') }}" token: ${T}""", None),
         ("{primary_key: id, key: city, token_count: 5, keyword: red}", None),
+        ("sales/customer_key=7/token=x1/a.parquet", "sales/customer_key=7/token=***/a.parquet"),
         ("on a.key = b.key and a.token = b.token and token::int > 0", None),
     ],
 )
@@ -167,6 +168,13 @@ def test_what_is_no_secret_is_stored_and_shown(project, monkeypatch):
     assert list(project.types("a")) == ["'eu-west-1'", "admin", "order_id", "customer_id", "folder", "has_token"]
     message = project.models(c="select error('order_id customer_id 5000 true') as e").failure()
     assert "order_id customer_id 5000 true" in message
+
+
+def test_two_files_whose_paths_differ_only_in_a_secret_are_both_watched(project):
+    project.write({"in/token=aaaa/x.csv": "n\n1\n", "in/token=bbbb/x.csv": "n\n2\n"})
+    project.models(a="select n from 'in/token=aaaa/x.csv' union all select n from 'in/token=bbbb/x.csv'").build()
+    project.write({"in/token=aaaa/x.csv": "n\n3\n"}).build()
+    assert project.published()["a"] == [(2,), (3,)]
 
 
 def test_diff_shows_no_secret(project):

@@ -1,6 +1,7 @@
 """Writes rows as a workbook. What a spreadsheet would change, such as a long number, is written as text."""
 
 import datetime
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -36,6 +37,7 @@ def write_xlsx(database: DuckDB, select: str, destination: FileDestination, path
     book = Workbook(write_only=True)
     sheet = book.create_sheet(re.sub(r"[][:*?/\\\x00-\x1f]", "_", destination.table)[:31])
     converters = [_converter(sheet, *column) for column in zip(rows.columns, rows.types, strict=True)]
+    packed = io.BytesIO()  # On a full disk, the library would leave its file open, to fail again later.
     count = 0
     try:
         sheet.append([_text(sheet, column, column) for column in rows.columns])
@@ -46,7 +48,8 @@ def write_xlsx(database: DuckDB, select: str, destination: FileDestination, path
                 [None if cell is None else convert(cell) for convert, cell in zip(converters, row, strict=True)]
             )
     finally:
-        book.save(path)  # This is also what clears away the library's temporary files.
+        book.save(packed)  # This is also what clears away the library's temporary files.
+    path.write_bytes(packed.getbuffer())
     return count
 
 

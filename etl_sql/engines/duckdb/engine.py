@@ -220,7 +220,9 @@ class DuckDB(Engine):
         types = ["JSON" if is_nested(type_name) else type_name for type_name in columns.values()]
         names = [f"_etl_sql_value_{at}" for at in range(len(columns))]
         texts = ", ".join(
-            json_text(name, type_name) if kind_of(type_name) in ("list", "json") else f"{name}::VARCHAR"
+            json_text(name, type_name, is_strict=False)
+            if kind_of(type_name) in ("list", "json")
+            else f"{name}::VARCHAR"
             for name, type_name in zip(names, columns.values(), strict=True)
         )
         source = f"(\n{select}\n) AS shown ({', '.join(names)})"
@@ -281,9 +283,10 @@ class DuckDB(Engine):
         path = folder / "rows.duckdb"
         self.execute(f"ATTACH {literal(path)} AS _etl_sql_copy (TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest')")
         try:
+            self.execute("SET force_compression = 'uncompressed'")  # Compressing would take twice as long as copying.
             self.execute(f"CREATE TABLE _etl_sql_copy.main.copied AS\n{select}")
         finally:
-            self.execute("DETACH _etl_sql_copy")
+            self.execute("DETACH _etl_sql_copy; RESET force_compression")
         return f"FROM read_duckdb({literal(glob.escape(str(path)))})"
 
     def apply(self, changes: Sequence[Change]) -> None:

@@ -82,7 +82,7 @@ def _carried(column: str, spark_type: str) -> tuple[str, str]:
         seconds = f"CAST(CAST({column} AS INTERVAL SECOND) AS DECIMAL(25,6))"
         micros = f"CAST({seconds} * 1000000 AS BIGINT)"
         return micros, f"to_days({column} // 86400000000) + to_microseconds({column} % 86400000000)"
-    if re.search(r"[<,:]interval\b", spark_type):  # Inside a nested value, one would arrive as a bare number.
+    if re.search(r"[<,:]interval[ ,>]", spark_type):  # Inside a nested value, one would arrive as a bare number.
         return f"to_json({column})", f"{column}::JSON"
     stand_in = {"void": "INT", "interval": "STRING", "variant": "STRING"}.get(spark_type)
     return f"CAST({column} AS {stand_in})" if stand_in else column, column

@@ -105,7 +105,9 @@ def test_json_has_every_digit(engine, tmp_path, type_name, text, as_json):
     (shown,) = json_objects(engine.rows(f"select * exclude c0 from ({select})", None))
     assert exactly(shown) == nested
     _, cells = openpyxl.load_workbook(written(engine, select, tmp_path / "a.xlsx")).active.values
-    assert list(map(exactly, cells[1:])) == list(nested.values())
+    assert list(cells[1:]) == list(next(engine.rows(f"select * exclude c0 from ({select})", None).values))
+    if type_name == "json":
+        assert cells[0] == text
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.duckdb"])
@@ -267,14 +269,17 @@ def test_zoned_nanoseconds_are_never_rounded(project):
     message = zoned_nanoseconds(project, "2024-01-31 01:02:03.123456789+02").failure()
     assert "Column 't' has '2024-01-30 23:02:03.123456789+00'" in message and "timestamp_ns" in message
     assert "TIMESTAMPTZ_NS" not in stored_types(project.database)
-    project.configure("seeds: {s: {column_types: {t: timestamp_ns, inside: text}}}").build()
-    assert etl_sql.show("select t from s", project.root) == [{"t": "2024-01-30 23:02:03.123456789"}]
+    project.configure("seeds: {s: {column_types: {t: text, inside: text}}}")
+    project.models(m="select t::timestamptz_ns::timestamp_ns as t from s").build()
+    assert etl_sql.show("m", project.root) == [{"t": "2024-01-30 23:02:03.123456789"}]
 
 
 @pytest.mark.parametrize(
     ("sql", "words"),
     [
         ("from 'seeds/s.parquet'", "Column 't' holds TIMESTAMPTZ_NS"),
+        ("select t::timestamp_ns at time zone 'UTC' as z from s", "Column 'z' holds"),
+        ("select strptime('1 +01', '%n %z') as z", "Column 'z' holds"),
         ("select t::timestamptz_ns::date as d from s", "models/v.sql:1"),
         ("select fine(t)::date as d from s", "macros/fine.sql"),
     ],
