@@ -18,7 +18,7 @@ def pages(*contents):
 
 
 def test_a_glob_loads_every_file_and_notices_a_new_one(project):
-    project.configure("sources: {s: {from: 'landing/**/*.csv', column_types: {n: int}}}").models(
+    project.configure("sources: {s: {from: 'landing/**/*.csv', column_types: {n: int}, optional_columns: m}}").models(
         a="select sum(n) from s"
     )
     assert "No file matches" in project.failure()

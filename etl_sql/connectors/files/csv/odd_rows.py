@@ -107,7 +107,7 @@ class Table:
         """Returns, for some rows, the sum of each amount from the table's first row up to that one."""
         amounts = self._amounts_sql(with_text=True)
         sums = ", ".join(f"coalesce(sum({amount}) OVER (ROWS UNBOUNDED PRECEDING), 0)" for amount in amounts)
-        wanted = f"SELECT unnest(string_split({literal(','.join(map(str, numbers)))}, ','))::BIGINT"
+        wanted = f"SELECT unnest({literal(str(list(numbers)))}::BIGINT[])"
         running = f"SELECT rowid AS number, [{sums}] FROM {self._from}"
         return {-1: [0.0] * len(amounts), **dict(self._execute(f"FROM ({running}) WHERE number IN ({wanted})"))}
 

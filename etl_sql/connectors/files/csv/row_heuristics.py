@@ -173,7 +173,7 @@ def are_distinct_names(cells: Cells, below: Sequence[Cells]) -> bool:
 
 
 def starts_a_table(cells: Cells, below: Sequence[Cells]) -> bool:
-    """Tells whether a row has names, nearly all distinct, over rows of its own width, with values under some of them."""
+    """Tells whether a row has names, nearly all distinct, over rows of its own width with values in some columns."""
     names = filled_cells(cells)
     if len(set(names)) < max(0.75 * len(names), 2) or not below or len(below[0]) not in (len(cells), len(cells) + 1):
         return False

@@ -118,6 +118,8 @@ def _joins_rows(table: Table, layout: Layout, row: OddRow) -> bool:
     checked = [cells[at].strip() for cells in rows for at in table.typed if at < len(cells) and cells[at].strip()]
     if checked:
         return 2 * sum(map(heuristics.is_word, checked)) < len(checked)
+    if any(at in table.always_filled for at in table.typed if at < column):
+        return False
     # With only text to go by, a space after each delimiter shows an address or a sentence.
     return not any(cell.startswith(" ") for cells in rows for cell in cells) and (bool(whole) or width > 2)
 

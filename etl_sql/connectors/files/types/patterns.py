@@ -26,11 +26,12 @@ class TypePattern(NamedTuple):
 
     def when(self, cell: str, is_known_to_match: bool = False, cast: str = "") -> str:
         """Returns a branch of a CASE, which gives the value of any text that fits. `cast` may stand in for CAST."""
-        matches = (
-            f"{CELL} <> ''"
-            if is_known_to_match
-            else self.quick or f"regexp_full_match({CELL}, {literal(self.pattern)})"
-        )
+        matches = self.quick or f"regexp_full_match({CELL}, {literal(self.pattern)})"
+        if is_known_to_match:
+            matches = f"{CELL} <> ''"
+            cast = (
+                f"{CELL}::BIGINT"  # With no check before it, the cast itself has to fail on a number that is too wide.
+            )
         condition = f"CASE WHEN {matches} THEN {self.exact} END" if self.exact else matches
         branch = f"WHEN {condition} THEN {self.value}"
         return branch.replace(CAST, cast or f"try_cast({CELL} AS BIGINT)").replace(CELL, cell)
