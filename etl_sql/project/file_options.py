@@ -23,22 +23,15 @@ def read_file_options(layers: Sequence[Section]) -> FileOptions:
 
 
 def _read(layer: Section) -> dict[str, Any]:
-    header = layer.data.get("header")
     return {
         "column_types": _by_column(layer, "column_types"),
-        "date_format": _by_column(layer, "date_format")
-        if isinstance(layer.data.get("date_format"), dict)
-        else layer.get("date_format", str),
+        "date_format": _date_format(layer),
         "decimal": layer.choice("decimal", (".", ",")),
         "delimiter": _delimiter(layer),
         "doubtful_rows": layer.choice("doubtful_rows", ("stop", "keep")),
         "encoding": _encoding(layer),
         "format": layer.choice("format", FORMAT_NAMES),
-        "header": _count(layer, "header")
-        if type(header) is int
-        else None
-        if (flag := layer.get("header", bool)) is None
-        else int(flag),
+        "header": _header(layer),
         "null_values": layer.texts("null_values"),
         "on_bad_row": layer.choice("on_bad_row", ("fail", "reject", "pad")),
         "optional_columns": layer.texts("optional_columns"),
@@ -62,6 +55,20 @@ def _by_column(layer: Section, key: str) -> dict[str, str]:
         elif key == "column_types" and value.count("(") != value.count(")"):
             section.complain(name, f"'{value}' is not a whole type.", 'Inside { }, put it in quotes: "decimal(10,2)".')
     return values
+
+
+def _date_format(layer: Section) -> dict[str, str] | str | None:
+    if isinstance(layer.data.get("date_format"), dict):
+        return _by_column(layer, "date_format")
+    return layer.get("date_format", str)
+
+
+def _header(layer: Section) -> int | None:
+    """Returns how many rows the header has, if that is given as a number or as true or false."""
+    if type(layer.data.get("header")) is int:
+        return _count(layer, "header")
+    flag = layer.get("header", bool)
+    return None if flag is None else int(flag)
 
 
 def _labels(layer: Section) -> tuple[str, ...]:

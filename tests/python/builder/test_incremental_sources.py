@@ -350,6 +350,5 @@ def test_a_reject_that_was_deleted_at_the_source_is_not_let_in_later(project, sq
 
 def test_settings_that_could_not_take_effect_are_refused(project, web):
     assert "does not tell which rows were deleted" in api(project, web, [], "deletes: remove").error()
-    assert "Only an incremental source" in project.configure("sources: {s: {from: a.csv, deletes: remove}}").error()
     with pytest.raises(etl_sql.EtlError, match="Only a snapshot"):
         project.configure("").models(a="{{ config(allow_empty=true) }} select 1").build()

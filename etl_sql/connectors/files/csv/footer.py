@@ -77,7 +77,8 @@ def footer_from(
         is_remark = heuristics.is_note(label) or heuristics.is_statistic(label) or heuristics.says_total(label)
         if others and not is_remark and record.line not in doubtful and record.line <= skipped_already:
             return []
-    return [({"skip_footer": length}, f"leave out the last {counted(length, 'line')}")]
+    meaning = f"leave out the last {length} lines" if length > 1 else "leave out the last line"
+    return [({"skip_footer": length}, meaning)]
 
 
 def _text_from(reader: Reader, file: DataFile, line: int) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from openpyxl.utils.cell import get_column_letter
 
-from etl_sql.connectors.files.base import DataFile, Reader, require_few_enough_columns
+from etl_sql.connectors.files.base import DataFile, Reader, quoted, require_few_enough_columns, some
 from etl_sql.connectors.files.xlsx.sheet import Merge, SheetRow, merges_of, rows_of
 from etl_sql.connectors.files.xlsx.workbook import Sheet, Workbook
 from etl_sql.core.errors import EtlError, Place, did_you_mean
@@ -37,29 +37,37 @@ def copy_sheet(reader: Reader, file: DataFile, decimal: str) -> DataFile:
 
 
 def _chosen_sheet(reader: Reader, file: DataFile, book: Workbook) -> Sheet:
-    if (name := reader.options.sheet) is not None:
-        names = [sheet.name for sheet in book.sheets]
-        if name not in names:
-            cause = (
-                f"'{name}' is a chart, and has no cells."
-                if name in book.chart_names
-                else f"There is no sheet '{name}'."
-            )
-            raise EtlError(cause, Place(file.shown), did_you_mean(name, names, f"The sheets are: {', '.join(names)}."))
-        return book.sheets[names.index(name)]
+    if reader.options.sheet is not None:
+        return _named_sheet(file, book, reader.options.sheet)
     if len(book.sheets) == 1:
         return book.sheets[0]
-    widths = {sheet: _widest_row(book, sheet) for sheet in book.sheets}
+    widest = {sheet: _widest_row(book, sheet) for sheet in book.sheets}
     # A sheet of one column, such as a cover note, gives way to one that holds a table.
-    filled = sorted(filter(widths.get, widths), key=lambda sheet: (not sheet.is_visible, widths[sheet] < 2))
-    if len(filled) > 1:
-        others = ", ".join(f"'{sheet.name}'" for sheet in filled[1:])
-        reader.note(f"read the sheet '{filled[0].name}' and skipped {others}; `sheet:` picks another", file)
-    return (filled or book.sheets)[0]
+    filled = sorted(filter(widest.get, widest), key=lambda sheet: (not sheet.is_visible, len(widest[sheet]) < 2))
+    if len(filled) < 2:
+        return (filled or book.sheets)[0]
+    first, *others = filled
+    if alike := [quoted(sheet.name) for sheet in others if sheet.is_visible and widest[sheet] == widest[first]]:
+        cause = f"The sheet {quoted(first.name)} has the same header as {some(alike)}, so it may not have all the rows."
+        fix = "Load each sheet as a source of its own, and join them in a model."
+        raise reader.refusal(cause, Place(file.shown), ({"sheet": first.name}, "only that one is wanted"), fix=fix)
+    skipped = ", ".join(quoted(sheet.name) for sheet in others)
+    reader.note(f"read the sheet {quoted(first.name)} and skipped {skipped}; `sheet:` picks another", file)
+    return first
 
 
-def _widest_row(book: Workbook, sheet: Sheet) -> int:
-    return max((len(row.fields) for row in islice(rows_of(book, sheet, "."), _GLANCED_ROWS)), default=0)
+def _named_sheet(file: DataFile, book: Workbook, name: str) -> Sheet:
+    names = [sheet.name for sheet in book.sheets]
+    if name in names:
+        return book.sheets[names.index(name)]
+    cause = f"'{name}' is a chart, and has no cells." if name in book.chart_names else f"There is no sheet '{name}'."
+    raise EtlError(cause, Place(file.shown), did_you_mean(name, names, f"The sheets are: {', '.join(names)}."))
+
+
+def _widest_row(book: Workbook, sheet: Sheet) -> list[str]:
+    """Returns the fields of the first row that no other is wider than, which is the header if there is one."""
+    rows = islice(rows_of(book, sheet, "."), _GLANCED_ROWS)
+    return max((list(row.fields.values()) for row in rows), key=len, default=[])
 
 
 def _every_row(rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
