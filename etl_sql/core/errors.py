@@ -94,6 +94,13 @@ class SqlError(EtlError):
         return self.missing.name if self.missing and self.missing.code == "table" else None
 
 
+class _Several(EtlError):
+    def __init__(self, messages: list[str]) -> None:
+        heading = [f"{len(messages)} errors in the project"] if len(messages) > 1 else []
+        super().__init__("\n\n".join([*heading, *messages]))
+        self.messages = messages
+
+
 class Problems:
     """Gathers errors, so that one command reports them all."""
 
@@ -104,7 +111,7 @@ class Problems:
         self.include(EtlError(cause, place, fix))
 
     def include(self, error: EtlError) -> None:
-        self._messages[str(error)] = None
+        self._messages |= dict.fromkeys(error.messages if isinstance(error, _Several) else [str(error)])
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -115,8 +122,7 @@ class Problems:
 
     def raise_any(self) -> None:
         if self._messages:
-            heading = [f"{len(self._messages)} errors in the project"] if len(self._messages) > 1 else []
-            raise EtlError("\n\n".join([*heading, *self._messages]))
+            raise _Several(list(self._messages))
 
 
 @contextmanager

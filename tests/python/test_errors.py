@@ -98,3 +98,8 @@ def test_files_saved_on_windows_and_names_that_are_keywords(project):
     }
     project.write({name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in files.items()}).build()
     assert project.sql('from "order"') == [(2,)]
+
+
+def test_errors_from_several_places_are_counted_once(project):
+    message = project.configure("sources: {s: {from: a.csv, colour: red, size: 9}, t: {from: b.xyz}}").error()
+    assert message.count("errors in the project") == 1 and "3 errors" in message

@@ -193,10 +193,13 @@ def _type_to_remember(reader: Reader, cells: Cells, table: LoadedTable, guess: T
 def _turned_to_text(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess, path: str, was: str) -> Refusal:
     name = guess.name
     whole = nested.settled(reader.published.types[name])
-    value, is_convertible = _odd_value(reader, table, guess, whole)
+    is_whole_nested = is_nested(whole) or is_nested(table.columns[name])
+    key = path.rpartition(".")[2] if path != name else name
+    inner = _odd_inner_value(reader, table, name, key, was) if is_whole_nested else None
+    value, is_convertible = (inner, False) if inner else _odd_value(reader, table, guess, whole)
     cause = f"{quoted(value)} would turn the column '{path}' from {nested.settled(was)} into text."
-    place = cells.locate(name, value)
-    if is_nested(whole) or is_nested(table.columns[name]):
+    place = cells.locate(key if inner else name, value)
+    if is_whole_nested:
         return reader.refusal(cause, place, (messages.declaring(reader, name, "json"), "keep any value, as JSON"))
     same_type = messages.declaring(reader, name, _widest(guess, whole))
     choices: list[Choice] = [(messages.declaring(reader, name, "text"), "accept it; the column becomes text")]
@@ -206,6 +209,17 @@ def _turned_to_text(reader: Reader, cells: Cells, table: LoadedTable, guess: Typ
     elif cells.files:
         choices.append(({**same_type, "on_bad_row": "reject"}, messages.rejecting(reader)))
     return reader.refusal(cause, place, *choices)
+
+
+def _odd_inner_value(reader: Reader, table: LoadedTable, name: str, key: str, published: str) -> str | None:
+    """Returns a text from inside a nested column, under a key or in a list, that the published type does not fit."""
+    under_key = "true" if key == name else f"contains(part.fullkey, {literal(key)})"
+    is_convertible = f"try_cast(part.atom ->> '$' AS {nested.settled(published)}) IS NOT NULL"
+    found = reader.execute(
+        f"""SELECT part.atom ->> '$' FROM {table.name} AS loaded, json_tree(to_json(loaded.{identifier(name)})) AS part
+        WHERE part.type = 'VARCHAR' AND {under_key} ORDER BY {is_convertible} LIMIT 1"""
+    )
+    return str(found[0][0]) if found else None
 
 
 def _odd_value(reader: Reader, table: LoadedTable, guess: TypeGuess, published: str) -> tuple[str, bool]:

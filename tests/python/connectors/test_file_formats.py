@@ -1,6 +1,8 @@
 import datetime
 import gzip
+import io
 import json
+import zipfile
 
 import openpyxl
 import pytest
@@ -187,3 +189,71 @@ def test_xlsx_codes_and_durations_are_as_the_sheet_shows_them(load, tmp_path):
     book.save(tmp_path / "saved.xlsx")
     table = load((tmp_path / "saved.xlsx").read_bytes(), name="data.xlsx")
     assert table.rows == [("02134-1234", "30:00:00"), ("10001-1234", "00:05:00")]
+
+
+PEOPLE = [("1", "Ann"), ("2", "Bob")]
+
+
+def zipped(**members):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name.replace("_", "."), text)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings"),
+    [
+        ("data.txt", "id\tname\n1\tAnn\n2\tBob\n", {}),
+        ("data.dat", "id;name\n1;Ann\n2;Bob\n", {}),
+        ("data.psv", "id|name\n1|Ann\n2|Bob\n", {}),
+        ("data.tab", "id\tname\n1\tAnn\n2\tBob\n", {}),
+        ("data.out", "id,name\n1,Ann\n2,Bob\n", {"format": "csv"}),
+        ("data.txt", '{"id": 1, "name": "Ann"}\n{"id": 2, "name": "Bob"}\n', {"format": "jsonl"}),
+        ("data.txt", " id  name\n  1  Ann\n  2\tBob \n", {"delimiter": "whitespace"}),
+        ("data.json", '[["id", "name"], [1, "Ann"], [2, "Bob"]]', {}),
+        ("data.zip", zipped(a_csv="id,name\n1,Ann\n", b_csv="name,id\nBob,2\n", README_txt="Hello"), {}),
+    ],
+    ids=range(9),
+)
+def test_more_names_and_forms(load, name, content, settings):
+    assert load(content, name=name, **settings)[:2] == ({"id": "BIGINT", "name": "VARCHAR"}, PEOPLE)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '[{"id": 1, "name": "Ann"},\n{"id": 2, "name": "Bob"}]',
+        gzip.compress(b"id,name\n1,Ann\n2,Bob\n"),
+        zipped(a_csv="id,name\n1,Ann\n2,Bob\n"),
+        "id   name\n1    Ann\n2    Bob\n",
+    ],
+    ids=range(4),
+)
+def test_what_is_not_the_csv_that_its_name_says(load, content):
+    assert load(content, **load.advice(load.refusal(content))).rows == PEOPLE
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("data.csv", "<!DOCTYPE html>\n<p>Please log in</p>\n", "a web page"),
+        ("data.zip", zipped(a_csv="id\n1\n", b_json="[]"), "not one table"),
+        ("data.zip", zipped(README_md="Hello"), "no data file"),
+        ("data.zip", zipped(a_csv="id\n1\n")[:-30], "cannot be unpacked"),
+        ("data.json", '[["id", "name"], [1]]', "row 2"),
+    ],
+    ids=range(5),
+)
+def test_files_that_hold_no_one_table(load, name, content, words):
+    assert words in load.refusal(content, name=name)
+
+
+def test_values_that_spaces_have_shifted(load):
+    text = "id  city      n    m\n1   Rome      5    6\n2   Oslo      7    8\n3   New York       9\n"
+    assert load.refusal(text, delimiter="whitespace").startswith("data.csv:4: The values here are not under")
+
+
+def test_a_setting_that_the_format_lacks_is_named(load):
+    assert "json has no use for `skip_rows`" in load('[{"a": 1}]', name="data.json", skip_rows=1).notes

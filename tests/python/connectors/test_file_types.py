@@ -209,3 +209,27 @@ def test_settings_that_match_nothing(load):
     assert "is not a type" in load.refusal("id,amount\n1,2\n", column_types={"amount": "integr"})
     assert "No column has dates like" in load.refusal("id,day\n1,2024-01-02\n", date_format="%d/%m/%Y")
     assert "'31/13/2024'" in load.refusal("a,b\n1,01/02/2024\n2,02/02/2024\n3,31/13/2024\n", date_format="%d/%m/%Y")
+
+
+@pytest.mark.usefixtures("either_size")
+@pytest.mark.parametrize(
+    ("cells", "settings", "type_name", "values"),
+    [
+        (["+50.00", "12.5"], {}, "DOUBLE", ["50.0", "12.5"]),
+        (["+50", "7", "-3"], {}, "BIGINT", ["50", "7", "-3"]),
+        (["+442079460958", "+15551234567"], {}, "VARCHAR", ["+442079460958", "+15551234567"]),
+        (["１２", "－３．５", "4"], {}, "DOUBLE", ["12.0", "-3.5", "4.0"]),
+        (["０１２", "３４"], {}, "VARCHAR", ["０１２", "３４"]),
+        (["0.1", "16777217"], {"column_types": {"v": "float"}}, "FLOAT", ["0.1", "16777216.0"]),
+        (["9007199254740993"], {"column_types": {"v": "double"}}, "DOUBLE", ["9007199254740992.0"]),
+        (["2024-01-31T08:00:00Z"], {"column_types": {"v": "timestamp"}}, "TIMESTAMP", ["2024-01-31 08:00:00"]),
+    ],
+)
+def test_signs_wide_digits_and_declared_types(load, cells, settings, type_name, values):
+    text = "id,v\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells))
+    assert load(text, **settings).column(1) == (type_name, values)
+
+
+@pytest.mark.parametrize(("other", "value"), [("12.5", "1934"), ("1,234,567", "1934"), ("12,5", "1.934")])
+def test_another_column_settles_a_comma(load, other, value):
+    assert load(f"name\ta\tb\nx\t1,934\t{other}\n").rows[0][1] == value

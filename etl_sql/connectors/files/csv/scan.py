@@ -34,6 +34,7 @@ from etl_sql.sql.quoting import literal
 # Below this size, tidying a file costs less than finding out whether it is needed.
 _ALWAYS_TIDIED_BYTES = 2**18
 _SAMPLE_ROWS = 300
+_SAMPLE_CHARACTERS = 2**17
 _STUDIED_FILES = 20  # After so many, a file with the same header as the last is taken to be laid out like it.
 _USUAL_DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _FINAL_LINE_BREAKS = 2**12  # so many bytes of them may end a file that is read as it is
@@ -146,14 +147,17 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, like: Layout | None) 
         return Prepared(Part(file, layout, end), file.path, False, skips_data, quotes)
     path = tidy(reader, file, layout, end)
     if skips_rows or reader.options.on_bad_row == "reject":  # What was left out is no evidence of any type.
-        with path.open(encoding="utf-8", newline="") as copy:
-            text = copy.read(LONGEST_RECORD if layout.is_all else _ALWAYS_TIDIED_BYTES)
-            is_all = not copy.read(1)
-        rows = rows_of(layout.grammar.records(text, is_all, layout.first_line))
-        kept = layout._replace(sample=list(rows), is_all=layout.is_all and is_all)
-        layout = kept if kept.sample or is_all else layout
+        layout = _with_sample_of(path, layout)
     has_quotes = not layout.is_all or any(row.record.last_line > row.record.line for row in layout.sample)
     return Prepared(Part(file, layout, end), path, True, skips_data, _Quotes(has_quotes))
+
+
+def _with_sample_of(tidied: Path, layout: Layout) -> Layout:
+    with tidied.open(encoding="utf-8", newline="") as copy:
+        text = copy.read(LONGEST_RECORD if layout.is_all else _SAMPLE_CHARACTERS)
+        is_all = not copy.read(1)
+    rows = rows_of(layout.grammar.records(text, is_all, layout.first_line))
+    return layout._replace(sample=list(rows), is_all=layout.is_all and is_all)
 
 
 def _names_and_samples(layouts: Sequence[Layout]) -> tuple[dict[str, str], dict[str, list[str]]]:

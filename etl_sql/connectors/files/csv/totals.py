@@ -127,6 +127,7 @@ def _digits_summed(
         return 0
     is_whole_block = span.start - 1 in others or span.start == 0 or span.start > candidate.row.number
     digits = 0
+    misses = 0
     for amount, before, after in zip(candidate.row.amounts, sums[span.start - 1], sums[span.stop - 1], strict=True):
         total = after - before
         if not amount:
@@ -138,7 +139,11 @@ def _digits_summed(
             and candidate.label
             and any(abs(total / parts - amount) < _ROUNDING * abs(amount) for parts in _divisors(candidate, span))
         ):
-            digits = max(digits, 1)
+            digits = max(digits, 2)
+        else:
+            misses += 1
+    if digits < 2 and misses and not candidate.is_plain:  # One digit adds up by chance, as the ids 1, 2 and 3 do.
+        return 0
     is_telling = is_whole_block or candidate.is_plain or digits > 2
     return digits if is_telling and (candidate.label or digits > 1 or len(span) > 2) else 0
 
