@@ -46,6 +46,7 @@ class Field(NamedTuple):
     is_whole: bool = False  # the sample holds every value
     is_untidied: bool = False  # a quote after spaces is left in the text
     empty_is_null: bool = False
+    padding: str = PADDING  # the kinds of space that the files have anywhere
     stated_text: str | None = None  # a value that the file says is text, so that the column is no number
     decimal: str | None = None  # the decimal mark, where the file leaves no doubt of it
     shape: str | None = None  # a nested type, in which "NULL" stands for each part that has had no value

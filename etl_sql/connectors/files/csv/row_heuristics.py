@@ -21,6 +21,7 @@ VALUE = "(?i:{})".format(
         ]
     )
 )
+AMOUNT = "[-+−($€£¥ ]{0,4}[.,]?\\d[\\d.,'’ \u00a0]*[%€)]?"
 _TOTAL_WORD = (
     r"(?:(?:grand|sub|sous|overall)[- ]?)?"
     r"(?:totals?|totaux|totale[ns]?|sum|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?|insgesamt|(?:eind)?totaal|totalt|"
@@ -68,6 +69,10 @@ def is_word(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
+
+
+def is_amount(cell: str) -> bool:
+    return re.fullmatch(AMOUNT, cell) is not None and re.fullmatch(r"\d\d?\.\d\d?\.\d+", cell) is None
 
 
 def says_total(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """CSV and TSV files as cells of text."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from itertools import groupby
@@ -37,12 +38,16 @@ _SAMPLE_ROWS = 300
 _SAMPLE_CHARACTERS = 2**17
 _STUDIED_FILES = 20  # After so many, a file with the same header as the last is taken to be laid out like it.
 _USUAL_DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
+_SURVEYED_BYTES, _OVERLAP_BYTES = 2**18, 64
 _FINAL_LINE_BREAKS = 2**12  # so many bytes of them may end a file that is read as it is
 
 
-class _Quotes(NamedTuple):
-    are_used: bool  # so that a cell may have several lines
-    are_doubled: bool = False
+class _Content(NamedTuple):
+    """What a file's bytes show that it may have. Its rows are checked only for that."""
+
+    has_long_cells: bool  # of several lines
+    has_doubled_quotes: bool = False
+    padding: str = PADDING
 
 
 class Prepared(NamedTuple):
@@ -52,7 +57,7 @@ class Prepared(NamedTuple):
     path: Path
     is_tidied: bool
     skips_data: bool
-    quotes: _Quotes
+    content: _Content
 
     @property
     def layout(self) -> Layout:
@@ -76,13 +81,14 @@ def cells_of(reader: Reader, files: Sequence[Prepared], may_have_stray_quotes: b
     as_is = [group for group in groups if not files[group[0]].is_tidied]
     # DuckDB drops NULL fields past the last column, which hides a row that a stray delimiter has shifted. So empty
     # fields are read as '' where no quoted one needs telling from them, and are otherwise checked in a second scan.
-    no_nulls = len(as_is) == len(groups) and not any(file.quotes.are_doubled for file in files)
+    no_nulls = len(as_is) == len(groups) and not any(file.content.has_doubled_quotes for file in files)
     selects = []
     for group in groups:
         number = f", {file_numbers(group)}" if len(files) > 1 else ""
         scan = _scan([files[at] for at in group], alias, no_nulls)
         selects.append(f"SELECT *{number} FROM {scan} {_guard(files[group[0]], alias)}")
     is_whole = all(file.layout.is_all for file in files) and not as_is
+    padding = "".join(space for space in PADDING if any(space in file.content.padding for file in files))
     fields = [
         Field(
             name,
@@ -92,6 +98,7 @@ def cells_of(reader: Reader, files: Sequence[Prepared], may_have_stray_quotes: b
             is_whole=is_whole and len(samples[key]) < _SAMPLE_ROWS,
             is_untidied=bool(as_is),
             empty_is_null=no_nulls,
+            padding=padding,
         )
         for key, name in names.items()
     ]
@@ -102,7 +109,7 @@ def cells_of(reader: Reader, files: Sequence[Prepared], may_have_stray_quotes: b
             reader.execute(f"SELECT count(*) FROM {_scan([files[at] for at in group], alias, no_nulls=True)}")
 
     def check_rows(table: LoadedTable) -> None:
-        has_quotes = may_have_stray_quotes and any(file.quotes.are_used for file in files)
+        has_quotes = may_have_stray_quotes and any(file.content.has_long_cells for file in files)
         require_only_data(reader, parts, table, samples, has_quotes)
 
     def lines_of(number: int, rows: Collection[int]) -> dict[int, Line]:
@@ -143,13 +150,13 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, like: Layout | None) 
         and all(len(row.cells) == len(layout.names) and not row.after_blank for row in layout.sample)
     )
     is_large = file.path.stat().st_size > _ALWAYS_TIDIED_BYTES
-    if is_plain and is_large and not (tidied or skips_rows) and (quotes := _survey(file.path, layout.grammar)):
-        return Prepared(Part(file, layout, end), file.path, False, skips_data, quotes)
+    if is_plain and is_large and not (tidied or skips_rows) and (content := _survey(file.path, layout.grammar)):
+        return Prepared(Part(file, layout, end), file.path, False, skips_data, content)
     path = tidy(reader, file, layout, end)
     if skips_rows or reader.options.on_bad_row == "reject":  # What was left out is no evidence of any type.
         layout = _with_sample_of(path, layout)
-    has_quotes = not layout.is_all or any(row.record.last_line > row.record.line for row in layout.sample)
-    return Prepared(Part(file, layout, end), path, True, skips_data, _Quotes(has_quotes))
+    has_long_cells = not layout.is_all or any(row.record.last_line > row.record.line for row in layout.sample)
+    return Prepared(Part(file, layout, end), path, True, skips_data, _Content(has_long_cells))
 
 
 def _with_sample_of(tidied: Path, layout: Layout) -> Layout:
@@ -233,26 +240,32 @@ def _guard(file: Prepared, alias: dict[str, str]) -> str:
     return f"WHERE CASE {' '.join(branches)} ELSE true END"
 
 
-def _survey(path: Path, grammar: Grammar) -> _Quotes | None:
-    """Returns how a file uses quotes, or None if it has to be tidied.
+def _survey(path: Path, grammar: Grammar) -> _Content | None:
+    """Returns what a file may have in its cells, or None if it has to be tidied.
 
     That is so if it may have a blank line before its last row, which DuckDB passes over in silence, or a cell like
-    "a" "b", which DuckDB reads as the one value a b.
+    "a" "b", which DuckDB reads as the one value a b. rfind is used because it finds two bytes three times as quickly.
     """
     if grammar.quote != '"':
         return None
     spaced = re.compile(rb'"(?<![%s\r\n"]") +"' % re.escape(grammar.delimiter.encode()))
-    quotes = _Quotes(are_used=False)
+    has_quotes = False
+    has_doubled_quotes = False
+    padding: set[str] = set()
     with path.open("rb") as stream:
         size = path.stat().st_size
-        text = b""
-        while chunk := stream.read(2**20):
-            text = text[-64:] + chunk
-            rows = text.rstrip(b"\r\n") if stream.tell() > size - _FINAL_LINE_BREAKS else text
-            if b"\n" not in text or rows.rfind(b"\n\r" if b"\r" in text else b"\n\n") >= 0:
+        while text := stream.read(_SURVEYED_BYTES):
+            is_at_end = stream.tell() > size - _FINAL_LINE_BREAKS
+            rows = text.rstrip(b"\r\n") if is_at_end else text
+            has_cr = b"\r" in text
+            if (has_cr and b"\n" not in text) or rows.rfind(b"\n\r" if has_cr else b"\n\n") >= 0:
                 return None
             if b'"' in text:
-                quotes = _Quotes(True, quotes.are_doubled or b'""' in text)
-                if b'" ' in text and spaced.search(text):
+                has_quotes = True
+                has_doubled_quotes = has_doubled_quotes or text.rfind(b'""') >= 0
+                if text.rfind(b'" ') >= 0 and spaced.search(text):
                     return None
-    return quotes
+            padding.update(space for space in PADDING if space.encode()[-1] in text)
+            if stream.tell() < size:  # The pieces overlap, so that nothing is missed where two of them meet.
+                stream.seek(-_OVERLAP_BYTES, os.SEEK_CUR)
+    return _Content(has_quotes, has_doubled_quotes, "".join(padding))

@@ -40,9 +40,8 @@ def require_only_data(
     if reader.options.doubtful_rows == "keep" or not loaded.rows:
         return
     table = Table(reader.execute, loaded, samples)
-    files = table.files(loaded.rows, is_thorough=False)
     may_be_joined = has_quotes and len(table.names) > 1
-    rows = table.odd_rows(files.values(), parts[0].layout.grammar.delimiter if may_be_joined else None)
+    files, rows = table.survey(parts[0].layout.grammar.delimiter if may_be_joined else None)
     doubts = {}
     for row in rows:
         kind = _kind_of(table, parts[row.file].layout, files[row.file], row)

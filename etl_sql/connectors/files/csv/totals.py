@@ -27,9 +27,7 @@ def find_totals(
 ) -> dict[int, str]:
     """Returns the label of each total, by its row's number. `notes` are the numbers of the rows that are notes."""
     candidates = [candidate for row in rows if (candidate := _as_candidate(table, row)) and row.number not in notes]
-    totals = {}
-    if candidates:
-        totals = _labelled_totals(table, candidates, notes, max(file.last for file in files.values()) + 1)
+    totals = _labelled_totals(table, files, candidates, notes) if candidates else {}
     for row in rows:
         file = files[row.file]
         if row.number in (file.first, file.last) and row.number not in totals and _is_sum_of_the_rest(row, file):
@@ -54,30 +52,26 @@ def _as_candidate(table: Table, row: OddRow) -> _Candidate | None:
 
 
 def _labelled_totals(
-    table: Table, candidates: Sequence[_Candidate], notes: Collection[int], size: int
+    table: Table, files: Mapping[int, FileRows], candidates: Sequence[_Candidate], notes: Collection[int]
 ) -> dict[int, str]:
     """Judges rows with the same kind of label together, since among many some add up by chance."""
-    files = table.files(size, is_thorough=True)
     others = {*notes, *(candidate.row.number for candidate in candidates)}
     ends = _at_the_ends(files, others)
     spans = _spans(files, candidates, others, ends)
-    sums = table.running_sums(
-        {at for found in spans.values() for span in found for at in (span.start - 1, span.stop - 1)}
-    )
-    kinds = {}
+    edges = {at - 1 for found in spans.values() for span in found for at in (span.start, span.stop)}
+    sums = table.running_sums(edges)
+    greatest = table.greatest_amounts()
+    kinds: dict[int, object] = {}
     evidence = {}
     for candidate in candidates:
-        number = candidate.row.number
-        digits = max((_digits_summed(candidate, span, sums, others) for span in spans[number]), default=0)
-        is_at_end = number in ends and candidate.row.alike <= len(files)
-        kinds[number] = (
-            number
-            if is_at_end
-            else (candidate.column, candidate.label if candidate.is_plain else bool(candidate.label))
-        )
-        if digits >= _SURE_DIGITS and candidate.row.alike <= _ROWS_ABOVE:
-            kinds[number] = number
-        evidence[number] = digits > 0 or _stands_out(table, files[candidate.row.file], candidate, is_at_end)
+        row = candidate.row
+        digits = max((_digits_summed(candidate, span, sums, others) for span in spans[row.number]), default=0)
+        is_at_end = row.number in ends and row.alike <= len(files)
+        if is_at_end or (digits >= _SURE_DIGITS and row.alike <= _ROWS_ABOVE):
+            kinds[row.number] = row.number  # It is judged by itself.
+        else:
+            kinds[row.number] = (candidate.column, candidate.label if candidate.is_plain else bool(candidate.label))
+        evidence[row.number] = digits > 0 or _stands_out(table, greatest[row.file], candidate, is_at_end)
     sizes = Counter(kinds.values())
     backed = Counter(kinds[number] for number, is_backed in evidence.items() if is_backed)
     return {
@@ -134,11 +128,7 @@ def _digits_summed(
             continue
         if abs(total - amount) <= 1e-9 * max(abs(after), abs(amount)):
             digits += _digits(amount)
-        elif (
-            is_whole_block
-            and candidate.label
-            and any(abs(total / parts - amount) < _ROUNDING * abs(amount) for parts in _divisors(candidate, span))
-        ):
+        elif is_whole_block and _is_near(candidate, span, total, amount):
             digits = max(digits, 2)
         else:
             misses += 1
@@ -148,17 +138,21 @@ def _digits_summed(
     return digits if is_telling and (candidate.label or digits > 1 or len(span) > 2) else 0
 
 
-def _divisors(candidate: _Candidate, span: range) -> list[int]:
-    """Returns what a sum is divided by to give the row: subtotals double it, and an average shares it out."""
+def _is_near(candidate: _Candidate, span: range, total: float, amount: float) -> bool:
+    """Tells whether an amount with a label is about the sum, half of it because of subtotals, or the average."""
     if heuristics.is_statistic(candidate.label):
-        return [len(span)]
-    return [1, 2] if len(span) > 3 and heuristics.mentions_total(candidate.label) else [1]
+        expected = [total / len(span)]
+    elif len(span) > 3 and heuristics.mentions_total(candidate.label):
+        expected = [total, total / 2]
+    else:
+        expected = [total] if candidate.label else []
+    return any(abs(each - amount) < _ROUNDING * abs(amount) for each in expected)
 
 
-def _stands_out(table: Table, file: FileRows, candidate: _Candidate, is_at_end: bool) -> bool:
+def _stands_out(table: Table, maxima: Sequence[float | None], candidate: _Candidate, is_at_end: bool) -> bool:
     """Tells whether a row with a label differs from the others enough to be a total that does not add up."""
     row = candidate.row
-    amounts = [(amount, greatest) for amount, greatest in zip(row.amounts, file.greatest, strict=True) if amount]
+    amounts = [(amount, greatest) for amount, greatest in zip(row.amounts, maxima, strict=True) if amount]
     greatest = sum(amount == greatest for amount, greatest in amounts)
     has_gap = any(not row.cells[at] for at in table.always_filled)
     is_misplaced = candidate.column in table.typed

@@ -165,12 +165,14 @@ class TypeGuess:
         if not self._trims or (is_checked and not self.is_padded):
             return f"nullif({raw}, '')" if field.empty_is_null and not is_checked else raw
         # trim() is slow, so it is kept for the cells that could need it.
-        ends = [f"prefix({raw}, '\u00a0')", *(f"suffix({raw}, '{space}')" for space in PADDING)]
+        ends = [f"{raw} < '!'", *(f"suffix({raw}, '{space}')" for space in field.padding)]
+        if "\u00a0" in field.padding:
+            ends.append(f"prefix({raw}, '\u00a0')")
         trimmed = f"nullif(trim({raw}, {literal(PADDING)}), '')"
         if field.is_untidied:
             trimmed = f"""if(regexp_matches({raw}, '^[ \t]+"'), {UNTIDY}, {trimmed})"""
         keep_empty = "" if field.empty_is_null else f"WHEN {raw} = '' THEN ''"
-        return f"CASE {keep_empty} WHEN {raw} < '!' OR {' OR '.join(ends)} THEN {trimmed} ELSE {raw} END"
+        return f"CASE {keep_empty} WHEN {' OR '.join(ends)} THEN {trimmed} ELSE {raw} END"
 
     def text_sql(self, optimistic: bool) -> str:
         trimmed = self.trimmed_sql(optimistic)

@@ -233,7 +233,7 @@ def iso_dates(texts: Collection[str]) -> Iterator[TypePattern]:
     for type_name, pattern in _ISO_FORMS:
         if _all_match(pattern, texts):
             text = f"regexp_replace({CELL}, ' ([-+])', '\\1')" if "ZONE" in type_name else CELL
-            # DuckDB reads a text of this shape as the date that it spells, or not at all.
+            # DuckDB reads a text of this shape as the date that it spells, or not at all. That is not so for times.
             quick = f"{CELL} LIKE '____-__-__' AND {CELL} >= '0'" if type_name == "DATE" else ""
             yield TypePattern(type_name, pattern, f"{text}::{type_name}", _YEAR_FIRST, quick=quick)
             return
