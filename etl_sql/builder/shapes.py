@@ -3,11 +3,11 @@
 from typing import Any
 
 from etl_sql.builder.jobs import Job
-from etl_sql.connectors.files.base import Shape
+from etl_sql.connectors.files.base import Shape, Skipped
 from etl_sql.connectors.files.types import nested
 from etl_sql.core.columns import Columns
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Loaded
+from etl_sql.core.nodes import Loaded, Source
 
 _FACT = "shape"
 
@@ -22,9 +22,13 @@ def published_shape(job: Job, node: Loaded) -> Shape:
         return Shape(types, () if node.keeps_rows else list(types))
     if fact["data"] != node.data_name and not node.keeps_rows:
         return Shape()
-    shape = Shape(**fact["shape"])._replace(types=Columns(fact["shape"]["types"]))
+    shape = Shape(**fact["shape"])
+    # A seed is edited by hand, and other settings may be meant to give other types.
+    keeps_types = isinstance(node, Source) and not node.keeps_rows and fact["options"] == _options_of(node)
+    skipped = Skipped(*shape.skipped) if shape.skipped else None
+    shape = shape._replace(types=Columns(shape.types), skipped=skipped, keeps_types=keeps_types)
     if fact["layout"] != _layout_of(node):  # Other settings give other names, and skip other lines.
-        shape = shape._replace(required=(), skips_data=None, lacking=None)
+        shape = shape._replace(required=(), skipped=None, lacking=None)
     # A batch may lack a column by the rules in batches.py.
     return shape._replace(required=()) if node.keeps_rows else shape
 
@@ -35,7 +39,12 @@ def remember(job: Job, node: Loaded, published: Shape, shape: Shape) -> None:
     if job.merges:
         types = {**published.types, **{name: _with_earlier(job, published, name, kind) for name, kind in types.items()}}
     stored = shape._replace(types=types, required=list(shape.required))._asdict()
-    job.facts[_FACT] = {"data": node.data_name, "layout": _layout_of(node), "shape": stored}
+    job.facts[_FACT] = {
+        "data": node.data_name,
+        "layout": _layout_of(node),
+        "options": _options_of(node),
+        "shape": stored,
+    }
 
 
 def _with_earlier(job: Job, published: Shape, name: str, type_name: str) -> str:
@@ -62,3 +71,7 @@ def _own_name(job: Job, type_name: str) -> str | None:
 def _layout_of(node: Loaded) -> str:
     options = node.options
     return digest(options.header, options.skip_rows, options.skip_footer, options.sheet, options.records, options.trim)
+
+
+def _options_of(node: Loaded) -> str:
+    return digest(repr(node.options))

@@ -87,7 +87,8 @@ def _inferred_path(document: Value, may_be_one_row: bool) -> str:
         return "records"
     usual = [key for key in _USUAL_KEYS if key in members and members[key].first_mark in (b"{", b"[", b"]")]
     filled = [key for key, value in members.items() if value.first_mark == b"{" and not _SIDE_LIST.fullmatch(key)]
-    if len(usual) == 1 and set(filled) <= set(usual):
+    # An object with an id, such as an order with its items, may be a row itself.
+    if len(usual) == 1 and set(filled) <= set(usual) and "id" not in members:
         return usual[0]
     has_list = any(value.first_mark in (b"{", b"]") for value in members.values())
     if may_be_one_row and not usual and not has_list and not any(_lists_of_objects(document, depth=2)):

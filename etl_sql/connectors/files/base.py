@@ -4,7 +4,7 @@ import glob
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from etl_sql.core.nodes import FileOptions
 from etl_sql.sql.quoting import literals
 
 Execute = Callable[[str], list[tuple[Any, ...]]]
-Choice = tuple[Mapping[str, Any], str]  # settings for project.yml, and what they mean
+Choice = tuple[Mapping[str, Any], str]  # settings for project.yml, and what they mean, in one line or in one for each
 
 LONGEST_RECORD = 16 * 2**20
 MOST_COLUMNS = 10_000
@@ -24,6 +24,9 @@ PADDING = " \t\u00a0"
 MISSING_MARKS = frozenset({"na", "n/a", "null", "-", "#n/a"})
 # The error that a scan raises when the files cannot be read as they are.
 UNTIDY = "error('this CSV needs tidying')"
+# In a sheet's copy, two of Unicode's noncharacters stand for the line breaks in cells, so that a row is one line.
+BREAKS, HIDDEN_BREAKS = "\n\r", "\ufdd0\ufdd1"
+HIDE_BREAKS, SHOW_BREAKS = str.maketrans(BREAKS, HIDDEN_BREAKS), str.maketrans(HIDDEN_BREAKS, BREAKS)
 # The column of a scan that says which of the files a row is from, counting from 0.
 FILE_NUMBER = "_etl_sql_file"
 
@@ -32,6 +35,7 @@ class DataFile(NamedTuple):
     path: Path
     shown: str  # how the user knows it
     is_from_glob: bool = False  # so that folders named key=value are columns
+    stated: Mapping[int | None, str] = {}  # the lines that a workbook shows to be a TOTAL or a NOTE
 
 
 class Field(NamedTuple):
@@ -52,13 +56,20 @@ class Field(NamedTuple):
     shape: str | None = None  # a nested type, in which "NULL" stands for each part that has had no value
 
 
+class Skipped(NamedTuple):
+    """The footer, or the last row of a tall header, that the settings leave out of a file."""
+
+    label: str  # its first word, without what changes from day to day
+    could_be_data: bool
+
+
 class FileShape(NamedTuple):
     """What one file has to have in common with the others."""
 
     file: DataFile
     names: Sequence[str]
     delimiter: str | None = None
-    skips_data: bool = False  # the lines that `header` or `skip_footer` leave out look like rows
+    skipped: Skipped | None = None
 
 
 class Shape(NamedTuple):
@@ -68,8 +79,9 @@ class Shape(NamedTuple):
     required: Collection[str] = ()  # the columns that the next files must have
     decimals: Mapping[str, str] = {}  # each column's decimal mark
     delimiter: str | None = None
-    skips_data: bool | None = None
+    skipped: Skipped | None = None
     lacking: Mapping[str, int] | None = None  # for each column, how many files are from before it was added
+    keeps_types: bool = False  # no column gets a narrower type than it has
 
 
 class LoadedTable(NamedTuple):
@@ -123,6 +135,7 @@ class Refusal(EtlError):
         elif proposals is not None:
             # No choice may look like the fix, because none of them is known to be right.
             lines += [f"If {meaning}, set {_inline(settings)}." for settings, meaning in choices]
+        place = place._replace(text=place.text.translate(SHOW_BREAKS).partition("\n")[0])
         super().__init__(cause, place, "\n".join(lines), FAILED)
         self.settings_at = settings_at
         self.advice = advice
@@ -163,8 +176,9 @@ def _settings_block(settings_at: tuple[str, str], choices: Sequence[Choice], ver
     section, name = settings_at
     lines = [f"{verb} it in project.yml:", f"  {section}:", f"    {as_yaml_key(name)}:"]
     for index, (settings, meaning) in enumerate(choices):
-        first, *rest = (as_yaml(key, value) for key, value in settings.items())
-        lines.append(f"      {'# or ' if index else ''}{first}    # {meaning}")
+        pairs = zip_longest((as_yaml(key, value) for key, value in settings.items()), meaning.split("\n"))
+        first, *rest = (f"{setting}    # {comment}" if comment else setting for setting, comment in pairs)
+        lines.append(f"      {'# or ' if index else ''}{first}")
         lines += [f"      #    {line}" if index else f"      {line}" for line in rest]
     return lines
 
@@ -184,7 +198,8 @@ def as_yaml_key(name: str) -> str:
 
 def bad_row(file: DataFile, line: Line, rule: str) -> str:
     """Returns a line for a file of `Reader.bad_rows`."""
-    return json.dumps({"_failed_rules": rule, "_file": file.shown, "_line": line.number, "_text": line.text}) + "\n"
+    text = line.text.translate(SHOW_BREAKS)
+    return json.dumps({"_failed_rules": rule, "_file": file.shown, "_line": line.number, "_text": text}) + "\n"
 
 
 def path_list(paths: Iterable[Path | str]) -> str:
@@ -200,6 +215,7 @@ def file_numbers(numbers: Sequence[int]) -> str:
 
 
 def quoted(text: str, longest: int = 60) -> str:
+    text = text[: longest + 1].translate(SHOW_BREAKS)
     return f"'{text[:longest]}...'" if len(text) > longest else f"'{text}'"
 
 

@@ -91,8 +91,10 @@ def _scan(framed: Sequence[tuple[DataFile, str]], numbers: Sequence[int]) -> str
 def _locate(reader: Reader, files: Sequence[DataFile], key: str, value: str) -> Place:
     """Finds the first line on which a key has a value, or else on which the value stands at all."""
     needle = json.dumps(value, ensure_ascii=False)[1:-1]
-    pair = rf'.*?{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*"?{re.escape(needle)}(?![\w.])'
-    for text, pattern in ((needle, pair), (value, ".")):
+    start = rf".*?{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*+"
+    in_quotes = f'"{needle}"'
+    as_number = rf"{start}{re.escape(needle)}(?![\w.])"
+    for text, pattern in ((in_quotes, start + re.escape(in_quotes)), (needle, as_number), (value, ".")):
         for file in files:
             if place := find_line(reader, file, text, pattern):
                 return place._replace(text="")

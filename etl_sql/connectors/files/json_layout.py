@@ -67,14 +67,19 @@ def _split_document(reader: Reader, file: DataFile) -> tuple[DataFile, str]:
             raise
         _require_no_records(records)
         return file, "unstructured"
-    rows = json_rows.find(document, records, may_be_one_row=True)
-    if rows.path == WHOLE and document.is_object:
-        if not records:
-            reader.note("read the object as one row", file)
-        return file, "unstructured"
-    if not records and len(document.members) > 1:
-        reader.note(f"read the rows under '{rows.path}', and skipped the other keys", file)
-    texts = rows.texts()
+    if document.is_null:
+        texts = []
+    else:
+        # An object that has none of the table's columns is no row of it.
+        is_foreign = bool(reader.published.required) and not any(map(reader.published.types.get, document.members))
+        rows = json_rows.find(document, records, may_be_one_row=not (is_foreign and document.members))
+        if rows.path == WHOLE and document.members:
+            if not records:
+                reader.note("read the object as one row", file)
+            return file, "unstructured"
+        if not records and len(document.members) > 1:
+            reader.note(f"read the rows under '{rows.path}', and skipped the other keys", file)
+        texts = rows.texts()
     copy = file._replace(path=reader.scratch())
     with copy.path.open("wb") as out:
         for at in range(0, len(texts), _ROWS_WRITTEN_AT_ONCE):

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ def load_files(
 ) -> Loaded:
     """Makes `table` from the files, joined by column name. Guesses may fail, so this cannot run in a transaction."""
 
-    def attempt(options: FileOptions) -> bool:
+    def attempt(options: FileOptions, is_about_values: bool) -> bool:
         """Tells whether other options find the rows: some, and more than they reject."""
         with suppress(_Failure), _reader(execute, options, settings_at, files, published) as reader:
             try:
@@ -73,8 +74,7 @@ def load_files(
     except Refusal as refusal:
         from etl_sql.connectors.files.trials import with_working_advice
 
-        is_about_values = reader.has_found_rows
-        advised = with_working_advice(refusal, options, attempt)
+        advised = with_working_advice(refusal, options, partial(attempt, is_about_values=reader.has_found_rows))
         execute(f"DROP TABLE IF EXISTS {table}")
         raise advised from None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from etl_sql.connectors.files.base import (
@@ -17,41 +18,42 @@ from etl_sql.connectors.files.base import (
 from etl_sql.connectors.files.types.messages import declaring
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
+from etl_sql.core.type_names import digits_of, kind_of
 from etl_sql.sql.quoting import identifier, literal
 
 _WIDENS_SAFELY = re.compile(r"U?(TINY|SMALL)INT|U?INTEGER|BIGINT")
+_INTEGER_DIGITS = 19
 _ONLY_NULLS = '"NULL"'
 
 
-class _FirstSeen(NamedTuple):
+class _Scanned(NamedTuple):
+    """A column, as some of the files have it."""
+
     name: str
     type: str
-    file: DataFile
+    file: DataFile  # the first of them
+    scan: str
 
 
 def read_parquet(reader: Reader, files: Sequence[DataFile]) -> Cells:
     declared = set(map(fold, reader.options.column_types))
-    first_seen: dict[str, _FirstSeen] = {}
+    seen: dict[str, list[_Scanned]] = {}
     names: dict[int, list[str]] = {}
     selects = []
     for group in _with_the_same_schema(reader, files):
-        file = files[group[0]]
         scan = f"read_parquet({path_list(files[at].path for at in group)}, hive_partitioning = false)"
         types = {name: type_name for name, type_name, *_ in reader.execute(f"DESCRIBE FROM {scan}")}
         names |= {number: list(types) for number in group}
         columns = [file_numbers(group)] if len(files) > 1 else []
         for name, type_name in types.items():
-            other = first_seen.setdefault(fold(name), _FirstSeen(name, type_name, file))
-            if other.type == _ONLY_NULLS:
-                other = first_seen[fold(name)] = _FirstSeen(other.name, type_name, file)
-            if fold(name) not in declared and not _is_safe_union(type_name, other.type):
-                cause = f"Column '{name}' is {type_name} here and {other.type} in {other.file.shown}."
-                choice = (declaring(reader, name, "text"), "or any type that all values fit")
-                raise reader.refusal(cause, Place(file.shown), choice)
+            seen.setdefault(fold(name), []).append(_Scanned(name, type_name, files[group[0]], scan))
             cast = "::VARCHAR" if fold(name) in declared else ""
             columns.append(f"{identifier(name)}{cast} AS {identifier(name)}")
         selects.append(f"SELECT {', '.join(columns)} FROM {scan}")
-    fields = [Field(seen.name, f"parquet.{identifier(seen.name)}", "typed") for seen in first_seen.values()]
+    for key, scans in seen.items():
+        if key not in declared:
+            _require_common_type(reader, scans)
+    fields = [Field(first.name, f"parquet.{identifier(first.name)}", "typed") for first, *_ in seen.values()]
     source = f"({' UNION ALL BY NAME '.join(selects)}) AS parquet"
 
     def locate(name: str, value: str) -> Place:
@@ -79,4 +81,34 @@ def _with_the_same_schema(reader: Reader, files: Sequence[DataFile]) -> list[lis
 
 
 def _is_safe_union(one: str, other: str) -> bool:
-    return one == other or _ONLY_NULLS in (one, other) or all(map(_WIDENS_SAFELY.fullmatch, (one, other)))
+    """Tells whether DuckDB's common type for two holds every value of both, once whole numbers have been checked."""
+    types = {one, other}
+    if len(types) == 1 or _ONLY_NULLS in types or types in ({"DATE", "TIMESTAMP"}, {"FLOAT", "DOUBLE"}):
+        return True
+    others = [type_name for type_name in types if not _WIDENS_SAFELY.fullmatch(type_name)]
+    if others == ["DOUBLE"]:
+        return True
+    if not all(kind_of(type_name) == "decimal" for type_name in others):
+        return False
+    sizes = [digits_of(type_name) if type_name in others else (_INTEGER_DIGITS, 0) for type_name in types]
+    return max(precision - scale for precision, scale in sizes) + max(scale for _, scale in sizes) <= 38
+
+
+def _require_common_type(reader: Reader, scans: Sequence[_Scanned]) -> None:
+    """Stops if no one type holds a column's values from all the files."""
+    name = scans[0].name
+    choice = (declaring(reader, name, "text"), "or any type that all values fit")
+    by_type = {scanned.type: scanned for scanned in scans}
+    for other, scanned in combinations(by_type.values(), 2):
+        if not _is_safe_union(scanned.type, other.type):
+            cause = f"Column '{name}' is {scanned.type} here and {other.type} in {other.file.shown}."
+            raise reader.refusal(cause, Place(scanned.file.shown), choice)
+    if "DOUBLE" not in by_type:
+        return
+    column = identifier(name)
+    for scanned in (scanned for scanned in scans if scanned.type == "BIGINT"):
+        if wide := reader.execute(
+            f"SELECT {column} FROM {scanned.scan} WHERE abs({column}::DOUBLE) >= 2 ** 53 LIMIT 1"
+        ):
+            cause = f"Column '{name}' is a DOUBLE in {by_type['DOUBLE'].file.shown}, which cannot hold {wide[0][0]}."
+            raise reader.refusal(cause, Place(scanned.file.shown), choice)

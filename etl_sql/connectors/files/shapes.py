@@ -13,6 +13,7 @@ from etl_sql.connectors.files.base import (
     Reader,
     Refusal,
     Shape,
+    Skipped,
     quoted,
     some,
 )
@@ -43,7 +44,7 @@ def with_optional_columns(reader: Reader, fields: Sequence[Field]) -> list[Field
 def require_same_shape(reader: Reader, cells: Cells, typed: Typed) -> Shape:
     """Stops if the files differ from each other or from what is published. Returns what to remember of them."""
     files = cells.files
-    skips_data = _require_same_skipping(reader, files)
+    skipped = _require_same_skipping(reader, files)
     is_source = reader.settings_at[0] == "sources"
     decimals = {guess.name: mark for guess in typed.guesses if (mark := decimal_mark(guess, guess.candidates))}
     delimiter = None
@@ -58,23 +59,28 @@ def require_same_shape(reader: Reader, cells: Cells, typed: Typed) -> Shape:
     named = {fold(name) for file in files for name in file.names}
     required = [name for name in types if fold(name) in named or name in reader.published.required]
     decimals = {name: mark for name, mark in {**reader.published.decimals, **decimals}.items() if name in types}
-    return Shape(Columns(types), required, decimals, delimiter, skips_data, lacking)
+    return Shape(Columns(types), required, decimals, delimiter, skipped, lacking)
 
 
 def _starting_afresh(reader: Reader) -> str:
     return f"If the change is meant, build once with: -s {reader.settings_at[1]} --full-refresh"
 
 
-def _require_same_skipping(reader: Reader, files: Sequence[FileShape]) -> bool | None:
+def _require_same_skipping(reader: Reader, files: Sequence[FileShape]) -> Skipped | None:
     """Stops if `header` or `skip_footer` would take rows from a file that lacks what they are meant to skip."""
-    losing = next((file for file in files if file.skips_data), None)
-    other = next((file for file in files if not file.skips_data), None)
-    if losing and (other or reader.published.skips_data is False):
-        before = f"in {other.file.shown}" if other else "last time"
-        cause = f"What `header` or `skip_footer` leaves out of this file looks like data, and it did not {before}."
-        fix = f"Does it lack its footer, or a row of its header?\n{_OWN_SOURCE if other else _starting_afresh(reader)}"
-        raise reader.refusal(cause, Place(losing.file.shown), fix=fix)
-    return losing is not None if files else None
+    counts = Counter(file.skipped for file in files if file.skipped)
+    earlier = reader.published.skipped
+    # What the settings are meant for shows in a file where it is plainly no data, or in being the same each time.
+    plain = [skipped for skipped in (earlier, *counts) if skipped and not skipped.could_be_data]
+    repeated = [skipped for skipped, count in counts.most_common(1) if count > 1]
+    usual = next(filter(None, [*plain, earlier, *repeated]), None)
+    for file in files:
+        if usual and file.skipped and file.skipped.could_be_data and file.skipped.label != usual.label:
+            cause = "What `header` or `skip_footer` leaves out of this file looks like data, unlike in the others."
+            others = _OWN_SOURCE if len(files) > 1 else _starting_afresh(reader)
+            fix = f"Does it lack its footer, or a row of its header? `skip_rows_with` names rows instead.\n{others}"
+            raise reader.refusal(cause, Place(file.file.shown), fix=fix, proposals=())
+    return usual or next(iter(counts), None)
 
 
 def _require_same_delimiter(reader: Reader, files: Sequence[FileShape]) -> str | None:
@@ -173,27 +179,43 @@ def _require_one_decimal_mark(reader: Reader, cells: Cells, table: LoadedTable, 
 
 
 def _type_to_remember(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess) -> str:
-    """Returns a column's type, with marks for what is not known. Stops if it has turned into text."""
+    """Returns a column's type, with marks for what is not known. Stops if it has turned into another kind."""
     before = reader.published.types.get(guess.name, nested.UNKNOWN)
     after = guess.field.shape or table.columns[guess.name]
     if guess.declared:
         return table.columns[guess.name]
     if guess.is_empty:
         return before
-    lost = next(nested.turned_to_text(guess.name, before, after), None)
-    if not lost:
-        return after
+    lost = next(nested.changed_kinds(guess.name, before, after), None)
     column = identifier(guess.name)
+    if not lost:
+        return _kept_wide(reader, table, column, before, after) if reader.published.keeps_types else after
     if reader.execute(f"SELECT count({column}) FROM {table.name}")[0][0]:
-        raise _turned_to_text(reader, cells, table, guess, *lost)
+        raise _changed_kind(reader, cells, table, guess, *lost)
     reader.execute(f"ALTER TABLE {table.name} ALTER {column} TYPE {nested.settled(before)} USING NULL")
     return before
 
 
-def _turned_to_text(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess, path: str, was: str) -> Refusal:
+def _kept_wide(reader: Reader, table: LoadedTable, column: str, before: str, after: str) -> str:
+    """Gives a column its earlier type again, if its values are only whole numbers or days. Returns its type."""
+    if (after, before) not in (("BIGINT", "DOUBLE"), ("DATE", "TIMESTAMP"), ("BIGINT", "DECIMAL(38,0)")):
+        return after
+    changed = f"try_cast({column}::{before} AS {after}) IS DISTINCT FROM {column}"
+    if reader.execute(f"SELECT count_if({changed}) FROM {table.name}")[0][0]:
+        return after
+    reader.execute(f"ALTER TABLE {table.name} ALTER {column} TYPE {before}")
+    return before
+
+
+def _changed_kind(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess, path: str, was: str) -> Refusal:
     name = guess.name
     whole = nested.settled(reader.published.types[name])
     is_whole_nested = is_nested(whole) or is_nested(table.columns[name])
+    if not is_whole_nested and (now := table.columns[name]) not in ("VARCHAR", "JSON"):
+        value = reader.execute(f"SELECT min({identifier(name)})::VARCHAR FROM {table.name}")[0][0]
+        cause = f"{quoted(value)} would turn the column '{name}' from {whole} into {now}."
+        choice = (messages.declaring(reader, name, now.lower()), "the change is meant")
+        return reader.refusal(cause, cells.locate(name, value), choice)
     key = path.rpartition(".")[2] if path != name else name
     inner = _odd_inner_value(reader, table, name, key, was) if is_whole_nested else None
     value, is_convertible = (inner, False) if inner else _odd_value(reader, table, guess, whole)
@@ -230,7 +252,7 @@ def _odd_value(reader: Reader, table: LoadedTable, guess: TypeGuess, published: 
     text = f"to_json({column})::VARCHAR" if is_nested(table.columns[guess.name]) else f"{column}::VARCHAR"
     is_misfit = f"try_cast({text}{'::JSON' if is_nested(table.columns[guess.name]) else ''} AS {published}) IS NULL"
     is_code = f"regexp_matches({text}, '^0[0-9]')"
-    select = f"SELECT {text}, {is_misfit} OR {is_code} AS is_odd FROM {table.name} WHERE {text} <> ''"
+    select = f"SELECT {text}, {is_misfit} OR {is_code} AS is_odd FROM {table.name} WHERE {text} IS NOT NULL"
     value, is_odd = next(iter(reader.execute(f"{select} ORDER BY is_odd DESC LIMIT 1")), ("", True))
     return guess.field.stated_text or value, not is_odd
 

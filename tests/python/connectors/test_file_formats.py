@@ -104,9 +104,7 @@ def test_parquet_keeps_its_types(load):
     assert table.rows == [("1", "007", "1.50", "[1]"), ("2", "NA", None, None)]
     assert load(first, name="data.parquet", column_types={"amount": "double"}).rows[0][2] == "1.5"
     assert "'1.50'" in load.refusal(first, name="data.parquet", column_types={"amount": "int"})
-    assert "DOUBLE here and INTEGER" in load.refusal(
-        first, parquet(load, "select 1.5::double as id"), name="data.parquet"
-    )
+    assert "VARCHAR here and INTEGER" in load.refusal(first, parquet(load, "select 'x' as id"), name="data.parquet")
     assert "data.parquet: Cannot load" in load.refusal(first[:-9], name="data.parquet")
 
 

@@ -10,7 +10,7 @@ from etl_sql.connectors.files.csv import row_heuristics as heuristics
 from etl_sql.connectors.files.csv.records import NO_DELIMITER, Row
 from etl_sql.connectors.files.csv.start import cells_below, guess_start, heads_the_rest, is_published_header, place_of
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t|\x01"  # Hive writes the last.
 _ONE_COLUMN: Choice = ({"delimiter": "none"}, "there is one column")
 
 
@@ -86,22 +86,29 @@ def _is_one_column(reader: Reader, file: DataFile, fit: _Fit) -> bool:
 
 def _require_not_lined_up(reader: Reader, file: DataFile, rows: Sequence[Row]) -> None:
     """Stops if the lines look like columns with spaces between them."""
+    rows = [row for row in rows if not heuristics.is_comment(row.record.text)]
+    if top := _lined_up_start(rows):
+        raise reader.refusal(
+            "This looks like columns with spaces between them.",
+            place_of(file, top),
+            _ONE_COLUMN,
+            proposals=[({"delimiter": "whitespace"}, "spaces separate the columns")],
+        )
+
+
+def _lined_up_start(rows: Sequence[Row]) -> Row | None:
+    gutters = [len(re.findall(r"(?<=\S)  +\S", row.record.text)) for row in rows]
+    if len(rows) > 2 and min(gutters) > 0 and gutters[0] > 1:
+        return rows[0]
     words = [row.record.text.split() for row in rows]
     later = words[len(words) // 2 :]
     width, count = Counter(map(len, later)).most_common(1)[0] if later else (0, 0)
     if width < 2 or 2 * count <= len(later):
-        return
+        return None
     first = next(at for at, line in enumerate(words) if len(line) == width)
     typed = heuristics.typed_columns(later, width)
-    has_gutters = sum(re.search(r"\S  +\S", row.record.text) is not None for row in rows[first:]) > count
+    has_gutters = sum(map(bool, gutters[first:])) > count and (bool(typed) or width > 2)
     # A date with a time, or a telephone number, has spaces too. Its column has a name that is not one for each part.
     has_names = not heuristics.is_value(rows[first].record.text) and (width > 2 or len(typed) == 2)
-    if (has_gutters and (typed or width > 2)) or (
-        2 * len(typed) >= width and (has_names or (first == 0 and width > 2))
-    ):
-        raise reader.refusal(
-            "This looks like columns with spaces between them.",
-            place_of(file, rows[first]),
-            _ONE_COLUMN,
-            proposals=[({"delimiter": "whitespace"}, "spaces separate the columns")],
-        )
+    has_no_header = first == 0 and (width > 2 or all(re.fullmatch(r"-?\d*\.\d+", word) for word in later[-1]))
+    return rows[first] if has_gutters or (2 * len(typed) >= width and (has_names or has_no_header)) else None

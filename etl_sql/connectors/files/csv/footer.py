@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from etl_sql.connectors.files.base import Choice, DataFile, Reader, quoted
+from etl_sql.connectors.files.base import Choice, DataFile, Reader, Skipped, quoted
 from etl_sql.connectors.files.csv import row_heuristics as heuristics
 from etl_sql.connectors.files.csv.layout import Layout
 from etl_sql.connectors.files.csv.records import Record
@@ -15,7 +15,7 @@ _TAIL_BYTES, _BYTES_PER_LINE, _LONGEST_FOOTER = 2**16, 2**12, 60
 
 class Footer(NamedTuple):
     offset: int  # the byte at which it begins
-    looks_like_data: bool
+    skipped: Skipped
 
 
 def find_footer(reader: Reader, file: DataFile, layout: Layout) -> Footer | None:
@@ -30,7 +30,7 @@ def find_footer(reader: Reader, file: DataFile, layout: Layout) -> Footer | None
         return None
     reader.note(f"skipped {counted(len(records), 'line')} at the end, starting {quoted(first.text, 40)}", file)
     offset = start + sum(map(len, lines[:-skip]))
-    return Footer(offset, _looks_like_data(first, layout))
+    return Footer(offset, Skipped(heuristics.lasting_label(first.cells), _could_be_data(first, layout)))
 
 
 def _tail(file: DataFile, layout: Layout, wanted: int) -> tuple[int, list[bytes]]:
@@ -52,12 +52,12 @@ def _tail(file: DataFile, layout: Layout, wanted: int) -> tuple[int, list[bytes]
         length *= 8
 
 
-def _looks_like_data(record: Record, layout: Layout) -> bool:
+def _could_be_data(record: Record, layout: Layout) -> bool:
     cells = record.cells
     rows = [row.cells for row in layout.sample[:40] if row.record.text != record.text]
-    has_gap = any(not cell and all(row[at : at + 1] != [""] for row in rows) for at, cell in enumerate(cells))
-    is_labelled = any(heuristics.mentions_total(cell) or heuristics.is_note(cell) for cell in cells)
-    if len(cells) < layout.named or is_labelled or (has_gap and rows and not heuristics.is_value(cells[0])):
+    label = next(filter(heuristics.is_word, cells), "")
+    is_labelled = heuristics.says_total(label) or heuristics.is_note(label) or heuristics.could_be_note(label)
+    if len(cells) < layout.named or is_labelled or (not cells[0] and all(row[0] for row in rows)):
         return False
     return not heuristics.words_among_values(cells, heuristics.typed_columns(rows, len(cells)))
 

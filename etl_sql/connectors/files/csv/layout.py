@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from etl_sql.connectors.files.base import (
     LONGEST_RECORD,
+    SHOW_BREAKS,
     Choice,
     DataFile,
     Reader,
+    Skipped,
     distinct_names,
     quoted,
     require_few_enough_columns,
@@ -21,6 +23,7 @@ from etl_sql.connectors.files.csv.records import Grammar, Record, Row, grammar_o
 from etl_sql.connectors.files.csv.start import (
     ROWS_COMPARED,
     guess_start,
+    heads_the_rest,
     is_published_header,
     place_of,
     require_only_titles_above,
@@ -47,7 +50,7 @@ class Layout(NamedTuple):
     extra_separator: bool  # the rows end with a separator that the header lacks
     sample: list[Row]
     is_all: bool  # the sample is the whole file
-    has_data_in_header: bool  # a row that the settings call a header looks like data
+    skipped: Skipped | None  # the last row of the header, if the settings say how many it has
 
     def is_header(self, record: Record) -> bool:
         """Tells whether a record is the header again, quoted or not. A lone name could as well be a value."""
@@ -84,12 +87,12 @@ def find_layout(reader: Reader, file: DataFile, delimiter: str | None) -> Layout
     usual = usual_width(body) if body else len(given)
     given = given[: max(named, min(usual, len(given)))]
     extra = usual > len(given) and all(heuristics.used_width(row.cells) <= len(given) for row in body[:3])
+    given = [name.translate(SHOW_BREAKS) for name in given]
     names = distinct_names(given)
     if header and (renamed := [name for name, old in zip(names[:named], given, strict=False) if name != old]):
         reader.note(f"blank or repeated column names became {some(renamed, 4)}", file)
-    below = [row.cells for row in body[:ROWS_COMPARED]]
-    has_data = bool(options.header) and any(heuristics.fits_typed_columns(row.cells, below) for row in header)
-    return Layout(grammar, names, named, top.record if header else None, first_line, extra, body, is_all, has_data)
+    skipped = _declared_header(header, body) if options.header else None
+    return Layout(grammar, names, named, top.record if header else None, first_line, extra, body, is_all, skipped)
 
 
 def layout_like(reader: Reader, file: DataFile, other: Layout) -> Layout | None:
@@ -119,6 +122,13 @@ def header_below(rows: Sequence[Row]) -> list[Choice]:
         if below and len(row.cells) == len(below[0]) and heuristics.fits_typed_columns(row.cells, below):
             break
     return []
+
+
+def _declared_header(header: Sequence[Row], body: Sequence[Row]) -> Skipped:
+    cells = header[-1].cells
+    below = [row.cells for row in body[:ROWS_COMPARED]]
+    is_only_text = len(header) > 1 and not heuristics.typed_columns(below, len(cells))
+    return Skipped(heuristics.lasting_label(cells), is_only_text or heuristics.fits_typed_columns(cells, below))
 
 
 def _head(reader: Reader, file: DataFile) -> tuple[str, bool]:
@@ -165,8 +175,9 @@ def _first_rows(reader: Reader, file: DataFile, delimiter: str | None) -> tuple[
 
 def _find_start(reader: Reader, file: DataFile, rows: Sequence[Row], grammar: Grammar) -> int:
     start = guess_start(rows) if reader.options.skip_rows is None else 0
-    if reader.options.header == 0 and start < len(rows) - 1 and len(heuristics.filled_cells(rows[start].cells)) < 2:
-        start += heuristics.names_typed_columns(rows[start].cells, [row.cells for row in rows[start + 1 :]])
+    is_lone = len(heuristics.filled_cells(rows[start].cells)) < 2
+    if reader.options.header == 0 and is_lone and heads_the_rest(rows, start):
+        start += 1
     require_only_titles_above(reader, file, rows, start)
     if skipped := rows[start].record.line - 1:
         example = f", starting {quoted(rows[0].record.text.strip(grammar.delimiter), 40)}" if start else ""
@@ -201,6 +212,7 @@ def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequ
             "The first row looks like data, not like the names of columns.",
             place_of(file, top),
             ({"header": True}, "it holds the names"),
+            fix="Does this file lack the lines that `skip_rows` is meant for?" if reader.options.skip_rows else "",
             proposals=[*header_below(body), ({"header": False}, "it is data; the columns are column1, column2, ...")],
         )
     widths = sorted(len(heuristics.filled_cells(cells)) for cells in below)
@@ -209,6 +221,10 @@ def _require_one_header_row(reader: Reader, file: DataFile, top: Row, body: Sequ
         raise reader.refusal(
             cause, place_of(file, top), ({"header": True}, "it is the header"), proposals=header_below(body)
         )
+    if rows and heuristics.is_label_and_text(top.cells) and heuristics.are_distinct_names(below[0], below[1:]):
+        title: Choice = ({"skip_rows": rows[0].record.line - 1}, "it is a title")
+        cause = "This could be a title, or the header."
+        raise reader.refusal(cause, place_of(file, top), title, ({"header": True}, "it is the header"))
     height = 1
     while height < min(len(below), _TALLEST_HEADER):
         if not heuristics.continues_header(top.cells, below[height - 1], below[height:]):

@@ -54,6 +54,8 @@ def skipping(reader: Reader, labels: Sequence[str]) -> list[Choice]:
 def reading_quotes_as_text(layout: Layout) -> list[Choice]:
     """Proposes `quote: none`, unless the file also has quotes that are in order."""
     records = [row.record for row in layout.sample if row.record.last_line == row.record.line]
+    if any(record.broken and f"\\{record.quote}" in record.text for record in records):
+        return []  # Its quotes are escaped with a backslash.
     for record in filter(None, [layout.header, *records]):
         if not record.broken and any(field.startswith(record.quote) for field in record.fields):
             return []
@@ -72,12 +74,9 @@ def bad_row_refusal(reader: Reader, file: DataFile, layout: Layout, rule: str, r
     if not is_near_top and (table := _next_table(layout, rows)):
         return second_table(reader, place_of(file, table))
     label, *others = heuristics.filled_cells(row.cells) or [""]
-    if (
-        not is_near_top
-        and _is_footer(layout, label, others)
-        and (footer := footer_from(reader, file, layout, row.record.line))
-    ):
-        return reader.refusal(NOTE, place, proposals=[*footer, reject])
+    if not is_near_top and _is_footer(layout, label, others):
+        footer = footer_from(reader, file, layout, row.record.line)
+        return reader.refusal(NOTE, place, proposals=[*footer, *skipping(reader, [label]), reject])
     proposals = header_below(layout.sample) if is_near_top else []
     model = "header" if layout.header else "first row"
     cause = f"This row has {counted(len(row.cells), 'field')}, and the {model} has {len(layout.names)}."
@@ -110,7 +109,7 @@ def _are_lone_cells_usual(layout: Layout, line: int) -> bool:
 
 
 def _is_footer(layout: Layout, label: str, others: Sequence[str]) -> bool:
-    if heuristics.is_note(label) or heuristics.says_total(label):
+    if heuristics.is_note(label) or heuristics.says_total(label) or heuristics.is_underline(label):
         return True
     is_first_typed = 0 in heuristics.typed_columns(layout.first_rows, 1)
     return not others and not heuristics.is_value(label) and (is_first_typed or heuristics.could_be_note(label))

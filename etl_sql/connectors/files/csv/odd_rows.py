@@ -1,20 +1,26 @@
 """Has DuckDB go through every row that was loaded, for the few that could be something other than data."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from etl_sql.connectors.files.base import FILE_NUMBER, Execute, LoadedTable
 from etl_sql.connectors.files.csv import row_heuristics as heuristics
+from etl_sql.connectors.files.csv.sums import Column
 from etl_sql.core.columns import fold
 from etl_sql.core.type_names import is_numeric
 from etl_sql.sql.quoting import literal, literals
 
 # A row shows what it is in its first columns, so a wide table costs no more than this.
 _MOST_COLUMNS, _MOST_AMOUNTS, _MOST_LABEL_COLUMNS, _MOST_TELLING = 60, 24, 4, 8
-_MOST_ALIKE = 50  # Of the rows that are odd in the very same way, so many are enough to judge by.
+MOST_ALIKE = 50  # Of the rows that are odd in the very same way, so many are enough to judge by.
 _LAST_ROWS = 3
 _SAMPLED = 60
 _LARGE_TABLE_ROWS = 200_000
+_LISTED_ROWS = 100
+_SCALE = 10_000  # makes whole numbers of amounts
+_LARGEST_AMOUNT = "1e14"  # Anything greater is a code, and would swallow the digits of a sum.
 
 
 class OddRow(NamedTuple):
@@ -29,9 +35,9 @@ class OddRow(NamedTuple):
 class FileRows(NamedTuple):
     """One file's part of the table."""
 
-    first: int
-    last: int
-    sums: list[float | None]
+    rows: range
+    sums: list[float | None]  # of each amount
+    spreads: list[float | None]  # how many usual amounts go into the greatest
 
 
 class _Test(NamedTuple):
@@ -48,9 +54,11 @@ class _Test(NamedTuple):
 class Table:
     """A loaded table, and what its usual rows look like."""
 
-    def __init__(self, execute: Execute, table: LoadedTable, samples: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, execute: Execute, table: LoadedTable, samples: Mapping[str, Sequence[str]], named: int) -> None:
+        """`samples` has the first values of each column, by its folded name. The first `named` ones have names."""
+        self.named = named
         self._execute = execute
-        self.size = table.rows
+        self._is_large = table.rows > _LARGE_TABLE_ROWS
         self._types = list(table.columns.values())
         aliases = ", ".join(f"c{at}" for at in range(len(self._types)))
         self._from = f"{table.name} AS loaded({aliases})"
@@ -60,25 +68,48 @@ class Table:
         self._texts = [at for at in range(len(self._samples)) if self._types[at] == "VARCHAR"]
         # The columns of numbers and dates, also those that an odd row has turned into text.
         self.typed = [at for at in range(len(self._samples)) if at not in self._texts or self._is_mostly_values(at)]
-        self.always_filled = [at for at, sample in enumerate(self._samples) if _is_always_filled(sample)]
+        self.always_filled = _always_filled(self._samples)
+        self.seldom_filled = [at for at, sample in enumerate(self._samples) if 2 * sample.count("") > len(sample)]
         self.has_notes_as_values = bool(self._texts) and _are_remarks(self._samples[self._texts[0]])
-        self._amounts = [at for at in self.typed if self._is_amount(at)][:_MOST_AMOUNTS]
+        self._amounts = [at for at in range(len(self._samples)) if self._is_amount(at)][:_MOST_AMOUNTS]
 
     def survey(self, delimiter: str | None) -> tuple[dict[int, FileRows], list[OddRow]]:
         """Returns each file's rows, and the odd ones with its first and last. A `delimiter` is sought in long cells."""
         long_cells = self._long_cells(delimiter) if delimiter else {}
         tests = [*self._tests(), *long_cells.values()]
-        # Amounts that are text are slow to add up, so a large table leaves them until a row has a total's label.
-        sums = ", ".join(f"sum({amount})" for amount in self._amounts_sql(self.size <= _LARGE_TABLE_ROWS))
+        sums = ", ".join(map(self._sum_sql, self._amounts))
+        spreads = ", ".join(map(self._spread_sql, self._amounts))
         signs = ", ".join(f"bool_or({test.sign})" for test in tests)
-        found = self._execute(
-            f"SELECT {self._file}, min(rowid), max(rowid), [{sums}], [{signs}] FROM {self._from} GROUP BY 1"
-        )
-        files = {number: FileRows(first, last, sums) for number, first, last, sums, _ in found}
-        rows = self._end_rows(files.values())
+        aggregates = f"min(rowid), max(rowid), [{sums}], [{spreads}], [{signs}]"
+        found = self._execute(f"SELECT {self._file}, {aggregates} FROM {self._from} GROUP BY 1")
+        files = {number: FileRows(range(first, last + 1), *sizes) for number, first, last, *sizes, _ in sorted(found)}
+        rows = self.rows({at for file in files.values() for at in (file.rows[0], *file.rows[-_LAST_ROWS:])})
         if hit := [test for at, test in enumerate(tests) if any(file[-1][at] for file in found)]:
             rows |= self._odd_rows(hit, {at: test for at, test in long_cells.items() if test in hit})
         return files, [rows[number] for number in sorted(rows)]
+
+    def rows(self, numbers: Collection[int]) -> dict[int, OddRow]:
+        found = self._execute(f"SELECT {self._row_sql()}, NULL, 1 FROM {self._from} WHERE {_is_among(numbers)}")
+        return {row[1]: OddRow(*row) for row in found}
+
+    def rows_with(self, pattern: str) -> list[int]:
+        """Returns the numbers of the rows in which a text matches a pattern."""
+        matches = " OR ".join(f"regexp_full_match(c{at}, {literal(pattern)})" for at in self._texts)
+        return [row[0] for row in self._execute(f"SELECT rowid FROM {self._from} WHERE {matches or 'false'}")]
+
+    def amounts_at_the_ends(self, files: Mapping[int, FileRows], lengths: Sequence[int]) -> dict[int, list[Column]]:
+        """Returns, for each file, so many of each amount from the top down and from the bottom up."""
+        firsts = [files[number].rows[0] if number in files else 0 for number in range(max(files) + 1)]
+        lasts = [files[number].rows[-1] if number in files else 0 for number in range(max(files) + 1)]
+        depth = f"least(rowid - {firsts}[{self._file} + 1], {lasts}[{self._file} + 1] - rowid)"
+        amounts = [f"try_cast({_SCALE} * {amount} AS BIGINT) AS a{at}" for at, amount in enumerate(self._amounts_sql())]
+        lists = [f"list(a{at} ORDER BY number) FILTER (depth < {length})" for at, length in enumerate(lengths)]
+        near = f"SELECT {self._file} AS file, rowid AS number, {depth} AS depth, {', '.join(amounts)} FROM {self._from}"
+        found = self._execute(f"SELECT file, {', '.join(lists)} FROM ({near}) WHERE depth < {max(lengths)} GROUP BY 1")
+        columns = {}
+        for number, *values in found:
+            columns[number] = [end for each in values for end in _from_each_end(files[number].rows, each)]
+        return columns
 
     def greatest_amounts(self) -> dict[int, list[float | None]]:
         """Returns the greatest of each amount, for each file."""
@@ -89,9 +120,8 @@ class Table:
         """Returns, for some rows, the sum of each amount from the table's first row up to that one."""
         amounts = self._amounts_sql()
         sums = ", ".join(f"coalesce(sum({amount}) OVER (ROWS UNBOUNDED PRECEDING), 0)" for amount in amounts)
-        wanted = f"SELECT unnest({literal(str(list(numbers)))}::BIGINT[])"
-        running = f"SELECT rowid AS number, [{sums}] FROM {self._from}"
-        return {-1: [0.0] * len(amounts), **dict(self._execute(f"FROM ({running}) WHERE number IN ({wanted})"))}
+        running = f"SELECT rowid AS rowid, [{sums}] FROM {self._from}"
+        return {-1: [0.0] * len(amounts), **dict(self._execute(f"FROM ({running}) WHERE {_is_among(numbers)}"))}
 
     def _is_mostly_values(self, column: int) -> bool:
         sample = self._samples[column]
@@ -100,15 +130,18 @@ class Table:
     def _is_amount(self, column: int) -> bool:
         if column not in self._texts:
             return is_numeric(self._types[column])
-        values = [text for text in self._samples[column][:_SAMPLED] if heuristics.is_value(text)]
-        return 2 * sum(map(heuristics.is_amount, values)) > len(values)
+        texts = list(filter(heuristics.is_filled, self._samples[column][:_SAMPLED]))
+        return 2 * sum(map(heuristics.is_amount, texts)) > len(texts)
 
-    def _end_rows(self, files: Collection[FileRows]) -> dict[int, OddRow]:
-        numbers = {file.first for file in files}
-        numbers.update(at for file in files for at in range(file.first, file.last + 1)[-_LAST_ROWS:])
-        listed = ", ".join(map(str, numbers))
-        found = self._execute(f"SELECT {self._row_sql()}, NULL, 1 FROM {self._from} WHERE rowid IN ({listed})")
-        return {row[1]: OddRow(*row) for row in found}
+    def _sum_sql(self, column: int) -> str:
+        # Amounts that are text are too slow to add up in a large table.
+        return "NULL" if self._is_large and column in self._texts else f"sum({self._amount_sql(column)})"
+
+    def _spread_sql(self, column: int) -> str:
+        if self._is_large and column in self._texts:
+            return f"pow(10, max(strlen(c{column})) - avg(strlen(c{column})) + 1)"
+        size = f"abs({self._amount_sql(column)})"
+        return f"max({size}) / avg({size})"
 
     def _odd_rows(self, tests: Sequence[_Test], long_cells: Mapping[int, _Test]) -> dict[int, OddRow]:
         long_cell = ", ".join(f"if({test.sql}, ({at}, c{at}), NULL)" for at, test in long_cells.items()) or "NULL"
@@ -116,7 +149,7 @@ class Table:
             FROM {self._from} WHERE {" OR ".join(test.sql for test in tests)}"""
         found = self._execute(
             f"""SELECT * EXCLUDE (oddity), count(*) OVER (PARTITION BY oddity, long_cell) FROM ({odd})
-            QUALIFY row_number() OVER (PARTITION BY oddity, long_cell, file ORDER BY number) <= {_MOST_ALIKE}"""
+            QUALIFY row_number() OVER (PARTITION BY oddity, long_cell, file ORDER BY number) <= {MOST_ALIKE}"""
         )
         return {row[1]: OddRow(*row) for row in found}
 
@@ -125,22 +158,21 @@ class Table:
         amounts = ", ".join(self._amounts_sql())
         return f"{self._file} AS file, rowid AS number, [{cells}] AS cells, [{amounts}] AS amounts"
 
-    def _amounts_sql(self, with_text: bool = True) -> list[str]:
-        amounts = []
-        for at in self._amounts:
-            if at not in self._texts:
-                amounts.append(f"if(isfinite(c{at}::DOUBLE), c{at}::DOUBLE, NULL)")
-            elif with_text:
-                amounts.append(_text_as_amount(f"c{at}", self._samples[at]))
-            else:
-                amounts.append("NULL::DOUBLE")
-        return amounts
+    def _amounts_sql(self) -> list[str]:
+        return list(map(self._amount_sql, self._amounts))
+
+    def _amount_sql(self, column: int) -> str:
+        amount = _text_as_amount(f"c{column}", self._samples[column]) if column in self._texts else f"c{column}::DOUBLE"
+        return f"if(abs({amount}) < {_LARGEST_AMOUNT}, {amount}, NULL)"
 
     def _tests(self) -> list[_Test]:
+        years = [at for at in self._amounts if at not in self._texts and heuristics.is_year(self.names[at])][:3]
+        tests = [_Test(" AND ".join(f"c{at} BETWEEN 1800 AND 2199" for at in years))] if len(years) > 1 else []
         if not self._texts:
-            return [_Test("c0 IS NULL")] if 0 in self.always_filled and len(self.names) > 1 else []
-        tests = [self._header_test()]
-        for at in self._texts[:_MOST_LABEL_COLUMNS] if self._amounts else ():
+            return [*tests, _Test("c0 IS NULL")] if 0 in self.always_filled and len(self.names) > 1 else tests
+        tests.append(self._header_test())
+        label_columns = self._texts[:_MOST_LABEL_COLUMNS] if self._amounts or self.typed else []
+        for at in label_columns:
             tests.append(_Test(f"regexp_matches(c{at}, {literal(heuristics.STARTS_WITH_TOTAL)})"))
             tests.append(_Test(f"suffix(c{at}, 'otal')"))
         if gaps := [f"c{at} IS NULL" for at in self.always_filled[:_MOST_TELLING]]:
@@ -197,9 +229,25 @@ class Table:
         return tests
 
 
-def _is_always_filled(sample: Sequence[str]) -> bool:
-    """Tells whether a column is filled but for so few rows that they could be totals and notes."""
-    return 2 * sample.count("") <= len(sample) and sample.count("") <= max(len(sample) // 8, 4)
+def _is_among(numbers: Collection[int]) -> str:
+    if len(numbers) > _LISTED_ROWS:  # DuckDB parses one long text far more quickly than as many numbers.
+        return f"rowid IN (SELECT unnest({literal(str(list(numbers)))}::BIGINT[]))"
+    return f"rowid IN ({', '.join(map(str, numbers)) or 'NULL'})"
+
+
+def _from_each_end(rows: range, values: Sequence[int | None]) -> tuple[Column, Column]:
+    """Splits the amounts of a file's first and last rows, which are all of its rows or as many at each end."""
+    is_whole = len(values) == len(rows)
+    length = len(values) if is_whole else len(values) // 2
+    return Column(rows, values[:length], is_whole), Column(rows[::-1], values[::-1][:length], is_whole)
+
+
+def _always_filled(samples: Sequence[Sequence[str]]) -> list[int]:
+    """Returns the columns that are filled but for headings, and for so few rows that they could be totals."""
+    rows = list(zip_longest(*samples, fillvalue=""))
+    rows = [row for row in rows if len(row) < 3 or row.count("") < len(row) - 1] or rows
+    gaps = [column.count("") for column in zip(*rows, strict=True)]
+    return [at for at, count in enumerate(gaps) if 2 * count <= len(rows) and count <= max(len(rows) // 8, 4)]
 
 
 def _are_remarks(sample: Sequence[str]) -> bool:
@@ -211,10 +259,10 @@ def _are_remarks(sample: Sequence[str]) -> bool:
 
 def _text_as_amount(column: str, sample: Sequence[str]) -> str:
     """Returns SQL for the number in a text such as `$1,234.50` or `(12,5 €)`."""
-    has_decimal_commas = any("," in text.rstrip("%€) ")[-3:] for text in sample)
+    has_decimal_commas = any("," in re.sub(r"\D+$", "", text)[-3:] for text in sample)
     others = "[^0-9,]" if has_decimal_commas else "[^0-9.]"
     size = f"try_cast(replace(regexp_replace({column}, '{others}', '', 'g'), ',', '.') AS DOUBLE)"
-    sign = f"if(regexp_matches({column}, '[-−(]'), -1, 1)"
+    sign = f"if(regexp_matches({column}, '[-−(△▲]'), -1, 1)"
     return f"if(regexp_full_match({column}, {literal(heuristics.AMOUNT)}), {sign} * {size}, NULL)"
 
 

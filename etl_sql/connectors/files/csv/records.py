@@ -8,7 +8,7 @@ from typing import NamedTuple
 from etl_sql.connectors.files.base import PADDING
 from etl_sql.connectors.files.plain import line_breaks
 
-NO_DELIMITER = "\x01"  # for a file of one column
+NO_DELIMITER = "\x05"  # for a file of one column
 NO_QUOTE = "\x04"  # for a file in which a quote is a character like any other
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
 

@@ -5,6 +5,7 @@ The patterns with public names mean the same to Python and to DuckDB.
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from etl_sql.connectors.files.base import MISSING_MARKS
 
@@ -21,20 +22,31 @@ VALUE = "(?i:{})".format(
         ]
     )
 )
-AMOUNT = "[-+−($€£¥ ]{0,4}[.,]?\\d[\\d.,'’ \u00a0]*[%€)]?"
+# A number, perhaps with a currency or a unit: `$1,234.50`, `USD 12`, `(5)`, `800 kr`, `12-`.
+AMOUNT = "[-+−(△▲ ]*(?:[A-Z]{0,2}[$€£¥₹₩]|[A-Z]{3} )?[-−( ]*[.,]?\\d[\\d.,'’ \u00a0]*[^\\d]{0,4}"
 _TOTAL_WORD = (
     r"(?:(?:grand|sub|sous|overall)[- ]?)?"
     r"(?:totals?|totaux|totale[ns]?|sum|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?|insgesamt|(?:eind)?totaal|totalt|"
-    r"suma|summa|somme|razem|celkem|összesen|yhteensä|toplam|итого|всего|合計|総計|小計|合计|总计|小计|합계)"
+    r"suma|summa|somme|razem|celkem|összesen|yhteensä|toplam|итого|всего|合計|総計|小計|合计|总计|小计|합계|소계)"
 )
 STARTS_WITH_TOTAL = rf"(?i)^[-*=(\[ ]*{_TOTAL_WORD}(?:[^a-z0-9]|$)"
 MENTIONS_TOTAL = rf"(?i)(?:^|[^a-z0-9])(?:{_TOTAL_WORD}|all|overall)(?:[^a-z0-9]|$)"
 NOTE = (
-    r"(?i)^(?:\(\d+ (?:rows?|records?)(?: affected)?\)$|(?:row|record) count\b|trailer$|total: \d|"
-    r"end of (?:file|report)|(?:sources?|notes?|quelle) ?:|"
-    r"(?:generated|exported|printed|downloaded) (?:by|on|at)\b|©|copyright\b|# )"
+    r"(?i)^(?:\(\d+ (?:rows?|records?)(?: affected)?\)$|(?:row|record) count\b|(?:rows|records):$|trailer$|total: \d|"
+    r"end of (?:file|report)|page \d+ of \d+$|(?:sources?|notes?|quelle) ?:|notes?$|©|copyright\b|# |"
+    r"(?:report )?(?:generated|exported|printed|downloaded|prepared|approved) (?:by|on|at)\b|"
+    r"(?:opening|closing|beginning|ending) balance:?$|(?:balance )?(?:brought|carried) forward:?$)"
 )
 _VALUE = re.compile(VALUE)
+_CODE = re.compile(r"0\d+|\d\d?\.\d\d?\.\d+")  # or a date
+_USUAL_NAME = re.compile(
+    r"(?:\w+[ _])?(?:id|name|type|code|date|day|month|year|time|price|cost|amount|value|qty|quantity|count|units|"
+    r"revenue|sales|score|description|field|column)",
+    re.IGNORECASE,
+)
+_PLACEHOLDER = re.compile(
+    r"[<>≤≥~△▲] ?=?[\d.,]+|tb[acd]|pending|unknown|none|missing|n\.?[ad]\.?|nil|[?.*x]+|not \w+", re.IGNORECASE
+)
 _YEAR = re.compile(r"(?:18|19|20|21)\d\d")
 _DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d+.*|\d{{4}}[-/]\d\d|.*{_MONTH}.*", re.IGNORECASE)
 _UNIT = re.compile(
@@ -45,7 +57,7 @@ _UNIT = re.compile(
 _TOTAL = re.compile(rf"\W*{_TOTAL_WORD}(?: général| general| result)?(?:\W*(?:\(.*\))?|:.*)", re.IGNORECASE)
 _MENTIONS_TOTAL = re.compile(MENTIONS_TOTAL)
 _STATISTIC = re.compile(r"(?:average|avg|mean|median|count|min|max|minimum|maximum):?", re.IGNORECASE)
-_RULE = re.compile(r"[| ]*+:?-++:?(?:(?: ?[,;|+\t] ?| ):?-++:?)*[| ]*")
+_RULE = re.compile(r"[|+ ]*+:?-++:?(?:(?: ?[,;|+\t] ?| ):?-++:?)*[|+ ]*")
 _DETAIL_LABEL = re.compile(r"export|generated|created|printed|report|as of|.*:$|(?:from|to)$", re.IGNORECASE)
 _FOOTNOTE = re.compile(r"[*†]|[(\[]?\d[)\]] |(?:source|note)s?\b|\d+ (?:rows?|records?)\b|.*:$", re.IGNORECASE)
 _PROSE_WORDS = 8
@@ -72,7 +84,21 @@ def is_date(cell: str) -> bool:
 
 
 def is_amount(cell: str) -> bool:
-    return re.fullmatch(AMOUNT, cell) is not None and re.fullmatch(r"\d\d?\.\d\d?\.\d+", cell) is None
+    return re.fullmatch(AMOUNT, cell) is not None and not _CODE.fullmatch(cell)
+
+
+def is_placeholder(cell: str) -> bool:
+    """Tells whether a cell stands for a value that is not known or not exact, as `TBD` and `<0.1` do."""
+    return _PLACEHOLDER.fullmatch(cell) is not None
+
+
+def is_year(cell: str) -> bool:
+    return _YEAR.fullmatch(cell) is not None
+
+
+def is_usual_name(cell: str) -> bool:
+    """Tells whether a cell is one of the commonest names for a column."""
+    return _USUAL_NAME.fullmatch(cell) is not None
 
 
 def says_total(cell: str) -> bool:
@@ -95,7 +121,17 @@ def is_note(cell: str) -> bool:
 
 def could_be_note(cell: str) -> bool:
     """Tells whether a cell that is alone in its row reads like a footnote or a heading."""
-    return _FOOTNOTE.match(cell) is not None or cell.count(" ") >= _PROSE_WORDS
+    is_prose = cell.count(" ") >= _PROSE_WORDS and 2 * len(re.findall(" [A-Z]", cell)) < cell.count(" ")
+    return is_prose or _FOOTNOTE.match(cell) is not None
+
+
+def is_underline(cell: str) -> bool:
+    return len(cell) > 2 and not cell.strip("-=_+")
+
+
+def lasting_label(cells: Cells) -> str:
+    """Returns a row's first word, without its digits and months."""
+    return re.sub(rf"(?i)\d+|\b{_MONTH}", "#", next(filter(is_word, cells), ""))
 
 
 def shape_of(cell: str) -> str:
@@ -122,6 +158,11 @@ def is_rule(text: str) -> bool:
 def is_detail(cells: Cells) -> bool:
     """Tells whether a row is a detail of the export, such as `Exported,2024-01-31`."""
     return _DETAIL_LABEL.match(cells[0]) is not None and not are_names(cells)
+
+
+def is_label_and_text(cells: Cells) -> bool:
+    """Tells whether a row is like `Report:,Staff list`."""
+    return used_width(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":")
 
 
 def used_width(cells: Cells) -> int:
@@ -191,14 +232,30 @@ def is_data(top: Cells, below: Sequence[Cells]) -> bool:
     below = [row for row in below if row != top]
     if not below:
         return not are_names(top)
-    years = [cell for cell in top if _YEAR.fullmatch(cell)]
-    are_periods = len(years) > 1 and sorted(set(years)) in (years, years[::-1])
+    if all(map(is_usual_name, top)):
+        return False
+    are_periods = _are_in_order([cell for cell in top if is_year(cell)], least=2)
+    if _are_sizes(top) and not any(map(_are_sizes, below[:5])):
+        return False
     votes = [
         _is_name_of(top[at], cells, are_periods) for at, cells in typed_columns(below, len(top)).items() if top[at]
     ]
     if votes:
         return votes.count(False) > votes.count(True)
     return any(_belongs(cell, [row[at] for row in below if at < len(row)]) for at, cell in enumerate(top) if cell)
+
+
+def _are_in_order(numbers: Cells, least: int) -> bool:
+    ordered = sorted(map(int, numbers))
+    return len(set(ordered)) >= least and list(map(int, numbers)) in (ordered, ordered[::-1])
+
+
+def _are_sizes(cells: Cells) -> bool:
+    """Tells whether a row has a name and then numbers in even steps, as `style,36,38,40` has."""
+    numbers = cells[1:]
+    if len(numbers) < 3 or not is_word(cells[0]) or not all(cell.isdecimal() and len(cell) < 9 for cell in numbers):
+        return False
+    return _are_in_order(numbers, len(numbers)) and len({int(b) - int(a) for a, b in pairwise(numbers)}) == 1
 
 
 def _is_name_of(cell: str, column: Cells, are_periods: bool) -> bool:
@@ -215,27 +272,38 @@ def _belongs(cell: str, column: Cells) -> bool:
 
 
 def continues_header(top: Cells, cells: Cells, below: Sequence[Cells]) -> bool:
-    """Tells whether a row under the header has words where the rows below it have values."""
+    """Tells whether a row under the header has words or years where the rows below it have values."""
     typed = typed_columns(below[len(below) // 4 :], len(cells))
     if cells == top or mentions_total(cells[0]):
         return False
     if _is_labelled_detail(cells, typed):
         return True
-    if any(is_value(cells[at]) and not _YEAR.fullmatch(cells[at]) for at in typed):
+    if any(is_value(cells[at]) and not is_year(cells[at]) for at in typed):
         return False
-    words = [cells[at] for at in typed if is_word(cells[at]) and cells[at] not in typed[at] and cells[at][0] != "#"]
     has_groups = not all(top[: used_width(cells)]) or len(set(top)) < len(top)
+    fills_gaps = "" in top[1 : used_width(cells)] and not any(cells[at] for at in typed)
     if not typed:  # With only text to go by, it takes gaps in the first row that the second one fills.
-        has_gaps = "" in top[1 : used_width(cells)] and 2 * len(filled_cells(top)) <= len(top) + 1
-        return has_gaps and all(cells) and not recurs(cells, below)
+        return fills_gaps and 2 * len(filled_cells(top)) <= len(top) + 1 and all(cells) and not recurs(cells, below)
+    if fills_gaps and all(len(column) == len(below) - len(below) // 4 for column in typed.values()):
+        return True
+    years = [at for at, column in typed.items() if is_year(cells[at]) and not any(map(is_year, column))]
+    if has_groups and len(years) > 1:
+        return True
+    words = [cells[at] for at in typed if _could_be_name(cells[at]) and cells[at] not in typed[at]]
     if len(words) == 1:
         is_alone = not any(is_value(cells[at]) for at in typed)
         return is_alone and (not all(cells) or has_groups or _UNIT.fullmatch(words[0]) is not None)
     return len(set(words)) > 1 or any(map(_UNIT.fullmatch, words)) or (bool(words) and has_groups)
 
 
+def _could_be_name(cell: str) -> bool:
+    return is_word(cell) and not is_placeholder(cell) and not cell.startswith("#")
+
+
 def _is_labelled_detail(cells: Cells, typed: dict[int, list[str]]) -> bool:
     """Tells whether a row has a label where the others have their date, as `Last update;2025-05-06` has."""
-    if 0 not in typed or not is_word(cells[0]) or cells[0] in typed[0] or any(map(str.isdigit, cells[0])):
+    if 0 not in typed or not _could_be_name(cells[0]) or cells[0] in typed[0] or any(map(str.isdigit, cells[0])):
         return False
-    return len(cells) > 1 and is_date(typed[0][-1])
+    others = [at for at in typed if at]
+    has_usual_values = all(is_value(cells[at]) and is_date(cells[at]) == is_date(typed[at][0]) for at in others)
+    return len(cells) > 1 and is_date(typed[0][-1]) and not (others and has_usual_values)

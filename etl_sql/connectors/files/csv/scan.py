@@ -18,6 +18,7 @@ from etl_sql.connectors.files.base import (
     Line,
     LoadedTable,
     Reader,
+    Skipped,
     file_numbers,
     path_list,
 )
@@ -56,7 +57,7 @@ class Prepared(NamedTuple):
     part: Part
     path: Path
     is_tidied: bool
-    skips_data: bool
+    skipped: Skipped | None
     content: _Content
 
     @property
@@ -142,7 +143,8 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, like: Layout | None) 
         reader.note(f"the delimiter is {layout.grammar.delimiter!r}", file)
     footer = find_footer(reader, file, layout)
     end = footer.offset if footer else None
-    skips_data = layout.has_data_in_header or bool(footer and footer.looks_like_data)
+    is_header_doubtful = layout.skipped is not None and layout.skipped.could_be_data
+    skipped = footer.skipped if footer and not is_header_doubtful else layout.skipped
     skips_rows = footer is not None or bool(reader.options.skip_rows_with)
     is_plain = (
         layout.first_line == (2 if layout.header else 1)
@@ -151,12 +153,12 @@ def _prepare(reader: Reader, file: DataFile, tidied: bool, like: Layout | None) 
     )
     is_large = file.path.stat().st_size > _ALWAYS_TIDIED_BYTES
     if is_plain and is_large and not (tidied or skips_rows) and (content := _survey(file.path, layout.grammar)):
-        return Prepared(Part(file, layout, end), file.path, False, skips_data, content)
+        return Prepared(Part(file, layout, end), file.path, False, skipped, content)
     path = tidy(reader, file, layout, end)
     if skips_rows or reader.options.on_bad_row == "reject":  # What was left out is no evidence of any type.
         layout = _with_sample_of(path, layout)
     has_long_cells = not layout.is_all or any(row.record.last_line > row.record.line for row in layout.sample)
-    return Prepared(Part(file, layout, end), path, True, skips_data, _Content(has_long_cells))
+    return Prepared(Part(file, layout, end), path, True, skipped, _Content(has_long_cells))
 
 
 def _with_sample_of(tidied: Path, layout: Layout) -> Layout:
@@ -189,7 +191,7 @@ def _is_sound(record: Record, layout: Layout) -> bool:
 def _shape_of(file: Prepared) -> FileShape:
     layout = file.layout
     delimiter = layout.grammar.delimiter if len(layout.names) > 1 else None
-    return FileShape(file.part.file, layout.names[: layout.named], delimiter, file.skips_data)
+    return FileShape(file.part.file, layout.names[: layout.named], delimiter, file.skipped)
 
 
 def _way_of_reading(file: Prepared) -> tuple[object, ...]:

@@ -123,11 +123,12 @@ def _starts_table_above(rows: Sequence[Row]) -> bool:
     width = heuristics.used_width(top)
     body = []
     for row in rows[1:]:
-        if len(row.cells) != len(top) or heuristics.used_width(row.cells) != width or heuristics.is_detail(row.cells):
+        if len(row.cells) != len(top) or heuristics.used_width(row.cells) > width or heuristics.is_detail(row.cells):
             break
         body.append(row.cells[:width])
     if len(body) < 2 or not heuristics.are_names(top) or top[0].startswith("#"):
         return False
-    if width > 2 or (width == 2 and len(body) > _MOST_DETAILS):
-        return True
-    return all(heuristics.fits_typed_columns(cells, body) for cells in body)
+    full = [cells for cells in body if 2 * len(heuristics.filled_cells(cells)) > width]
+    if len(full) < 2 or width < 2:
+        return False
+    return width > 2 or len(full) > _MOST_DETAILS or all(heuristics.fits_typed_columns(cells, full) for cells in full)

@@ -1,5 +1,7 @@
 """Stops a load at rows that may not be data: totals, notes, other headers, and rows that stray quotes have joined."""
 
+import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,15 +10,23 @@ from etl_sql.connectors.files.csv import odd_lines
 from etl_sql.connectors.files.csv import row_heuristics as heuristics
 from etl_sql.connectors.files.csv.footer import footer_from
 from etl_sql.connectors.files.csv.layout import Layout
-from etl_sql.connectors.files.csv.odd_rows import FileRows, OddRow, Table
+from etl_sql.connectors.files.csv.odd_rows import MOST_ALIKE, FileRows, OddRow, Table
+from etl_sql.connectors.files.csv.row_kinds import Kind, kind_of
+from etl_sql.connectors.files.csv.sums import exact_totals
 from etl_sql.connectors.files.csv.tidy import label_patterns, lines_of_rows
-from etl_sql.connectors.files.csv.totals import find_totals
+from etl_sql.connectors.files.csv.totals import find_totals, label_of
 from etl_sql.connectors.files.plain import line_breaks
 from etl_sql.core.errors import Place
 
-# The kinds of doubtful row. Of several in a file, the first kind here is the one to tell the user of.
-_JOINED, _OTHER_HEADER, _REORDERED_HEADER, _SAME_HEADER, _TOTAL, _NOTE = range(6)
 _MOST_LABELS = 12
+_MOST_SUMS = 100_000  # of one file, that are looked at for their labels
+# A subtotal is about as large as its group is long, so the amounts show how many rows hold a few groups.
+_GROUPS_SEEN, _FEWEST_ROWS_SEEN = 6, 100
+_CAUSES = {
+    Kind.SAME_HEADER: "This looks like the header again.",
+    Kind.TOTAL: "This looks like a totals row, not like data.",
+    Kind.NOTE: odd_lines.NOTE,
+}
 
 
 class Part(NamedTuple):
@@ -29,7 +39,7 @@ class Part(NamedTuple):
 
 class _Doubt(NamedTuple):
     row: OddRow
-    kind: int
+    kind: Kind
     label: str
 
 
@@ -39,140 +49,126 @@ def require_only_data(
     """`samples` has the first values of each column, by its folded name."""
     if reader.options.doubtful_rows == "keep" or not loaded.rows:
         return
-    table = Table(reader.execute, loaded, samples)
+    named = len(loaded.columns) if len(parts) > 1 else parts[0].layout.named
+    table = Table(reader.execute, loaded, samples, named)
     may_be_joined = has_quotes and len(table.names) > 1
     files, rows = table.survey(parts[0].layout.grammar.delimiter if may_be_joined else None)
     doubts = {}
     for row in rows:
-        kind = _kind_of(table, parts[row.file].layout, files[row.file], row)
-        is_declared_data = reader.options.header and row.number == files[row.file].first and kind != _JOINED
+        kind = kind_of(table, parts[row.file].layout, files[row.file], row)
+        is_declared_data = reader.options.header and row.number == files[row.file].rows[0] and kind != Kind.JOINED
         if kind is not None and not is_declared_data:
             doubts[row.number] = _Doubt(row, kind, next(filter(None, row.cells), ""))
+    known = {**dict.fromkeys(_sums(table, files, rows), Kind.TOTAL), **_stated_kinds(reader, parts, files)}
+    if more := known.keys() - doubts.keys():
+        doubts |= {number: _Doubt(row, known[number], label_of(row)) for number, row in table.rows(more).items()}
     totals = find_totals(table, files, rows, doubts)
-    doubts |= {row.number: _Doubt(row, _TOTAL, totals[row.number]) for row in rows if row.number in totals}
-    for number, file in files.items() if reader.options.skip_footer == 0 else ():
-        _accept_last_rows(doubts, file, [row for row in rows if row.file == number])
+    doubts |= {row.number: _Doubt(row, Kind.TOTAL, totals[row.number]) for row in rows if row.number in totals}
+    if reader.options.skip_footer == 0:
+        _accept_last_rows(doubts, files.values(), rows)
     if doubts:
-        number = doubts[min(doubts)].row.file
-        own = [doubts[at] for at in sorted(doubts) if doubts[at].row.file == number]
-        data = {cell for row in rows if row.number not in doubts for cell in row.cells}
-        raise _refusal(reader, parts[number], files[number], own, data)
+        raise _refusal(reader, table, parts, files, [doubts[number] for number in sorted(doubts)])
 
 
-def _kind_of(table: Table, layout: Layout, file: FileRows, row: OddRow) -> int | None:
-    """Returns what a row seems to be, if that is neither data nor a total."""
-    if row.long_cell and _joins_rows(table, layout, row):
-        return _JOINED
-    cells = [cell.lower() for cell in row.cells]
-    names = [name.lower() for name in table.names]
-    filled = heuristics.filled_cells(cells)
-    if filled and set(filled) <= set(names) and len(set(filled)) == len(filled) >= min(layout.named, 2):
-        own = [name.lower() for name in layout.names]
-        is_same = all(not cell or cell == name for cell, name in zip(cells, names, strict=False))
-        return _SAME_HEADER if is_same and own[: len(names)] == names[: len(own)] else _REORDERED_HEADER
-    if _is_note(table, file, row):
-        return _NOTE
-    words = heuristics.words_among_values(row.cells, table.typed)
-    is_like_names = heuristics.are_names(row.cells) and len(set(filled)) == len(filled) > 1
-    shared = sum(cell in names for cell in filled)
-    if is_like_names and (words or shared > 1 or not table.typed):
-        is_renamed = shared > 1 or (shared and (words or (cells[0] == names[0] and row.alike == 1 and len(filled) < 3)))
-        if is_renamed or (len(words) > 1 and row.alike <= 2 and not any(word[0] in "#<>" for word in words)):
-            return _OTHER_HEADER
-    return None
+def _sums(table: Table, files: Mapping[int, FileRows], rows: Sequence[OddRow]) -> list[int]:
+    """Returns the rows that are the exact sum of others. The files are read whole only if their ends show any."""
+    columns = range(len(rows[0].amounts))
+    if not columns or len(table.names) < 2:
+        return []
+    everything = [max(len(file.rows) for file in files.values())] * len(columns)
+    spreads = [max(_finite(file.spreads[at]) for file in files.values()) for at in columns]
+    lengths = [_FEWEST_ROWS_SEEN + int(_GROUPS_SEEN * spread) for spread in spreads]
+    # Amounts of both signs have a total that need not be large.
+    for row in rows:
+        for at, (amount, total) in enumerate(zip(row.amounts, files[row.file].sums, strict=True)):
+            if amount and total and math.isclose(total, 2 * amount):
+                lengths[at] = everything[at]
+    if not any(map(exact_totals, table.amounts_at_the_ends(files, lengths).values())):
+        return []
+    whole = table.amounts_at_the_ends(files, everything)
+    return [number for columns in whole.values() for number in sorted(exact_totals(columns))[:_MOST_SUMS]]
 
 
-def _is_note(table: Table, file: FileRows, row: OddRow) -> bool:
-    filled = heuristics.filled_cells(row.cells)
-    if not filled:
-        return False
-    is_last = row.number > file.last - 3
-    if len(table.names) == 1:
-        return is_last and heuristics.is_note(filled[0]) and not table.has_notes_as_values
-    has_gap = any(not row.cells[at] for at in table.always_filled)
-    is_misplaced = 0 in table.typed and heuristics.is_word(row.cells[0])
-    if heuristics.is_note(filled[0]) and not table.has_notes_as_values:
-        return is_misplaced or (has_gap and len(filled) < 3) or (is_last and bool(row.cells[0]) and not table.typed)
-    if len(filled) > 1 or not has_gap or heuristics.is_value(filled[0]):
-        return False
-    is_code = " " not in filled[0] and any(map(str.isdigit, filled[0]))
-    return (is_misplaced and not is_code) or (heuristics.could_be_note(filled[0]) and not table.has_notes_as_values)
+def _finite(spread: float | None) -> float:
+    return spread if spread and math.isfinite(spread) and spread < 1e12 else 0
 
 
-def _joins_rows(table: Table, layout: Layout, row: OddRow) -> bool:
-    """Tells whether the lines of a cell would be rows of the table, if its quotes were only text."""
-    assert row.long_cell
-    column, text = row.long_cell
-    delimiter = layout.grammar.delimiter
-    first, *middle, last = (
-        line.split(delimiter) for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    )
-    width = len(layout.names)
-    whole = [cells for cells in middle if len(cells) in (layout.named, width, width + layout.extra_separator)]
-    if 2 * len(whole) < sum(cells != [""] for cells in middle) or not layout.named <= column + len(first) <= width + 1:
-        return False
-    if not whole and len(last) != column + 1:
-        return False
-    rows = [[""] * (column + 1) + first[1:], *whole[:10], last[:-1]]
-    checked = [cells[at].strip() for cells in rows for at in table.typed if at < len(cells) and cells[at].strip()]
-    if checked:
-        return 2 * sum(map(heuristics.is_word, checked)) < len(checked)
-    if any(at in table.always_filled for at in table.typed if at < column):
-        return False
-    # With only text to go by, a space after each delimiter shows an address or a sentence.
-    return not any(cell.startswith(" ") for cells in rows for cell in cells) and (bool(whole) or width > 2)
+def _stated_kinds(reader: Reader, parts: Sequence[Part], files: Mapping[int, FileRows]) -> dict[int, Kind]:
+    """Returns the rows that their workbook shows to be totals or headings."""
+    kinds: dict[int, Kind] = {}
+    for number, file in files.items():
+        if stated := parts[number].file.stated:
+            lines = lines_of_rows(reader, *parts[number], range(len(file.rows)))
+            kinds |= {file.rows[at]: Kind[stated[line.number]] for at, line in lines.items() if line.number in stated}
+    return kinds
 
 
-def _accept_last_rows(doubts: dict[int, _Doubt], file: FileRows, rows: Sequence[OddRow]) -> None:
-    """Takes out the doubts about the end of a file, which `skip_footer: 0` says is data."""
+def _accept_last_rows(doubts: dict[int, _Doubt], files: Collection[FileRows], rows: Sequence[OddRow]) -> None:
+    """Takes out the doubts about the end of each file, which `skip_footer: 0` says is data."""
     slight = {row.number for row in rows if len(heuristics.filled_cells(row.cells)) < 2}
-    number = file.last
-    while number in slight or (number in doubts and doubts[number].kind != _JOINED):
-        doubts.pop(number, None)
-        number -= 1
+    for file in files:
+        for number in reversed(file.rows):
+            if number not in slight and (number not in doubts or doubts[number].kind == Kind.JOINED):
+                break
+            doubts.pop(number, None)
 
 
-def _refusal(reader: Reader, part: Part, rows: FileRows, doubts: Sequence[_Doubt], data: Collection[str]) -> Refusal:
-    """Explains one file's doubtful rows. `data` has the cells of the odd rows that turned out to be data."""
-    file, layout, _ = part
-    found = lines_of_rows(reader, *part, [doubt.row.number - rows.first for doubt in doubts])
-    lines = [found.get(doubt.row.number - rows.first, Line(None, "")) for doubt in doubts]
-    worst = min(range(len(doubts)), key=lambda at: min(doubts[at].kind, _TOTAL))
-    kind = doubts[worst].kind
-    line = lines[worst]
-    place = Place(file.shown, line.number, None, line.text.split("\n")[0])
-    if kind == _JOINED:
+def _refusal(
+    reader: Reader, table: Table, parts: Sequence[Part], files: Mapping[int, FileRows], doubts: Sequence[_Doubt]
+) -> Refusal:
+    """Explains the doubtful rows of the first file that has any."""
+    own = [doubt for doubt in doubts if doubt.row.file == doubts[0].row.file]
+    part = parts[own[0].row.file]
+    first = files[own[0].row.file].rows[0]
+    found = lines_of_rows(reader, *part, [doubt.row.number - first for doubt in own])
+    worst = min(own, key=lambda doubt: min(doubt.kind, Kind.TOTAL))
+    line = found.get(worst.row.number - first, Line(None, ""))
+    place = Place(part.file.shown, line.number, None, line.text.split("\n")[0])
+    if worst.kind == Kind.JOINED:
         last = (line.number or 0) + line_breaks(line.text)
         cause = f"Quotes make one row of this line and all up to line {last}, though each of them looks like a row."
         fix = 'Put quotes around each of the two values, and write the quote in it twice: "5"" pipe".'
-        return reader.refusal(cause, place, odd_lines.KEEP, fix=fix, proposals=odd_lines.reading_quotes_as_text(layout))
-    if kind == _OTHER_HEADER:
+        proposals = odd_lines.reading_quotes_as_text(part.layout)
+        return reader.refusal(cause, place, odd_lines.KEEP, fix=fix, proposals=proposals)
+    if worst.kind == Kind.OTHER_HEADER:
         return odd_lines.second_table(reader, place)
-    if kind == _REORDERED_HEADER:
+    if worst.kind == Kind.REORDERED_HEADER:
         cause = "This is the header again with its names in another order, so the values below it would be crossed."
         fix = "Keep the parts as separate files, and load them as one source with a glob, which joins them by name."
         return reader.refusal(cause, place, odd_lines.KEEP, fix=fix, proposals=())
-    numbers = [line.number for line in lines if line.number]
-    footer = footer_from(reader, file, layout, numbers[0], numbers) if numbers else []
-    labels = _shortened(list(dict.fromkeys(doubt.label for doubt in doubts)))
-    skips_data = any(map(label_patterns(tuple(labels), '"').whole.fullmatch, data))
-    proposals = footer if skips_data else [*footer, *odd_lines.skipping(reader, labels)]
+    numbers = sorted(line.number for line in found.values() if line.number)
+    footer = footer_from(reader, part.file, part.layout, numbers[0], set(numbers)) if numbers else []
+    proposals = [*footer, *_skipping(reader, table, doubts)]
     keep: Choice = ({"skip_footer": 0}, "it is data") if footer else odd_lines.KEEP
-    causes = {_SAME_HEADER: "This looks like the header again.", _TOTAL: "This looks like a totals row, not like data."}
-    more = f" So do {len(doubts) - 1:,} more below it." if len(doubts) > 2 else ""
-    return reader.refusal(causes.get(kind, odd_lines.NOTE) + more, place, keep, proposals=proposals)
+    more = f" So do {len(own) - 1:,} more below it." if len(own) > 2 else ""
+    fix = "" if proposals else "Export the file without such rows. Or keep them, and set them aside with a rule."
+    return reader.refusal(_CAUSES[worst.kind] + more, place, keep, fix=fix, proposals=proposals)
+
+
+def _skipping(reader: Reader, table: Table, doubts: Sequence[_Doubt]) -> list[Choice]:
+    """Proposes to leave the rows out by their labels, if no other row has such a label."""
+    labels = _shortened(list(dict.fromkeys(doubt.label for doubt in doubts)))
+    proposals = odd_lines.skipping(reader, labels) if len(labels) <= _MOST_LABELS else []
+    # Of the rows that are odd in the very same way, only the first are among the doubts.
+    sampled = {doubt.label for doubt in doubts if doubt.row.alike > MOST_ALIKE}
+    if proposals and (checked := tuple(label for label in labels if label not in sampled)):
+        matching = table.rows_with(label_patterns(checked, '"').whole.pattern)
+        if not set(matching) <= {doubt.row.number for doubt in doubts}:
+            return []
+    return proposals
 
 
 def _shortened(labels: Sequence[str]) -> Sequence[str]:
     """Returns the labels, or patterns for them if there are many such as `North Total`."""
     if len(labels) <= _MOST_LABELS:
         return labels
+    words = [label.split(" ") for label in labels]
+    firsts = Counter(each[0] for each in words if len(each) > 1)
+    lasts = Counter(each[-1] for each in words if len(each) > 1)
     patterns = []
-    for label in labels:
-        words = label.split(" ")
-        if len(words) > 1 and heuristics.says_total(words[-1]):
-            label = f"* {words[-1]}"
-        elif len(words) > 1 and heuristics.says_total(words[0]):
-            label = f"{words[0]} *"
-        patterns.append(label)
+    for label, (first, *rest) in zip(labels, words, strict=True):
+        if rest and lasts[rest[-1]] > max(firsts[first] - 1, 1):
+            patterns.append(f"* {rest[-1]}")
+        else:
+            patterns.append(f"{first} *" if rest and firsts[first] > 1 else label)
     return list(dict.fromkeys(patterns))

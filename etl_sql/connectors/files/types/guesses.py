@@ -1,7 +1,7 @@
 """The guess at each column's type. It comes from a sample, and every value that breaks it joins the sample."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from etl_sql.connectors.files.base import MISSING_MARKS, PADDING, UNTIDY, Field
@@ -15,6 +15,9 @@ from etl_sql.sql.quoting import literal, literals
 MISFIT = "a value does not fit"
 # The guess for a column in which nothing has been seen yet.
 EMPTY = TypePattern("VARCHAR", "a^", "NULL")
+_SHEET_DATES = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S.%f")
+# A number with a decimal comma and a unit, such as 12,5 %.
+_COMMA_AND_UNIT = re.compile(r"-?[\d. ]+,\d\d?\s?[^\d\s,]{1,3}")
 # East Asian keyboards type these, and they mean the same as the narrow ones.
 _WIDE, _NARROW = "０１２３４５６７８９．，－＋／：\u3000", "0123456789.,-+/: "
 _TO_NARROW = str.maketrans(_WIDE, _NARROW)
@@ -35,6 +38,7 @@ class TypeGuess:
         self.conflict: str | None = None  # a value on which the candidates differ
         self.rare_comma: str | None = None
         self.is_surveyed = False
+        self.stays_text = False  # only because it has been text so far
         self.may_set_aside = False  # whether a value that does not fit is rejected with its row
         self._options = options
         self._published = published
@@ -63,8 +67,15 @@ class TypeGuess:
         if self._own_format or not self._shared_format or (self.declared and not patterns.is_date_type(self.declared)):
             return self._own_format
         pattern = re.compile(f"(?:{patterns.pattern_of(self._shared_format)})(?:[ ,T].*)?")
-        matching = sum(1 for text in self.texts if pattern.fullmatch(self.narrow(text)))
-        return self._shared_format if 2 * matching > len(self.texts) else None
+        texts = [text for text in self.texts if not self._stated_formats([text])]
+        matching = sum(1 for text in texts if pattern.fullmatch(self.narrow(text)))
+        return self._shared_format if 2 * matching > len(texts) else None
+
+    def _stated_formats(self, texts: Sequence[str]) -> list[str]:
+        """Returns the formats in which a sheet's own dates stand among these texts, beside any that were typed."""
+        if not self.field.decimal:
+            return []
+        return [each for each in _SHEET_DATES if any(map(patterns.by_formats([each]).matches, texts))]
 
     @property
     def must_fit(self) -> bool:
@@ -117,7 +128,7 @@ class TypeGuess:
         if given := self.date_format:
             # A format that names the order of the date covers any times of day after it.
             same = (p for p in found if p.setting and given.startswith(re.split("[ ,T]+%[HI]", p.setting[1])[0]))
-            found = [next(same, None) or patterns.by_formats([given])]
+            found = [next(same, None) or patterns.by_formats([given, *self._stated_formats(texts)])]
             found = [found[0]._replace(note="")]
         elif "ZONE" not in (self.declared or "") and all("ZONE" in pattern.type for pattern in found):
             found = list(patterns.iso_dates_in_utc(texts))
@@ -231,23 +242,26 @@ def staged(columns: Sequence[TypeGuess], source: str, optimistic: bool, others: 
 
 
 def choose_candidates(
-    columns: Sequence[TypeGuess], options: FileOptions, delimiters: Collection[str | None], earlier: Collection[str]
+    columns: Sequence[TypeGuess], options: FileOptions, delimiters: Collection[str | None], earlier: Mapping[str, str]
 ) -> None:
-    """Sets each column's candidates. `earlier` are the decimal marks that the table's files had last time."""
+    """Sets each column's candidates. `earlier` has the decimal marks that the table's columns had last time."""
     possible = [column.possible() for column in columns]
     proven = {mark for column, found in zip(columns, possible, strict=True) if (mark := decimal_mark(column, found))}
     grouped = {found[0].convention for found in possible if len(found) == 1 and "between thousands" in found[0].note}
     stated = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
+    texts = (next(iter(column.texts), "") for column, found in zip(columns, possible, strict=True) if not found)
+    hints_at_comma = ";" in delimiters or "," in earlier.values() or any(map(_COMMA_AND_UNIT.fullmatch, texts))
+    suggests_comma = "," in proven or (not proven and hints_at_comma)
     for column, found in zip(columns, possible, strict=True):
         if [pattern.convention for pattern in found] == [".", ","]:
-            suggests_comma = "," in proven or (not proven and (";" in delimiters or "," in earlier))
-            wanted = stated or _settled_mark(column, proven, grouped, delimiters, suggests_comma)
+            remembered = earlier.get(column.name) if proven <= {earlier.get(column.name)} else None
+            wanted = stated or remembered or _settled_mark(column, proven, grouped, delimiters, suggests_comma)
             likeliest_first = found[::-1] if suggests_comma else found
             found = [pattern for pattern in likeliest_first if wanted in (None, pattern.convention)]
         elif found and found[0].convention == "," and "," in delimiters and not (stated or column.declared):
-            # Among whole numbers in a comma-separated file, a rare "2,2" is as likely a list as a fraction.
+            # In a comma-separated file, "2,2" is as likely a list as a fraction if it is rare or others have points.
             filled = [text for text in column.field.sample if text]
-            if 10 * sum("," in text for text in filled) < len(filled):
+            if "." in proven or 10 * sum("," in text for text in filled) < len(filled):
                 column.rare_comma = next((text for text in column.texts if "," in text), None)
                 found = [] if column.rare_comma else found
         if found != column.candidates:
@@ -273,7 +287,10 @@ def _settled_mark(
     if len(proven) == 1 and proven == grouped:
         return next(iter(proven))
     if not any("," in text for text in column.texts):
-        return None if suggests_comma else "."
+        # Fractions are written with all their places or without zeros at the end, so 950 beside 1.200 is neither.
+        has_thousands = any(text.isdigit() and len(text) == 3 for text in column.texts)
+        is_grouped = has_thousands and any(re.search(r"\.\d\d0$", text) for text in column.texts)
+        return None if suggests_comma or (is_grouped and not proven) else "."
     # Where commas may be decimal, coordinates and versions still have points. Where commas separate, "2,2" is a list.
     if (proven == {"."} and ";" not in delimiters) or (proven == {","} and "," not in delimiters):
         return next(iter(proven))

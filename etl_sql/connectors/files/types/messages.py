@@ -107,6 +107,8 @@ def describe(reader: Reader, cells: Cells, columns: Sequence[TypeGuess]) -> None
             nulled[column.name] = number
         if column.candidates and column.candidates[0].note:
             by_note.setdefault(column.candidates[0].note, []).append(column.name)
+        elif column.stays_text and column.texts and patterns.inferred(list(column.texts)):
+            by_note.setdefault("still text; --full-refresh works out the type again", []).append(column.name)
         elif column.candidates or column.declared or column.field.form == "typed":
             continue
         elif column.field.stated_text and not column.field.decimal:

@@ -8,6 +8,7 @@ from etl_sql.sql.quoting import identifier
 
 # These stand in the place of a type's name.
 UNKNOWN, ANY_OBJECT = "<unknown>", "<object>"
+_FAMILIES = (NUMBERS, MOMENTS, ("time",), ("boolean",))
 _SETTLED = {UNKNOWN: "VARCHAR", ANY_OBJECT: "JSON"}
 
 
@@ -30,16 +31,16 @@ def filled(type_name: str, other: str, with_objects: bool = True) -> str:
     return _with_parts(type_name, other, fill)
 
 
-def turned_to_text(path: str, before: str, after: str) -> Iterator[tuple[str, str]]:
-    """Finds each part, with its type, that was a number, a date, an object or a list and would now be text."""
+def changed_kinds(path: str, before: str, after: str) -> Iterator[tuple[str, str]]:
+    """Finds each part, with its type, that was a number, a date, an object or a list and now is not."""
     if _is_list(before) and _is_list(after):
-        yield from turned_to_text(path, element_of(before), element_of(after))
+        yield from changed_kinds(path, element_of(before), element_of(after))
     elif _is_struct(before) and _is_struct(after):
         fields = Columns(fields_of(after))
         for name, type_name in fields_of(before).items():
-            yield from turned_to_text(f"{path}.{name}", type_name, fields.get(name, UNKNOWN))
-    elif kind_of(before) in (*NUMBERS, *MOMENTS, "time", "boolean"):
-        if after in ("VARCHAR", "JSON") or _is_list(after) or _is_struct(after):
+            yield from changed_kinds(f"{path}.{name}", type_name, fields.get(name, UNKNOWN))
+    elif family := next((family for family in _FAMILIES if kind_of(before) in family), None):
+        if after != UNKNOWN and kind_of(after) not in family:
             yield path, before
     elif after == "VARCHAR" and (_is_list(before) or _is_struct(before)):
         yield path, before

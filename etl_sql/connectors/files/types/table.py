@@ -84,7 +84,12 @@ def _guesses(reader: Reader, cells: Cells) -> list[TypeGuess]:
     declared |= {fold(name): own_names[given] for name, given in options.column_types.items()}
     guesses = []
     for at, field in enumerate(cells.fields):
-        guess = TypeGuess(field, at, options, declared.get(fold(field.name)), reader.published.types.get(field.name))
+        published = reader.published.types.get(field.name)
+        own = declared.get(fold(field.name))
+        # One day's codes may all look like numbers.
+        stays_text = reader.published.keeps_types and published == "VARCHAR" and field.form in ("cell", "string")
+        guess = TypeGuess(field, at, options, own or ("VARCHAR" if stays_text else None), published)
+        guess.stays_text = stays_text and not own
         guess.may_set_aside = options.on_bad_row == "reject" and bool(cells.files)
         guesses.append(guess)
     return guesses
@@ -95,7 +100,7 @@ def _create(reader: Reader, cells: Cells, guesses: Sequence[TypeGuess], name: st
     delimiters = {file.delimiter for file in cells.files}
     optimistic = True
     while True:
-        choose_candidates(guesses, reader.options, delimiters, set(reader.published.decimals.values()))
+        choose_candidates(guesses, reader.options, delimiters, reader.published.decimals)
         messages.require_fit(reader, cells, guesses)
         unchecked = [guess for guess in guesses if not guess.is_surveyed and (guess.candidates or guess.needs_survey)]
         if any(guess.needs_survey and not guess.field.is_whole for guess in unchecked):

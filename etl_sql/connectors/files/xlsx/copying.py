@@ -20,18 +20,20 @@ _LAST_ROW = 1_048_576
 
 
 def copy_sheet(reader: Reader, file: DataFile, decimal: str) -> DataFile:
-    copy = file._replace(path=reader.scratch())
+    stated: dict[int | None, str] = {}
+    copy = file._replace(path=reader.scratch(), stated=stated)
     try:
-        with zipfile.ZipFile(file.path) as archive:
+        with file.path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
             book = Workbook(archive)
             sheet = _chosen_sheet(reader, file, book)
-            rows = _with_merged_cells(_every_row(rows_of(book, sheet, decimal)), merges_of(book, sheet))
-            _write(reader, _with_results(reader, file, rows), copy)
+            rows = _with_merged_cells(_every_row(rows_of(book, sheet, decimal)), merges_of(book, sheet), stated)
+            _write(reader, _with_results(reader, file, rows, stated), copy)
     except (EtlError, OSError):
         raise
     except Exception as error:  # A damaged file can make the zip, the XML or any value in it raise its own kind.
         fix = "Open it in a spreadsheet program and save it as .xlsx, with no password."
-        cause = f"This is not a sound xlsx file: {str(error) or 'a part of it is missing'}."
+        reason = "its XML is damaged" if isinstance(error, SyntaxError) else str(error) or "a part of it is missing"
+        cause = f"This is not a sound xlsx file: {reason}."
         raise reader.refusal(cause, Place(file.shown), fix=fix) from None
     return copy
 
@@ -67,7 +69,7 @@ def _named_sheet(file: DataFile, book: Workbook, name: str) -> Sheet:
 def _widest_row(book: Workbook, sheet: Sheet) -> list[str]:
     """Returns the fields of the first row that no other is wider than, which is the header if there is one."""
     rows = islice(rows_of(book, sheet, "."), _GLANCED_ROWS)
-    return max((list(row.fields.values()) for row in rows), key=len, default=[])
+    return max((sorted(row.fields.values()) for row in rows), key=len, default=[])
 
 
 def _every_row(rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
@@ -76,40 +78,51 @@ def _every_row(rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
     for row in rows:
         if not last < row.number <= _LAST_ROW:
             raise ValueError(f"row {row.number} is out of place")
-        yield from (SheetRow(number, {}, None) for number in range(last + 1, row.number))
+        yield from (SheetRow(number, {}) for number in range(last + 1, row.number))
         yield row
         last = row.number
 
 
-def _with_merged_cells(rows: Iterator[SheetRow], merges: Sequence[Merge]) -> Iterator[SheetRow]:
-    """Gives each merged cell's value to the cells that it covers. One that has its row to itself is a title."""
+def _with_merged_cells(
+    rows: Iterator[SheetRow], merges: Sequence[Merge], stated: dict[int | None, str]
+) -> Iterator[SheetRow]:
+    """Gives each merged cell's value to the cells that it covers. Text that has its row to itself is a heading."""
     waiting = list(reversed(merges))
     current: list[tuple[Merge, str]] = []
+    above: dict[int, str] = {}
     for row in rows:
         current = [(merge, field) for merge, field in current if merge.bottom >= row.number]
         is_alone = len(row.fields) == 1 and not current
         while waiting and waiting[-1].top <= row.number:
             merge = waiting.pop()
             field = row.fields.get(merge.columns.start, "")
-            if field and not (is_alone and len(merge.columns) > 1 and field.startswith('"')):
+            if is_alone and len(merge.columns) > 1 and field.startswith('"'):
+                stated[row.number] = "NOTE"
+            elif field:
                 current.append((merge, field))
-        for merge, field in current:
-            row.fields.update(dict.fromkeys(merge.columns, field))
+        covered = {column: field for merge, field in current for column in merge.columns}
+        is_lower_half = not row.fields and len(current) > 1 and covered == above
+        if not is_lower_half:  # of a row in which every cell is merged downwards
+            row.fields.update(covered)
+            above = row.fields
         yield row
 
 
-def _with_results(reader: Reader, file: DataFile, rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
+def _with_results(
+    reader: Reader, file: DataFile, rows: Iterator[SheetRow], stated: dict[int | None, str]
+) -> Iterator[SheetRow]:
     """Gives the rows, and stops at a formula with no result unless the settings leave its row out."""
     options = reader.options
     first = None
     for row in rows:
+        if row.is_total:
+            stated[row.number] = "TOTAL"
         if first is None and row.uncalculated is not None and row.number > (options.skip_rows or 0):
             first = row
         is_filled = bool(row.fields) or row.uncalculated is not None
         if first and is_filled and row.number >= first.number + (options.skip_footer or 0):
-            cause = (
-                f"The formula in {get_column_letter((first.uncalculated or 0) + 1)}{first.number} has no stored result."
-            )
+            column = get_column_letter((first.uncalculated or 0) + 1)
+            cause = f"The formula in {column}{first.number} has no stored result."
             fix = "Open the file in a spreadsheet program, have it calculate the sheet, and save it."
             raise reader.refusal(cause, Place(file.shown), fix=fix)
         if row.uncalculated is not None:  # The row must not look blank, or `skip_footer` would not count it.

@@ -11,16 +11,20 @@ from xml.etree.ElementTree import Element
 from openpyxl.utils.cell import column_index_from_string, range_boundaries
 from openpyxl.utils.datetime import from_excel, from_ISO8601
 
+from etl_sql.connectors.files.base import HIDE_BREAKS
 from etl_sql.connectors.files.xlsx.workbook import NumberFormat, Sheet, Workbook, text_of, unescaped
 
 _MERGE = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
+_SUM = re.compile(r"(?:SUM\(|SUBTOTAL\((?:10)?9, ?)\$?([A-Z]+)\$?(\d+):\$?\1\$?(\d+)\)")
+_LONGEST_DURATION_DAYS = 1_000  # Any more is a date whose format shows only its time.
 _PLAIN_NUMBER = NumberFormat("number")
 
 
 class SheetRow(NamedTuple):
     number: int  # from 1
     fields: dict[int, str]  # those that are not empty, by column from 0
-    uncalculated: int | None  # the column of a formula that has no result
+    uncalculated: int | None = None  # the column of a formula that has no result
+    is_total: bool = False  # a formula adds up other rows of its own column
 
 
 class Merge(NamedTuple):
@@ -39,16 +43,19 @@ def rows_of(book: Workbook, sheet: Sheet, decimal: str) -> Iterator[SheetRow]:
         formula_tag = f"{space}f"
         fields = {}
         uncalculated = None
+        is_total = False
         column = -1
         for cell in row.iterfind(f"{space}c"):
             name = cell.get("r")
             column = _column_of(name.rstrip("0123456789")) if name else column + 1
             value = cell.findtext(value_tag)
-            if cell.find(formula_tag) is not None and not _is_result(book, cell, value):
-                uncalculated = column if uncalculated is None else uncalculated
+            if (formula := cell.findtext(formula_tag)) is not None:
+                is_total = is_total or _adds_up_column(formula, column)
+                if uncalculated is None and not _is_result(book, cell, value):
+                    uncalculated = column
             if field := _field(book, cell, value, decimal):
                 fields[column] = field
-        yield SheetRow(number, fields, uncalculated)
+        yield SheetRow(number, fields, uncalculated, is_total)
 
 
 def merges_of(book: Workbook, sheet: Sheet) -> list[Merge]:
@@ -68,7 +75,14 @@ def merges_of(book: Workbook, sheet: Sheet) -> list[Merge]:
 
 
 def as_text(text: str) -> str:
+    if "\n" in text or "\r" in text:
+        text = text.translate(HIDE_BREAKS)
     return '"' + text.replace('"', '""') + '"' if text else ""
+
+
+def _adds_up_column(formula: str, column: int) -> bool:
+    found = _SUM.fullmatch(formula)
+    return found is not None and _column_of(found[1]) == column and found[2] != found[3]
 
 
 @cache
@@ -104,9 +118,10 @@ def _field(book: Workbook, cell: Element, value: str | None, decimal: str) -> st
 
 def _number(book: Workbook, value: str, shown: NumberFormat, decimal: str) -> str:
     number = int(value) if value.removeprefix("-").isdigit() else float(value)
-    if shown.kind in ("date", "duration") and math.isfinite(number):
+    if shown.kind in ("date", "time", "duration") and math.isfinite(number):
+        is_duration = shown.kind == "duration" or (shown.kind == "time" and abs(number) < _LONGEST_DURATION_DAYS)
         try:
-            return _moment(from_excel(number, book.epoch, timedelta=shown.kind == "duration"))
+            return _moment(from_excel(number, book.epoch, timedelta=is_duration))
         except OverflowError:  # No calendar has such a day, and the sheet shows ####.
             return as_text(value)
     text = repr(number).removesuffix(".0")

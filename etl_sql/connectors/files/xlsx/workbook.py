@@ -16,6 +16,7 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 _LOCAL_DATE_FORMATS = {*range(27, 37), *range(50, 59), *range(71, 82)}
 # Shows a number as a code with its leading zeros, such as 00000 or 000-00-0000.
 _CODE_FORMAT = re.compile(r"0{2,}|0+(?:-0+)+")
+_CLOCK_FORMAT = re.compile(r"(?:hh?:mm(?::ss)?|mm:ss)(?:\.0+)?(?:;@)?", re.IGNORECASE)
 _ESCAPES = re.compile(r"(?:_x[0-9A-Fa-f]{4}_)+")
 
 
@@ -26,7 +27,7 @@ class Sheet(NamedTuple):
 
 
 class NumberFormat(NamedTuple):
-    kind: str  # number, date, duration or code
+    kind: str  # number, date, time, duration or code
     code: str = ""
 
 
@@ -121,6 +122,6 @@ def _number_format(number: int, own: dict[int, str]) -> NumberFormat:
     if is_timedelta_format(code):
         return NumberFormat("duration")
     if is_date_format(code):
-        return NumberFormat("date")
+        return NumberFormat("time" if _CLOCK_FORMAT.fullmatch(code) else "date")
     code = code.replace("\\", "")
     return NumberFormat("code", code) if _CODE_FORMAT.fullmatch(code) else NumberFormat("number")
