@@ -255,3 +255,30 @@ def test_values_that_spaces_have_shifted(load):
 
 def test_a_setting_that_the_format_lacks_is_named(load):
     assert "json has no use for `skip_rows`" in load('[{"a": 1}]', name="data.json", skip_rows=1).notes
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "values"),
+    [
+        ("5::bigint", "0.5::double", ["5.0", "0.5"]),
+        ("1.5::decimal(9,1)", "2.25::decimal(12,2)", ["1.50", "2.25"]),
+        ("date '2024-01-01'", "timestamp '2024-01-01 08:00'", ["2024-01-01 00:00:00", "2024-01-01 08:00:00"]),
+        ("9007199254740993", "0.5::double", None),
+        ("1::decimal(38,0)", "0.5::decimal(9,2)", None),
+    ],
+)
+def test_parquet_files_get_a_wider_type_only_if_it_holds_every_value(load, first, second, values):
+    files = [parquet(load, f"select {value} as a") for value in (first, second)]
+    if values:
+        assert load(*files, name="data.parquet").column()[1] == values
+    else:
+        assert "Column 'a' is" in load.refusal(*files, name="data.parquet")
+
+
+def test_an_object_with_an_id_and_a_list_may_be_a_row(load):
+    assert "not clear where its rows are" in load.refusal('{"id": 5, "items": [{"a": 1}]}', name="data.json")
+
+
+def test_other_ways_to_separate_columns(load):
+    assert load("id\x01name\n1\x01Ann\n2\x01Bob\n", name="data.dat").rows == PEOPLE
+    assert "spaces between them" in load.refusal("name     age  city\nAnn      30   New York\nBob Li   40   Rome\n")

@@ -146,3 +146,49 @@ def test_folders_become_columns(project):
     )
     project.build()
     assert project.sql("select id, year, shop from s order by id") == [(1, 2023, "A/B"), (2, 2024, None)]
+
+
+def test_a_source_keeps_its_types_when_one_day_would_fit_narrower_ones(project):
+    landing(project).write({"landing/a.csv": "version,size,at\n1.2.3,1.5,2024-01-01 08:00\n"}).build()
+    result = project.write({"landing/a.csv": "version,size,at\n1.10,2,2024-01-02\n"}).build()
+    assert project.types("s") == {"version": "VARCHAR", "size": "DOUBLE", "at": "TIMESTAMP"}
+    assert project.sql("select version from s") == [("1.10",)] and "version: still text" in step(result, "s").message
+    landing(project, null_values=["?"]).build()
+    assert project.types("s")["at"] == "DATE"
+
+
+def test_a_date_does_not_turn_into_a_number(project):
+    project.write({"seeds/s.csv": "id,day\n1,2024-01-01\n"}).build()
+    message = project.write({"seeds/s.csv": "id,day\n2,45293\n"}).failure()
+    assert message.startswith("seeds/s.csv:2: '45293' would turn the column 'day' from DATE into BIGINT")
+
+
+def test_the_remembered_decimal_mark_settles_a_number(project):
+    landing(project).write({"landing/a.csv": "id;n\n1;1.234,5\n"}).build()
+    assert project.write({"landing/a.csv": "id;n\n2;1.234\n"}).build().ok and project.sql("from s") == [(2, 1234)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "first", "second"),
+    [
+        ({"skip_footer": 1}, "n,amount\na,1.5\nb,2.25\nAcme,3.75\n", "n,amount\nc,7\nd,9\n"),
+        ({"skip_footer": 1}, "n,amount\na,1.5\nb,2.25\nTotal,3.75\n", "n,amount\nc,7\nd,\n"),
+        ({"header": 2}, "n,city\nName,Town\na,Rome\n", "n,city\nc,Oslo\nd,Bern\n"),
+    ],
+)
+def test_settings_skip_only_what_they_skipped_before(project, settings, first, second):
+    landing(project, **settings).write({"landing/a.csv": first}).build()
+    project.write({"landing/b.csv": first}).build()
+    assert project.write({"landing/c.csv": second}).failure().startswith("landing/c.csv: What `header` or")
+
+
+@pytest.mark.parametrize("text", ["{}", "null", "[]", '{"data": null, "count": 0}'])
+def test_a_day_with_no_json_rows(project, text):
+    landing(project, "*.json").write({"landing/a.json": '{"data": [{"a": 1}], "count": 1}'}).build()
+    project.write({"landing/b.json": text}).build()
+    assert project.sql("from s") == [(1,)]
+
+
+def test_the_file_with_the_odd_json_value_is_named(project):
+    landing(project, "*.jsonl").write({"landing/a.jsonl": lines({"n": 5})}).build()
+    assert project.write({"landing/b.jsonl": lines({"n": ""})}).failure().startswith("landing/b.jsonl:1: ''")

@@ -233,3 +233,12 @@ def test_signs_wide_digits_and_declared_types(load, cells, settings, type_name, 
 @pytest.mark.parametrize(("other", "value"), [("12.5", "1934"), ("1,234,567", "1934"), ("12,5", "1.934")])
 def test_another_column_settles_a_comma(load, other, value):
     assert load(f"name\ta\tb\nx\t1,934\t{other}\n").rows[0][1] == value
+
+
+@pytest.mark.parametrize("rows", ["1.200|12,5 %\n3.125|7,5 %\n", "1.200|a\n950|b\n"])
+def test_a_point_that_may_mark_thousands_stops_the_load(load, rows):
+    assert "could be a fraction or have a thousands mark" in load.refusal(f"amount|share\n{rows}")
+
+
+def test_lists_of_numbers_beside_decimal_points_stay_text(load):
+    assert load('choices,price\n"1,2",3.5\n"3,4",4.5\n').column() == ("VARCHAR", ["1,2", "3,4"])

@@ -130,3 +130,35 @@ def test_sheets_with_the_same_header(load):
     message = load.refusal(content, name="data.xlsx")
     assert "same header as 'Part 1'" in message
     assert load(content, name="data.xlsx", **load.advice(message)).rows == [("1", "2")]
+
+
+def test_rows_are_counted_as_the_sheet_does(load):
+    rows = ["One\nTwo"], ["a\nb", "n"], ["x\ny", 1.5], ["z", 2.5], ["w", 7], ["Total\n(EUR)", 11]
+    message = load.refusal(workbook(*rows), name="data.xlsx", skip_rows=1)
+    table = load(workbook(*rows), name="data.xlsx", skip_rows=1, **load.advice(message))
+    assert message.startswith("data.xlsx:6:") and list(table.types) == ["a\nb", "n"]
+    assert table.rows == [("x\ny", "1.5"), ("z", "2.5"), ("w", "7.0")]
+
+
+def test_a_formula_or_a_merge_shows_what_a_row_is(load):
+    rows = ["name", "n"], ["x", 2], ["y", 5]
+    summed = workbook(*rows, ["Q1", "<c><f>SUM(B2:B3)</f><v>7</v></c>"])
+    assert load.refusal(summed, name="data.xlsx").startswith("data.xlsx:4: This looks like a totals row")
+    headed = workbook(*rows, ["South"], ["z", 1], after='<mergeCells><mergeCell ref="A4:B4"/></mergeCells>')
+    message = load.refusal(headed, name="data.xlsx")
+    assert [row[0] for row in load(headed, name="data.xlsx", **load.advice(message)).rows] == ["x", "y", "z"]
+
+
+def test_a_row_whose_cells_are_all_merged_downwards_is_one_row(read):
+    merges = '<mergeCells><mergeCell ref="A2:A3"/><mergeCell ref="B2:B3"/></mergeCells>'
+    assert read(["name", "n"], ["x", 2], [], ["y", 5], after=merges).rows == [("x", "2"), ("y", "5")]
+
+
+def test_hours_past_a_day(read):
+    assert read(["took"], ['<c s="1"><v>1.25</v></c>'], formats=(0, 20)).rows == [("30:00:00",)]
+
+
+def test_typed_dates_beside_real_ones(read):
+    rows = ["day"], ['<c s="1"><v>45322</v></c>'], ["13/04/2024"]
+    table = read(*rows, formats=(0, 14), options={"date_format": "%d/%m/%Y"})
+    assert table.column() == ("DATE", ["2024-01-31", "2024-04-13"])

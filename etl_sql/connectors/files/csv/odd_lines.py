@@ -1,5 +1,6 @@
 """Explains the lines that tidying stumbles on: one of the wrong width, and what follows a blank line."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from etl_sql.connectors.files.base import Choice, DataFile, Reader, Refusal
@@ -13,6 +14,7 @@ from etl_sql.core.errors import Place, counted
 KEEP: Choice = ({"doubtful_rows": "keep"}, "every such row is data")
 NOTE = "This looks like a note, a heading or a footer, not like data."
 _LONGEST_LABEL = 200
+_BREAKDOWN = re.compile("(?:of which|thereof|memorandum items?|davon|darunter|dont):?", re.IGNORECASE)
 
 
 def require_data_after_blank(
@@ -26,6 +28,8 @@ def require_data_after_blank(
     rows = ahead()
     if table := _next_table(layout, rows):
         raise second_table(reader, place_of(file, table))
+    if is_lone_word and _BREAKDOWN.fullmatch(filled[0]):  # The rows under it are counted above it already.
+        raise second_table(reader, place_of(file, rows[0]))
     if not is_lone_word or _are_lone_cells_usual(layout, record.line):
         return
     footer = footer_from(reader, file, layout, record.line)

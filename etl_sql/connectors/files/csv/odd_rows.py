@@ -92,6 +92,9 @@ class Table:
         found = self._execute(f"SELECT {self._row_sql()}, NULL, 1 FROM {self._from} WHERE {_is_among(numbers)}")
         return {row[1]: OddRow(*row) for row in found}
 
+    def count_of(self, column: int, text: str) -> int:
+        return int(self._execute(f"SELECT count(*) FROM {self._from} WHERE c{column}::VARCHAR = {literal(text)}")[0][0])
+
     def rows_with(self, pattern: str) -> list[int]:
         """Returns the numbers of the rows in which a text matches a pattern."""
         matches = " OR ".join(f"regexp_full_match(c{at}, {literal(pattern)})" for at in self._texts)

@@ -284,7 +284,7 @@ def continues_header(top: Cells, cells: Cells, below: Sequence[Cells]) -> bool:
     fills_gaps = "" in top[1 : used_width(cells)] and not any(cells[at] for at in typed)
     if not typed:  # With only text to go by, it takes gaps in the first row that the second one fills.
         return fills_gaps and 2 * len(filled_cells(top)) <= len(top) + 1 and all(cells) and not recurs(cells, below)
-    if fills_gaps and all(len(column) == len(below) - len(below) // 4 for column in typed.values()):
+    if fills_gaps and any(len(column) == len(below) - len(below) // 4 for column in typed.values()):
         return True
     years = [at for at, column in typed.items() if is_year(cells[at]) and not any(map(is_year, column))]
     if has_groups and len(years) > 1:

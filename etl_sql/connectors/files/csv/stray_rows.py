@@ -59,9 +59,10 @@ def require_only_data(
         is_declared_data = reader.options.header and row.number == files[row.file].rows[0] and kind != Kind.JOINED
         if kind is not None and not is_declared_data:
             doubts[row.number] = _Doubt(row, kind, next(filter(None, row.cells), ""))
-    known = {**dict.fromkeys(_sums(table, files, rows), Kind.TOTAL), **_stated_kinds(reader, parts, files)}
-    if more := known.keys() - doubts.keys():
-        doubts |= {number: _Doubt(row, known[number], label_of(row)) for number, row in table.rows(more).items()}
+    if (sums := _sums(table, files, rows)) and not _are_a_level(reader, table, sums):
+        doubts = {row.number: _Doubt(row, Kind.TOTAL, label_of(row)) for row in sums} | doubts
+    if stated := _stated_kinds(reader, parts, files):
+        doubts |= {number: _Doubt(row, stated[number], label_of(row)) for number, row in table.rows(stated).items()}
     totals = find_totals(table, files, rows, doubts)
     doubts |= {row.number: _Doubt(row, Kind.TOTAL, totals[row.number]) for row in rows if row.number in totals}
     if reader.options.skip_footer == 0:
@@ -70,7 +71,7 @@ def require_only_data(
         raise _refusal(reader, table, parts, files, [doubts[number] for number in sorted(doubts)])
 
 
-def _sums(table: Table, files: Mapping[int, FileRows], rows: Sequence[OddRow]) -> list[int]:
+def _sums(table: Table, files: Mapping[int, FileRows], rows: Sequence[OddRow]) -> list[OddRow]:
     """Returns the rows that are the exact sum of others. The files are read whole only if their ends show any."""
     columns = range(len(rows[0].amounts))
     if not columns or len(table.names) < 2:
@@ -86,7 +87,21 @@ def _sums(table: Table, files: Mapping[int, FileRows], rows: Sequence[OddRow]) -
     if not any(map(exact_totals, table.amounts_at_the_ends(files, lengths).values())):
         return []
     whole = table.amounts_at_the_ends(files, everything)
-    return [number for columns in whole.values() for number in sorted(exact_totals(columns))[:_MOST_SUMS]]
+    numbers = [number for columns in whole.values() for number in sorted(exact_totals(columns))[:_MOST_SUMS]]
+    return list(table.rows(numbers).values())
+
+
+def _are_a_level(reader: Reader, table: Table, sums: Sequence[OddRow]) -> bool:
+    """Tells whether sums are the records of a hierarchy: each has its own name, and a code marks their level."""
+    labels = set(map(label_of, sums))
+    if len(labels) < max(len(sums), 3) or "" in labels or any(map(heuristics.mentions_total, labels)):
+        return False
+    for at, cells in enumerate(zip(*(row.cells for row in sums), strict=True)):
+        code, count = Counter(cells).most_common(1)[0]
+        if code.isdigit() and count >= len(sums) - 1 and table.count_of(at, code) == count:
+            reader.note(f"{count:,} rows are sums of others, and have {code} in '{table.names[at]}'")
+            return True
+    return False
 
 
 def _finite(spread: float | None) -> float:
@@ -139,6 +154,8 @@ def _refusal(
     numbers = sorted(line.number for line in found.values() if line.number)
     footer = footer_from(reader, part.file, part.layout, numbers[0], set(numbers)) if numbers else []
     proposals = [*footer, *_skipping(reader, table, doubts)]
+    if own[-1].row.number - first == len(own) - 1 and part.layout.header and reader.options.header is None:
+        proposals.append(({"header": len(own) + 1}, "leave out what stands between the names and the data"))
     keep: Choice = ({"skip_footer": 0}, "it is data") if footer else odd_lines.KEEP
     more = f" So do {len(own) - 1:,} more below it." if len(own) > 2 else ""
     fix = "" if proposals else "Export the file without such rows. Or keep them, and set them aside with a rule."

@@ -64,7 +64,7 @@ def label_of(row: OddRow) -> str:
 
 def _as_candidate(table: Table, row: OddRow) -> _Candidate | None:
     cells = row.cells[: table.named]
-    if len(cells) < 2 or not any(re.search(r"\d", cell) for cell in cells):
+    if len(cells) < 2 or not any(heuristics.is_amount(cell) or heuristics.is_value(cell) for cell in cells):
         return None
     words = {at: cell for at, cell in enumerate(cells) if heuristics.is_word(cell) and not heuristics.is_amount(cell)}
     has_gap = any(not row.cells[at] for at in table.always_filled)
