@@ -18,6 +18,7 @@ from etl_sql.core.type_names import is_numeric
 try:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.rich_text import CellRichText
 except ImportError:
     raise missing_extra("excel", "Writing an xlsx file") from None
 
@@ -81,6 +82,8 @@ def _has_few_digits(number: str) -> bool:
 
 
 def _text(sheet: Any, column: str, value: str) -> Any:
+    if not value:  # The library would write an empty cell, which is NULL.
+        return CellRichText([""])
     escaped = _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
     # A spreadsheet counts a character such as an emoji twice.
     if len(escaped) > _LONGEST_TEXT // 2 and len(escaped.encode("utf-16-le")) // 2 > _LONGEST_TEXT:

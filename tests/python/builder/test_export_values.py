@@ -152,6 +152,13 @@ def test_an_object_by_key_drops_no_repeated_key(engine, tmp_path):
         written(engine, """select 1 as k, '{"b": 0, "a": 1, "a": 2}'::json as v""", tmp_path / "a.json", key="k")
 
 
+def test_xlsx_keeps_empty_text_apart_from_null(engine, tmp_path):
+    sheet = openpyxl.load_workbook(
+        written(engine, "select '' as a, null::text as b, 1 as c", tmp_path / "a.xlsx")
+    ).active
+    assert list(sheet.values)[1] == ("", None, 1)
+
+
 def test_xlsx_has_as_text_the_numbers_that_a_spreadsheet_lacks(engine, tmp_path):
     select = f"select 5e-324 as a, '1{'0' * 400}'::bignum as b, 1e300 as c"
     sheet = openpyxl.load_workbook(written(engine, select, tmp_path / "a.xlsx")).active

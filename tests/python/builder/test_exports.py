@@ -78,7 +78,7 @@ def test_parquet_keeps_large_sums(project):
 def test_xlsx_keeps_text_as_text(project):
     sheet = openpyxl.load_workbook(exported(project, "a.xlsx")).active
     assert list(sheet.values)[1:] == [
-        (2, None, "12345678901234567890.10", "nan", datetime.datetime(2024, 1, 31)),
+        (2, "", "12345678901234567890.10", "nan", datetime.datetime(2024, 1, 31)),
         (1, '=1+1,"é"', None, 0.30000000000000004, None),
     ]
     assert sheet["B3"].data_type == "s"
