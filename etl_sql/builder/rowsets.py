@@ -7,7 +7,7 @@ from etl_sql.core.columns import Columns
 from etl_sql.core.errors import SqlError
 from etl_sql.core.grid import grid
 from etl_sql.core.nodes import Relation
-from etl_sql.core.type_names import digits_of, kind_of
+from etl_sql.core.type_names import digits_of, kind_of, leaves_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.local import rows_of
 from etl_sql.sql import merging
@@ -196,6 +196,8 @@ def common_type(one: RowSet, other: RowSet, column: str) -> str | None:
         common: str | None = f"DECIMAL({min(whole + places, _MOST_DIGITS)},{places})"
     else:
         common = one.engine.common_type(ours, theirs)
+    if common and _booleans_in(common) < max(_booleans_in(ours), _booleans_in(theirs)):  # `false` would become 0.
+        return None
     return common if common and _survives(one, column, common) and _survives(other, column, common) else None
 
 
@@ -205,6 +207,10 @@ def common_columns(one: RowSet, *others: RowSet) -> Columns:
         types = {name: common_type(one, other, name) or "VARCHAR" for name in one.columns if name in other.columns}
         one = one.as_columns(Columns({**one.columns, **types}).plus(other.columns)).union(other)
     return one.columns
+
+
+def _booleans_in(type_name: str) -> int:
+    return list(leaves_of(type_name)).count("BOOLEAN")
 
 
 def _survives(rows: RowSet, column: str, wider: str) -> bool:

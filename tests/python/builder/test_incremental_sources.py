@@ -352,3 +352,12 @@ def test_settings_that_could_not_take_effect_are_refused(project, web):
     assert "does not tell which rows were deleted" in api(project, web, [], "deletes: remove").error()
     with pytest.raises(etl_sql.EtlError, match="Only a snapshot"):
         project.configure("").models(a="{{ config(allow_empty=true) }} select 1").build()
+
+
+@pytest.mark.parametrize(("stored", "new"), [(5, False), (True, 2), ({"a": 5}, {"a": False})])
+def test_a_boolean_is_not_merged_as_a_number(project, web, stored, new):
+    rows = [{"id": 1, "at": 1, "v": stored}]
+    api(project, web, rows).build()
+    rows[:] = [{"id": 2, "at": 2, "v": new}]
+    assert "could lose values" in project.failure()
+    assert project.sql("select v from s") == [(stored,)]
