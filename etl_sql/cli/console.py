@@ -151,7 +151,7 @@ class Console(Observer):
         verdict = f"Differences in {counted(differing, 'table')}" if differing else "No difference"
         if missing := sum(step.status == "skipped" for step in result.steps):
             verdict += f", and {counted(missing, 'table')} in neither target"
-        self.tell(f"\n{verdict}. Floats count as equal within a relative {TOLERANCE:g}.")
+        self.tell(f"\n{verdict}. Floats count as equal within a relative {TOLERANCE:g}, or an absolute one below 1.")
         self.document(result)
 
     def confirm_drop(self, doomed: list[str], is_agreed: bool) -> bool:

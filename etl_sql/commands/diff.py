@@ -18,7 +18,8 @@ from etl_sql.sql.json_values import json_text
 from etl_sql.sql.quoting import identifier, literal
 
 TOLERANCE = 1e-9  # of the larger value, or of 1 if that is larger still
-_SAMPLE_ROWS, _SAMPLE_WIDTH = 6, 40
+_SAMPLE_ROWS = 6
+_SAMPLE_WIDTH = 40
 _FLOATS = ("DOUBLE", "FLOAT")
 _WIDEN_EXACTLY = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"}
 _LONG_NUMBER = r"[\d.]{16}|\d[eE][-+]?\d{3}"
@@ -66,18 +67,23 @@ def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
         raise EtlError(cause, fix="Build both targets first.", exit_code=FAILED)
     for key, node in {**other.tables, **one.tables}.items():
         step = Step(node.kind, node.name, "passed")
-        if key in one.rows and key in other.rows:
+        having = [side for side in (one, other) if key in side.rows]
+        if len(having) == 2:
             findings = _differences(local, node, one, other, step)
         else:
-            findings = [f"It is only in {side.target}." for side in (one, other) if key in side.rows]
-            step.status, step.reason = ("passed", None) if findings else ("skipped", "it is in neither target")
+            findings = [f"It is only in {side.target}." for side in having]
         if findings:
-            step.status, step.message = "failed", "\n".join(findings)
+            step.status = "failed"
+            step.message = "\n".join(findings)
+        elif not having:
+            step.status = "skipped"
+            step.reason = "it is in neither target"
         yield step
 
 
 def _differences(local: DuckDB, node: Compared, one: Side, other: Side, step: Step) -> list[str]:
-    sides, findings = (one, other), []
+    sides = (one, other)
+    findings = []
     columns = [local.columns(side.rows[node.key]) for side in sides]
     for side, own, theirs in zip(sides, columns, columns[::-1], strict=True):
         findings += [f"The column {name} is only in {side.target}." for name in own if name not in list(theirs)]
@@ -94,11 +100,8 @@ def _differences(local: DuckDB, node: Compared, one: Side, other: Side, step: St
     step.rows = counts[0]
     if counts[0] != counts[1]:
         findings.append(f"There are {counted(counts[0], 'row')} in {one.target} and {counts[1]:,} in {other.target}.")
-    if shared and (
-        rows := _unmatched(
-            local, node, sides, {name: (columns[0][name], columns[1][name]) for name in shared}, counts[0] == counts[1]
-        )
-    ):
+    types = {name: (columns[0][name], columns[1][name]) for name in shared}
+    if types and (rows := _unmatched(local, node, sides, types, is_same_size=counts[0] == counts[1])):
         findings.append(rows)
     return findings
 
@@ -130,10 +133,11 @@ def _comparable(value: str, type_name: str, pair: tuple[str, str], is_one_engine
     return f'({value}::VARCHAR COLLATE "binary")'
 
 
-def _unmatched(
-    local: DuckDB, node: Compared, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]], is_same_size: bool
-) -> str | None:
-    values: dict[str, tuple[str, ...]] = {}  # each column's SQL on each side
+def _compared_values(
+    node: Compared, types: Mapping[str, tuple[str, str]], is_one_engine: bool
+) -> tuple[dict[str, tuple[str, ...]], dict[str, float]]:
+    """Returns each column's SQL on each side, and the tolerance of those that are floats."""
+    values: dict[str, tuple[str, ...]] = {}
     floats = {}
     for name, pair in types.items():
         value = identifier(name)
@@ -143,8 +147,15 @@ def _unmatched(
             values[name] = (f"{value}::DOUBLE",) * 2
             floats[name] = 1e-6 if "FLOAT" in pair else TOLERANCE
         else:
-            is_one_engine = sides[0].engine == sides[1].engine
             values[name] = tuple(_comparable(value, own, pair, is_one_engine) for own in pair)
+    return values, floats
+
+
+def _unmatched(
+    local: DuckDB, node: Compared, sides: tuple[Side, Side], types: Mapping[str, tuple[str, str]], is_same_size: bool
+) -> str | None:
+    """Counts and shows the rows that only one side has. Returns None if there are none."""
+    values, floats = _compared_values(node, types, is_one_engine=sides[0].engine == sides[1].engine)
     exact = [f"c{at}" for at, name in enumerate(values) if name not in floats]
     near = {f"c{at}": floats[name] for at, name in enumerate(values) if name in floats}
     rows = []

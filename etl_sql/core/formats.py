@@ -18,10 +18,7 @@ def csv_lines(rows: Rows) -> Iterator[str]:
     """NULL is an empty cell and '' is a quoted one, which Python's csv module cannot keep apart."""
     row: Sequence[str | None]
     for row in chain([rows.columns], rows.values):
-        yield ",".join(
-            "" if cell is None else '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
-            for cell in row
-        )
+        yield ",".join(map(_csv_cell, row))
 
 
 def json_objects(rows: Rows) -> Iterator[str]:
@@ -50,6 +47,12 @@ def dicts(rows: Rows) -> Iterator[dict[str, Any]]:
     for line in json_objects(rows):
         exact = json.loads(line, parse_float=Decimal, parse_int=whole) if decimals else {}
         yield decoder.decode(line) | {column: exact[column] for column in decimals}
+
+
+def _csv_cell(cell: str | None) -> str:
+    if cell is None:
+        return ""
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
 
 
 def _mended(match: re.Match[str]) -> str:

@@ -26,7 +26,8 @@ _DELIMITED_FILE = re.compile(r".*\.[ct]sv(\.gz)?", re.IGNORECASE)
 
 
 def read_exports(settings: Settings, templates: Templates, linker: Linker) -> Iterator[Export]:
-    targets, taken = list(settings.file.section("targets")), set[str]()
+    targets = list(settings.file.section("targets"))
+    taken: set[str] = set()
     for section in settings.file.sections("exports"):
         section.allow(_EXPORT_KEYS, ("description",))
         model, wanted = section.get("model", str, required=True), section.texts("targets")
@@ -48,10 +49,7 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
             section.complain("model", f"There is no model, seed or source named '{model}'.", fix)
             continue
         table = linker.tables[fold(model)].name
-        stem = section.get("name", str) or table
-        name = next(
-            name for number in range(1, len(taken) + 2) if fold(name := stem + f"_{number}" * (number > 1)) not in taken
-        )
+        name = _free_name(section.get("name", str) or table, taken)
         taken.add(fold(name))
         if not wanted or settings.target.name in wanted:
             read = deferred(section, templates, lambda filled, table=table: _destination(filled, table, settings))  # type: ignore[misc]
@@ -71,6 +69,15 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
                     if not is_template(name)
                 ),
             )
+
+
+def _free_name(stem: str, taken: set[str]) -> str:
+    name = stem
+    number = 1
+    while fold(name) in taken:
+        number += 1
+        name = f"{stem}_{number}"
+    return name
 
 
 def _destination(section: Section, model: str, settings: Settings) -> Destination:
