@@ -70,11 +70,19 @@ def find(document: Value, records: str | None, *, may_be_one_row: bool) -> Rows:
         raise NoRows(f"has a single value at '{path}', not rows.", _keys_of(document))
     if value.first_mark == b"[":
         return _named_arrays(document, path, value)
+    if value.first_mark not in (b"", b"{", b"]", b"n"):
+        raise NoRows("has a list of single values, not rows.", _NAME_THE_VALUES)
     return Rows(path, value)
 
 
 def needless_records(records: str, form: str) -> NoRows:
     return NoRows(f"is {form} of rows, with no '{records}', which `records` names.", "Remove `records`.")
+
+
+def has_list_of_objects(document: Value) -> bool:
+    """Tells whether an object has a list that could be its rows, apart from those that only describe rows."""
+    paths = (path for path, _ in _lists_of_objects(document, _DEEPEST_CHOICE))
+    return not all(_SIDE_LIST.fullmatch(path.rpartition(".")[2]) for path in paths)
 
 
 def _inferred_path(document: Value, may_be_one_row: bool) -> str:

@@ -17,6 +17,8 @@ _TELLING = 8  # So many characters of a secret give something away.
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^\s\"']*)(?=@[^@\s]*)")
 # The patterns below are compiled on first use, which a build with nothing to do never comes to.
 _URL_PARAMETER = r"[?&;]([\w.%-]+)=([^\s\"'&#]+)"
+# Many APIs take their key as the user's name.
+_USER_NAME = r"""(?:https?://(?=[^/@\s]*@)|\busername["']?: *["']?)([^\s"':@,}]+)"""
 _NAME_BEFORE_VALUE = r"(?<![\w-])([\w-]++)[\"']?(?:\s*:(?![:=])\s*|=(?!=)|\s*=\s*(?=[\"']))"
 _SCHEME = r"(?i:bearer |basic |token )?+"
 _VALUE = rf"""'{_SCHEME}((?:[^'\n]|'')+)|"{_SCHEME}((?:[^"\\\n]|\\.)+)|{_SCHEME}([^\s"'&,;{{}}\[][^\s"'&,;}}]*)"""
@@ -37,6 +39,16 @@ def is_secret(name: str, value: str) -> bool:
     if hint_in(name) is Hint.DOUBTFUL and re.fullmatch(_NAMES_OR_NUMBERS, value):
         return False
     return not (os.path.isabs(value) and os.path.exists(value))
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Tells whether a header or a URL's parameter is a secret. There `key` alone is one, whatever its value."""
+    return is_secret(name, value) or name.lower() == "key"
+
+
+def looks_like_a_token(text: str) -> bool:
+    """Tells whether a text may be a secret whatever its name: one long word that is not made of names or numbers."""
+    return bool(re.fullmatch(r"[\w+=-]{16,}", text)) and not re.fullmatch(_NAMES_OR_NUMBERS, text)
 
 
 class _Span(NamedTuple):
@@ -81,8 +93,7 @@ class Secrets:
         """Hides all of the value in messages, since any may be a secret. Returns the parts that are known to be."""
         stand_in = f"${{{name}}}"
         for text in {value, *_texts_in(_parsed(value))}:
-            is_like_a_token = re.fullmatch(r"[\w+=-]{16,}", text) and not re.fullmatch(_NAMES_OR_NUMBERS, text)
-            if is_like_a_token:
+            if looks_like_a_token(text):
                 self.add(text, stand_in)
             else:
                 self._hide(text, stand_in)
@@ -124,6 +135,7 @@ def without_credentials(text: str) -> str:
     found = [match.span(2) for match in re.finditer(_URL_PARAMETER, text) if names_a_secret(unquote(match[1]))]
     found += [match.span(2) for match in re.finditer(_REST_OF_A_YAML_LINE, text) if is_secret(match[1], match[2])]
     found += _values_after_names(text)
+    found += [match.span(1) for match in re.finditer(_USER_NAME, text) if looks_like_a_token(match[1])]
     # A template, or the stand-in for an environment variable, tells the user more than stars would.
     typed = (_Span(start, end, HIDDEN) for start, end in found if not re.match(r"(\w+ )?(\{\{|\$\{)", text[start:]))
     return _replaced(text, typed)
@@ -166,8 +178,9 @@ def _secrets_in_url(url: str) -> list[str]:
     if "://" not in url:
         return []
     found = [match[2] for match in _URL_PASSWORD.finditer(url)]
+    found += filter(looks_like_a_token, re.findall(_USER_NAME, url))
     if "=" in url:
-        found += [value for name, value in re.findall(_URL_PARAMETER, url) if is_secret(unquote(name), value)]
+        found += [value for name, value in re.findall(_URL_PARAMETER, url) if is_credential(unquote(name), value)]
     return [secret for secret in found if "{{" not in secret]
 
 

@@ -6,11 +6,12 @@ from urllib.parse import parse_qsl
 
 from etl_sql.connectors.files.formats import FORMAT_NAMES
 from etl_sql.core.endpoints import HttpSource, Paging
-from etl_sql.core.secrets import names_a_secret
+from etl_sql.core.secrets import is_credential
 from etl_sql.project.settings import Settings
 from etl_sql.project.yaml_file import Section
 
 HTTP_KEYS = ("headers", "params", "auth", "paginate", "ignore_signs", "format", "timeout", "retries")
+_LONGEST_TIMEOUT = 1_000_000
 _PAGING_KINDS = ("next_url", "link_header", "page", "offset", "cursor")
 
 
@@ -23,8 +24,8 @@ def read_http_source(url: str, section: Section, settings: Settings) -> HttpSour
     logins = [("password", password or ""), ("token", bearer or "")]
     _register_secrets([*headers.items(), *params.items(), *in_url, *logins], settings)
     timeout: Any = section.data.get("timeout", 60)
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or timeout <= 0:
-        section.complain("timeout", "'timeout' must be a number of seconds.")
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= _LONGEST_TIMEOUT:
+        section.complain("timeout", f"'timeout' must be a number of seconds, up to {_LONGEST_TIMEOUT:,}.")
     retries = section.get("retries", int)
     is_first_page_only = section.data.get("paginate") in (False, "no", "off")
     paginate = section.section("paginate") if "paginate" in section and not is_first_page_only else None
@@ -47,8 +48,8 @@ def read_http_source(url: str, section: Section, settings: Settings) -> HttpSour
 
 def _register_secrets(named_values: Iterable[tuple[str, Any]], settings: Settings) -> None:
     for name, given in named_values:
-        if names_a_secret(name):
-            for value in given if isinstance(given, list) else [given]:
+        for value in given if isinstance(given, list) else [given]:
+            if is_credential(name, str(value)):
                 settings.secrets.add(value)
                 settings.secrets.add(str(value).rpartition(" ")[2])  # without a scheme, such as Bearer
 

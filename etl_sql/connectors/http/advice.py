@@ -5,17 +5,19 @@ import re
 from collections.abc import Iterator
 
 from etl_sql.connectors.http.failures import ON_PURPOSE, Failure, Transient
+from etl_sql.connectors.http.identities import identities
 from etl_sql.connectors.http.pages import Page
 from etl_sql.connectors.http.paging import Pager
 from etl_sql.connectors.http.positions import NUMBERED, first_position, linked_url, step_past
 from etl_sql.connectors.http.signs import LINK_HEADER
 from etl_sql.connectors.http.urls import Url, name_of, plain_name
+from etl_sql.connectors.json_rows import WHOLE
 from etl_sql.core.endpoints import Paging
 
 _MOST_TRIALS = 16
 _CURSOR_PARAMS = ("cursor", "start_cursor", "after", "page_token")
 _LAST_ID_PARAMS = ("starting_after", "after")
-_OFFSET_PARAMS = ("offset", "skip", "start", "from", "$skip")
+_OFFSET_PARAMS = ("offset", "skip", "start", "from", "$skip", "$offset")
 
 
 class Trials:
@@ -45,13 +47,21 @@ class Trials:
             return failure.status in (404, 416)
         return set(following.rows) <= set(page.rows) and not following.signs.more
 
+    def starts_elsewhere(self) -> bool:
+        """Whether a request that names no page gets other rows than the first page had."""
+        usual = self.page_at(self._pager.client.credentials.first_url)
+        return usual is not None and _has_other_rows(usual, self._pager.first)
+
     def counts_from_zero(self, paging: Paging) -> bool:
         """Whether paging by number started at 1, and page 0 has other rows."""
         first_url = self._pager.client.credentials.first_url
         if paging.kind != "page" or first_position(paging, first_url) != 1:
             return False
         earlier = self.page_at(first_url.with_params({paging.param: 0}))
-        return earlier is not None and bool(earlier.rows) and set(earlier.rows).isdisjoint(self._pager.first.rows)
+        if earlier is None or not _has_other_rows(earlier, self._pager.first):
+            return False
+        # Many servers give page 1 for page 0, and its rows may have changed since it was read.
+        return _has_other_rows(earlier, self.page_at(self._pager.first.url) or self._pager.first)
 
     def gives_more(self, paging: Paging, page: Page) -> bool:
         """Whether this way of paging leads from the page to other rows."""
@@ -70,16 +80,15 @@ class Trials:
             return False
         if not following.rows:  # A link is the server's own word, and may pass through an empty page.
             return paging.kind in ("next_url", "link_header")
-        return set(following.rows).isdisjoint(page.rows)
+        return _has_other_rows(following, page)
 
 
 def advice(pager: Pager, trials: Trials) -> str:
     """Says what to do about rows that were not read."""
-    if paging := _working_paging(pager, trials):
-        setting = f"Set this for the source in project.yml:\n  paginate: {_as_yaml(paging)}"
-        if pager.source.paging:
-            return setting
-        return f"{setting}\nOr, to read only the first page on purpose, set `paginate` to false."
+    if path := _list_inside_the_row(pager.last):
+        return f"The one row that was read is itself a page. Set this for the source: records: {_quoted(path)}"
+    if paging := working_paging(pager, trials):
+        return offer(pager, paging)
     if pager.tally.pages > 1:
         fix = "The server may stop at some depth. Ask for fewer rows in `params`, with a source for each part."
     else:
@@ -87,7 +96,15 @@ def advice(pager: Pager, trials: Trials) -> str:
     return f"{fix}\n{ON_PURPOSE}"
 
 
-def _working_paging(pager: Pager, trials: Trials) -> Paging | None:
+def offer(pager: Pager, paging: Paging) -> str:
+    setting = f"Set this for the source in project.yml:\n  paginate: {_as_yaml(paging)}"
+    if pager.source.paging:
+        return setting
+    return f"{setting}\nOr, to read only the first page on purpose, set `paginate` to false."
+
+
+def working_paging(pager: Pager, trials: Trials) -> Paging | None:
+    """Returns a way of paging, other than the source's own, that has just given more rows."""
     current = pager.source.paging
     if current and trials.counts_from_zero(current):
         return current._replace(start=0)
@@ -103,6 +120,16 @@ def _working_paging(pager: Pager, trials: Trials) -> Paging | None:
     return next(
         (each for each in dict.fromkeys(candidates) if each != current and trials.gives_more(each, first)), None
     )
+
+
+def _list_inside_the_row(page: Page) -> str | None:
+    row = page.document if page.rows_path == WHOLE else page.document.at(page.rows_path)
+    keys = [key for key, member in row.members.items() if member.first_mark == b"{"] if row else []
+    return f"{page.rows_path}.{keys[0]}".lstrip(".") if len(keys) == 1 else None
+
+
+def _has_other_rows(page: Page, other: Page) -> bool:
+    return bool(page.rows) and set(identities(page.rows)).isdisjoint(identities(other.rows))
 
 
 def _by_link(page: Page) -> Iterator[Paging]:

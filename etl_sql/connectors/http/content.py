@@ -18,6 +18,8 @@ _BY_SUBTYPE = {
     "ndjson": ".jsonl",
     "jsonl": ".jsonl",
     "jsonlines": ".jsonl",
+    "zip": ZIP,
+    "zip-compressed": ZIP,
     "parquet": ".parquet",
     "vnd.apache.parquet": ".parquet",
     "vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
@@ -33,7 +35,7 @@ def expected_extension(source: HttpSource, url: Url) -> str | None:
     if source.format and not format_of(f".{source.format}"):
         raise Failure(f"'{source.format}' is not a format that can be read.", _SET_FORMAT)
     in_url = _named(url.path)
-    if in_url == ZIP:  # `format` and `records` are then about the files inside.
+    if ZIP in (in_url, f".{source.format}"):  # `records` and any other `format` are about the files inside.
         if source.paging:
             raise Failure("`paginate` is for JSON, and this is a .zip file.", "Remove `paginate`.")
         return ZIP
@@ -60,7 +62,11 @@ def extension_of_reply(reply: Reply, expected: str | None) -> str:
         fix = "It may be an error message. Check `from` and `auth`, or set `format: json`."
         raise Failure(f"The reply (status {reply.status}) is JSON, not a {expected} file.", fix)
     attachment = re.search(r'filename\*?="?([^";]+)', reply.headers.get("Content-Disposition", ""))
-    extension = expected or labelled or _named(attachment[1] if attachment else "") or _named(reply.url.path)
+    named = _named(attachment[1] if attachment else "") or _named(reply.url.path)
+    extension = expected or labelled or named
+    # A workbook is a zip too, and servers label an archive by what is in it.
+    if not expected and reply.start.startswith(b"PK") and named in (ZIP, ".xlsx"):
+        extension = named
     if not extension and not looks_like_json and reply.status != 204:
         raise Failure(f"Neither the URL nor the reply (status {reply.status}) says what format this is.", _SET_FORMAT)
     return extension or JSON

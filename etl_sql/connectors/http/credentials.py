@@ -8,15 +8,13 @@ from urllib3 import HTTPHeaderDict
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.urls import Url, decoded, encoded, login_in, name_of, parsed
 from etl_sql.core.endpoints import HttpSource
-from etl_sql.core.secrets import names_a_secret
+from etl_sql.core.secrets import is_credential, looks_like_a_token, names_a_secret
 
 _PUBLIC_HEADERS = {"User-Agent": "etl-sql", "Accept": "*/*", "Accept-Encoding": "gzip"}
 _ASKS_FOR_THE_FILE = ("raw", "dl", "download")  # and not for a page about it
 _PLAIN_HEADER = re.compile(r"accept(-.*)?|content-type|user-agent|prefer|.*-version", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[-\w!#$%&'*+.^`|~]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
-# Whatever its name, a long word of letters and digits may be a credential.
-_TOKEN = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]{2})[-\w.~+/=]{16,}")
 
 
 class Credentials:
@@ -24,7 +22,7 @@ class Credentials:
         self.first_url = parsed(source.url).with_params(source.params)
         self._headers = _own_headers(source)
         self._params = set(map(decoded, encoded(source.params)))
-        self._secret_pairs = [pair for pair in self.first_url.query if names_a_secret(name_of(pair))]
+        self._secret_pairs = list(filter(_is_credential, self.first_url.query))
         self.secrets = _secrets(source, self.first_url, self._headers)  # all that a message must not repeat
 
     def headers_for(self, url: Url) -> HTTPHeaderDict:
@@ -41,7 +39,7 @@ class Credentials:
         """Where a redirect leads, with whatever that origin may have of the request's query."""
         if self.is_home(location):
             return location.with_dropped(url.query).with_missing(self._secret_pairs)
-        if location.origin == url.origin and not any(map(names_a_secret, map(name_of, location.query))):
+        if location.origin == url.origin and not any(map(_is_credential, location.query)):
             location = location.with_dropped(url.query)  # Anything added to a signed link would void its signature.
         return self._for_another_origin(location)
 
@@ -62,14 +60,18 @@ def lost_filters(url: Url, following: Url) -> list[str]:
     if _is_signed(following, url):
         return []
     kept = set(map(name_of, following.query))
-    names = [name for name in map(name_of, url.query) if name not in kept]
-    return [name for name in names if not names_a_secret(name) and name not in _ASKS_FOR_THE_FILE]
+    filters = [name_of(pair) for pair in url.query if not _is_credential(pair)]
+    return [name for name in filters if name not in kept and name not in _ASKS_FOR_THE_FILE]
+
+
+def _is_credential(pair: str) -> bool:
+    return is_credential(*decoded(pair))
 
 
 def _is_signed(link: Url, request: Url) -> bool:
     """Whether a link has a credential of the server's own making, and not only a name that the request had."""
     own = set(map(name_of, request.query))
-    return any(names_a_secret(name) and name not in own for name in map(name_of, link.query))
+    return any(_is_credential(pair) and name_of(pair) not in own for pair in link.query)
 
 
 def basic(login: bytes) -> str:
@@ -102,6 +104,6 @@ def _secrets(source: HttpSource, url: Url, headers: HTTPHeaderDict) -> set[str]:
         if not _PLAIN_HEADER.fullmatch(name):
             found.add(re.sub(r"^(basic|bearer|token) +", "", value, flags=re.IGNORECASE))
     for name, value in map(decoded, url.query):
-        if names_a_secret(name) or _TOKEN.fullmatch(value):
+        if names_a_secret(name) or looks_like_a_token(re.sub("[./~]", "", value)):
             found.add(value)
     return found - {""}

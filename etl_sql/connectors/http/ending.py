@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from etl_sql.connectors.http.advice import Trials, advice
+from etl_sql.connectors.http.advice import Trials, advice, offer, working_paging
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.paging import Pager
-from etl_sql.connectors.http.positions import NUMBERED
+from etl_sql.connectors.http.positions import NUMBERED, asked_size
 from etl_sql.connectors.http.signs import LINK_HEADER
 from etl_sql.connectors.http.urls import decoded, plain_name
+from etl_sql.core.errors import counted
 
 _CURSOR_PARAMS = {"cursor", "startcursor", "pagetoken", "startingafter"}
 
@@ -19,12 +20,24 @@ def require_every_row(pager: Pager, saved_rows: Callable[[], Iterable[bytes]]) -
     if not evidence and not _starts_at_a_cursor(pager):
         evidence = pager.tally.shortfall(saved_rows)
     if not evidence:
+        _require_nothing_after_a_full_page(pager, trials)
         return
     cause = f"There are more rows than were read: {evidence}."
     paging = pager.source.paging
     if paging and paging.path and not pager.last.document.at(paging.path):
         cause += f" The reply has no '{paging.path}'."
     raise Failure(cause, advice(pager, trials))
+
+
+def _require_nothing_after_a_full_page(pager: Pager, trials: Trials) -> None:
+    """Looks for a second page where the only one is as large as it may be, and does not say that it is the last."""
+    page = pager.last
+    if page is not pager.first or pager.says_more(page) is False or pager.tally.is_complete():
+        return
+    is_full = len(page.rows) in (asked_size(page.url, page.headers), *page.signs.page_sizes)
+    if page.rows and is_full and not page.signs.has_empty_next and (paging := working_paging(pager, trials)):
+        evidence = f"the reply is a full page of {counted(len(page.rows), 'row')}, and another follows it"
+        raise Failure(f"There are more rows than were read: {evidence}.", offer(pager, paging))
 
 
 def _flag(pager: Pager) -> str | None:
@@ -66,8 +79,10 @@ def _earlier_page(pager: Pager, trials: Trials) -> str | None:
     paging, first = pager.source.paging, pager.first
     if not paging or paging.kind != "page" or paging.start is not None or pager.tally.skipped_pages:
         return None
-    if first.signs.earlier and trials.counts_from_zero(paging):
-        return f"'{first.signs.earlier[0]}' shows that there is a page before page 1"
+    # A server may break on a request with no page, which must not end the other trials.
+    may_be_second = first.signs.earlier or (not pager.tally.is_complete() and Trials(pager).starts_elsewhere())
+    if may_be_second and trials.counts_from_zero(paging):
+        return "there is a page before page 1"
     return None
 
 

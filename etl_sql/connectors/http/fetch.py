@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +16,13 @@ from etl_sql.connectors.http.ending import require_every_row
 from etl_sql.connectors.http.failures import Failure, stopped
 from etl_sql.connectors.http.pages import Page
 from etl_sql.connectors.http.paging import Pager
+from etl_sql.connectors.http.shifts import Moved
 from etl_sql.connectors.json_text import RepeatedKey, as_lines
-from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.endpoints import HttpSource, Paging
 from etl_sql.core.errors import FAILED, EtlError, Place
 
 _STOP_CHECK_SECONDS = 0.05
+_MOST_WALKS = 3
 
 
 class Fetched(NamedTuple):
@@ -70,10 +72,9 @@ class _Download:
             url = client.credentials.first_url
             self.address = url.origin + url.path
             expected = expected_extension(source, url)
-            pager = Pager(client, source)
             if source.paging:
-                self.pager = pager
-                return self._save_rows(pager, pager.pages(source.paging))
+                return self._save_pages(client, source.paging)
+            pager = Pager(client, source)
             got = client.get(url, lambda reply: self._read(pager, reply, extension_of_reply(reply, expected)))
             if got is None:
                 return Fetched([], 1)
@@ -82,6 +83,18 @@ class _Download:
             if got.may_be_cut:
                 self._confirm(client, got)
             return Fetched([self._file(got.path.suffix)], 1)
+
+    def _save_pages(self, client: Client, paging: Paging) -> Fetched:
+        """Walks the pages, and starts again if rows change places meanwhile."""
+
+        def walk() -> Fetched:
+            self.pager = Pager(client, self._source)
+            return self._save_rows(self.pager, self.pager.pages(paging))
+
+        for _ in range(_MOST_WALKS - 1):
+            with suppress(Moved):
+                return walk()
+        return walk()
 
     def _read(self, pager: Pager, reply: Reply, extension: str) -> Page | downloads.Saved | None:
         """Reads a JSON reply, and saves any other. None if it has no content."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,15 +13,13 @@ from etl_sql.connectors.http.credentials import Credentials
 from etl_sql.connectors.http.explanations import explanation
 from etl_sql.connectors.http.failures import ON_PURPOSE, Failure, Transient, cut_short
 from etl_sql.connectors.http.headers import next_link
+from etl_sql.connectors.http.reported_errors import reported_errors
 from etl_sql.connectors.http.signs import Signs, read_signs
-from etl_sql.connectors.http.urls import Url, value_of
-from etl_sql.connectors.json_rows import WHOLE, NoRows, Rows, listed
+from etl_sql.connectors.http.urls import Url
+from etl_sql.connectors.json_rows import WHOLE, NoRows, Rows, has_list_of_objects, listed
 from etl_sql.connectors.json_text import Value, parse
 from etl_sql.core.endpoints import HttpSource
 
-_ERROR_KEYS = ("errors", "error", "errorMessages", "error_message")
-_NO_ERROR = ("none", "false", "", "0", "ok")
-_SUCCESS_KEYS = ("ok", "success")
 _BACKWARDS = re.compile(r"prev|before|start_?cursor", re.IGNORECASE)
 _NO_CONTENT = parse(b"null")
 
@@ -33,6 +31,7 @@ class Page(NamedTuple):
     document: Value
     next_link: str | None  # from the Link header
     signs: Signs
+    headers: Mapping[str, str]
 
 
 class PageReader:
@@ -42,31 +41,51 @@ class PageReader:
         self._is_backwards = source.paging is not None and _BACKWARDS.search(source.paging.path) is not None
         self._credentials = credentials
         self._header: tuple[str, ...] | None = None  # of rows that are arrays
+        self._has_had_rows = False
         self.remark = ""  # about an error that came beside rows
 
     def read(self, reply: Reply) -> Page:
         extension_of_reply(reply, JSON)
         link = next_link(reply.headers)
         if reply.status == 204:
-            return Page(reply.url, [], WHOLE, _NO_CONTENT, link, read_signs(reply.url, reply.headers, self._ignored))
+            signs = read_signs(reply.url, reply.headers, self._ignored)
+            return Page(reply.url, [], WHOLE, _NO_CONTENT, link, signs, reply.headers)
         document = _document(reply)
         try:
             rows = json_rows.find(document, self._records, may_be_one_row=False)
             texts = rows.texts()
         except NoRows as error:
-            self._require_no_error(reply, document, has_rows=False)
-            raise Failure(f"The reply (status {reply.status}) {error.cause}", _fix_for(error)) from None
+            self._require_no_error(reply, document, self._records or "", has_rows=False)
+            rows = self._omitted_rows(reply, document, error)
+            texts = []
         has_data = _has_data(document, rows, texts)
         if rows.path != WHOLE or not has_data:  # Otherwise the keys are a row's own.
-            self._require_no_error(reply, document, has_data)
+            self._require_no_error(reply, document, rows.path, has_data)
         self._hold_to_the_first(rows)
+        self._has_had_rows |= has_data
         signs = read_signs(reply.url, reply.headers, self._ignored, (document, rows))
         if self._is_backwards:
             signs = signs.going_backwards()
         if signs.partial:
             cause = f"The reply says by '{signs.partial[0]}' that the server left rows out."
             raise Failure(cause, "Run again later, or ask for fewer rows in `params`.")
-        return Page(reply.url, texts, rows.path, document, link, signs)
+        return Page(reply.url, texts, rows.path, document, link, signs, reply.headers)
+
+    def _omitted_rows(self, reply: Reply, document: Value, error: NoRows) -> Rows:
+        """Takes a reply for an empty page if the server has only left out an empty list. Fails on any other.
+
+        A total vouches for such a reply, because the rows are held to it once the paging has ended.
+        """
+        path = self._records or ""
+        fix = _fix_for(error)
+        if document.is_object and not document.at(path) and not has_list_of_objects(document):
+            rows = Rows(path, _NO_CONTENT)
+            totals = read_signs(reply.url, reply.headers, self._ignored, (document, rows)).row_totals.values()
+            if path in self._ignored or 0 in totals or (totals and self._has_had_rows):
+                return rows
+            if path:
+                fix += f"\nIf the API leaves out a list that is empty, set `ignore_signs: [{path}]`."
+        raise Failure(f"The reply (status {reply.status}) {error.cause}", fix) from None
 
     def _hold_to_the_first(self, rows: Rows) -> None:
         if rows.path != WHOLE:
@@ -76,20 +95,16 @@ class PageReader:
             raise Failure(cause, "Ask for rows that are objects, or for all of them in one reply.")
         self._header = self._header or rows.header
 
-    def _require_no_error(self, reply: Reply, document: Value, has_rows: bool) -> None:
+    def _require_no_error(self, reply: Reply, document: Value, rows_path: str, has_rows: bool) -> None:
         """Fails if a reply with a good status reports an error in the place of data."""
-        for key in _reports_of_errors(document, reply.url, has_rows):
-            if key in self._ignored:
+        for error in reported_errors(document, rows_path, reply.url, has_rows):
+            if error.path in self._ignored:
                 continue
-            value = document.members[key]
-            has_message = key in _ERROR_KEYS and value.scalar is not True
-            said = explanation(value.text if has_message else document.text, self._credentials.secrets)
-            # In GraphQL, an error with a path has put null in the place of the data there.
-            has_nulled_data = any("path" in error.members for error in value.items())
-            if has_rows and not has_nulled_data and key not in _SUCCESS_KEYS:
-                self.remark = self.remark or f"beside its rows, the reply has '{key}': {said}"
+            said = explanation(error.explained_in.text, self._credentials.secrets)
+            if has_rows and not error.spoils_rows:
+                self.remark = self.remark or f"beside its rows, the reply has '{error.path}': {said}"
                 continue
-            cause = f"The reply (status {reply.status}) reports a failure by '{key}'."
+            cause = f"The reply (status {reply.status}) reports a failure by '{error.path}'."
             failure = Failure(cause, f"Check `from`, `auth` and `params`, or run again later.\n{ON_PURPOSE}")
             failure.explanation = said
             raise failure
@@ -101,20 +116,6 @@ def _has_data(document: Value, rows: Rows, texts: list[bytes]) -> bool:
     if rows.value.is_object:
         return not all(member.is_null for member in rows.value.members.values())
     return bool(texts)
-
-
-def _reports_of_errors(document: Value, url: Url, has_rows: bool) -> Iterator[str]:
-    """Yields the keys by which a reply says that something went wrong, first those that may say what."""
-    for key, value in document.members.items():
-        if key in _ERROR_KEYS and (value.members or value.length or str(value.scalar).lower() not in _NO_ERROR):
-            yield key
-    for key, value in document.members.items():
-        if key in _SUCCESS_KEYS and value.scalar is False:
-            yield key
-    status = str(document.members["status"].scalar) if "status" in document.members else ""
-    # A status may also repeat a filter of the request.
-    if not has_rows and status.lower() in ("error", "fail", "failed") and status not in map(value_of, url.query):
-        yield "status"
 
 
 def _fix_for(error: NoRows) -> str:

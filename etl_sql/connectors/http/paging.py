@@ -37,7 +37,7 @@ class Pager:
         self.number = 1  # of the page in hand
         self.tally = Tally()
         self._first_url = client.credentials.first_url
-        self._seams = Seams(lambda page: self._get(page.url), source.ignored_signs)
+        self._seams = Seams(self._get, source.ignored_signs)
         self._pages_by_rows: dict[int, int] = {}  # by a hash of the rows
         self._empty_in_a_row = 0
 
@@ -57,7 +57,9 @@ class Pager:
             self.first = page
             tally.skipped_rows, tally.skipped_pages = skipped_before(paging, self._first_url, page)
         elif paging and self.last.rows and is_numbered(paging, page.url):
-            rows = self._seams.joined(self.last, page, tally.rows + tally.skipped_rows)
+            rows = self._seams.joined(self.first, self.last, page, tally.rows + tally.skipped_rows)
+        if paging and (self.number == 1 or is_numbered(paging, page.url)):
+            self._seams.remember(page, rows)
         tally.add(page, len(rows))
         # An empty numbered page is only how the end was found, unless rows come after it.
         if rows or self.number == 1 or (paging and paging.kind not in NUMBERED):

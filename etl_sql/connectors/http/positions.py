@@ -1,5 +1,7 @@
 """Works out where in an API's rows a request starts, and which request comes after a page."""
 
+from collections.abc import Mapping
+
 from etl_sql.connectors.http.credentials import Credentials
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.pages import Page
@@ -9,7 +11,8 @@ from etl_sql.core.endpoints import Paging
 NUMBERED = ("page", "offset")
 _PAGE_PARAMS = ("page", "p", "pagenumber", "pagenum", "pageno", "pageindex", "currentpage")
 _OFFSET_PARAMS = ("offset", "skip", "startat", "startindex", "resultoffset", "pageoffset")
-_SIZE_PARAMS = ("perpage", "pagesize", "limit", "size", "pagelimit")
+_SIZE_PARAMS = ("perpage", "pagesize", "limit", "size", "pagelimit", "top", "maxresults", "maxrecords", "rows")
+_SOCRATA_PAGE_SIZE = 1_000
 
 
 def first_position(paging: Paging, url: Url) -> int:
@@ -56,6 +59,12 @@ def skipped_before(paging: Paging | None, url: Url, first: Page) -> tuple[int, i
     if page and page > 1:
         return (page - 1) * max(size, _number_in(url, _SIZE_PARAMS) or 0), page - 1
     return 0, 0
+
+
+def asked_size(url: Url, headers: Mapping[str, str]) -> int | None:
+    """The most rows that a request can get. Socrata has a default, and gives no sign when it cuts the rows there."""
+    is_socrata = any(name.lower().startswith("x-soda2-") for name in headers)
+    return _number_in(url, _SIZE_PARAMS) or (_SOCRATA_PAGE_SIZE if is_socrata else None)
 
 
 def _pointer(path: str, page: Page) -> str | None:

@@ -1,82 +1,136 @@
-"""Keeps numbered pages whole while rows are added or deleted, which moves the others from one page to the next."""
+"""Keeps numbered pages whole while rows are added, changed or deleted, which moves others from page to page."""
 
 from collections.abc import Callable, Collection
 
 from etl_sql.connectors.http.failures import ON_PURPOSE, Failure
+from etl_sql.connectors.http.identities import id_of, identities, likely_id_reader
 from etl_sql.connectors.http.pages import Page
-from etl_sql.connectors.json_text import parse
+from etl_sql.connectors.http.urls import Url
 
-_ID_KEYS = ("id", "_id", "uuid")
 _MOST_ROWS_REMEMBERED = 250_000
 _USE_A_FIXED_ORDER = (
-    "Run again. If the API can, ask for a fixed order with the oldest first in `params`, or use a cursor."
+    "Run again. If the API can, ask in `params` for an order that edits do not change, or use a cursor."
 )
+
+
+class Moved(Failure):
+    """Rows have changed places, and only reading every page again can make that good."""
+
+    def __init__(self) -> None:
+        cause = "Rows keep changing places during the paging, so some may have been passed over."
+        super().__init__(cause, _USE_A_FIXED_ORDER)
 
 
 class Seams:
     """Joins each page to the one before."""
 
-    def __init__(self, read_again: Callable[[Page], Page], ignored: Collection[str]) -> None:
-        self._read_again = read_again
+    def __init__(self, read: Callable[[Url], Page], ignored: Collection[str]) -> None:
+        self._read = read
         self._rows_may_repeat = "id" in ignored
+        self._ids_may_repeat = self._rows_may_repeat
         self._seen: set[int] = set()  # hashes of rows
+        self._urls_by_id: dict[int, Url] = {}  # where each row was read, by a hash of its id
+        self._has_forgotten = False
+        self._likely_id_of = id_of  # A guess, so it may stop the paging or start it again, but it picks no rows.
 
-    def joined(self, previous: Page, page: Page, received: int) -> list[bytes]:
-        """The rows that follow `previous`: without any that it had, and with any that have slipped back into it."""
+    def remember(self, page: Page, rows: list[bytes]) -> None:
+        """Notes the rows that have been taken."""
+        if rows and not self._seen:
+            self._likely_id_of = likely_id_reader(rows)
+        if len(self._seen) > _MOST_ROWS_REMEMBERED:
+            self._seen.clear()
+            self._urls_by_id.clear()
+            self._has_forgotten = True
+        self._seen.update(map(hash, rows))
+        self._urls_by_id.update((hash(own_id), page.url) for own_id in map(self._likely_id_of, rows) if own_id)
+
+    def joined(self, first: Page, previous: Page, page: Page, received: int) -> list[bytes]:
+        """The rows that follow `previous`: without any that it had, and with any that have moved behind it."""
         change = _change_in_total(previous, page, received)
-        if change < 0:
-            rows = self._slipped(previous, page) + page.rows
-        else:
-            rows = page.rows[self._pushed(previous, page, has_grown=change > 0) :]
-        self._require_new(previous, rows)
+        pushed = self._pushed(previous, page, has_grown=change > 0) if change >= 0 else 0
+        rows = page.rows[pushed:]
+        may_hide_a_deletion = change > 0 and not pushed and id_of(previous.rows[0]) is not None
+        if change < 0 or may_hide_a_deletion:
+            rows = self._slipped(previous, page) + rows
+        elif pushed > change:
+            rows = self._jumped(first, rows, pushed - change) + rows
+        self._require_new(previous, page, rows, received)
+        self._require_unmoved(rows)
         return rows
 
     def _slipped(self, previous: Page, page: Page) -> list[bytes]:
         """The rows that a deletion has moved to the page before, which had been read by then."""
-        again = self._read_again(previous).rows
+        again = self._read(previous.url).rows
         if again == previous.rows:
             return []
-        known = set(map(_identity, previous.rows))
-        places = [at for at, row in enumerate(again) if _identity(row) in known]
+        known = set(identities(previous.rows))
+        places = [at for at, identity in enumerate(identities(again)) if identity in known]
         if places and len(known) == len(previous.rows):
-            coming = set(map(_identity, page.rows))
-            slipped = [row for row in again[places[-1] + 1 :] if _identity(row) not in coming]
+            slipped = _apart_from(page.rows, again[places[-1] + 1 :])
             # A row with no id could be one that has been read already, and has changed since.
-            if all(map(_id_of, slipped)):
+            if all(map(id_of, slipped)):
                 return slipped
-        raise Failure("Rows were deleted during the paging, so others may have been passed over.", _USE_A_FIXED_ORDER)
+        raise Moved
 
     def _pushed(self, previous: Page, page: Page, has_grown: bool) -> int:
-        """How many rows at the start of the page have been pushed over from the page before, by new rows."""
-        if not page.rows or not (has_grown or (page.rows[0] in previous.rows and _id_of(page.rows[0]))):
+        """How many rows at the start of the page have been pushed over from the page before, by other rows."""
+        if not page.rows or not (has_grown or page.rows[0] in previous.rows):
             return 0
-        before = list(map(_identity, previous.rows))
-        after = list(map(_identity, page.rows))
+        before = identities(previous.rows)
+        after = identities(page.rows)
         overlaps = [count for count in range(1, len(before)) if before[-count:] == after[:count]]
         if not overlaps:
             return 0
-        again = list(map(_identity, self._read_again(previous).rows))
+        again = identities(self._read(previous.url).rows)
         if again == before:
             return 0
         if len(overlaps) == 1 and again and again[-1] in before[: -overlaps[0]]:
             return overlaps[0]
-        raise _doubled()
+        raise Moved
 
-    def _require_new(self, previous: Page, rows: list[bytes]) -> None:
+    def _jumped(self, first: Page, coming: list[bytes], count: int) -> list[bytes]:
+        """The rows that have pushed others over, where no total shows them to be new.
+
+        With the latest first, an edit takes a row from a page that is still to be read to the top of the first.
+        """
+        top = _apart_from(coming, self._read(first.url).rows)
+        unseen = [row for row in top if hash(id_of(row)) not in self._urls_by_id]
+        if self._has_forgotten or len(unseen) < count or not all(map(id_of, unseen)):
+            raise Moved
+        return unseen
+
+    def _require_new(self, previous: Page, page: Page, rows: list[bytes], received: int) -> None:
         """Fails on a row that came before: where an order is not fixed, each row that is doubled hides another."""
-        if len(self._seen) > _MOST_ROWS_REMEMBERED:
-            self._seen.clear()
-        self._seen.update(map(hash, previous.rows))
         if self._rows_may_repeat or self._seen.isdisjoint(map(hash, rows)):
             return
+        totals = page.signs.sure_row_totals()
+        is_over_the_total = bool(totals) and received + len(rows) > max(totals)
         # Rows with no id may well be alike.
-        if _id_of(next(row for row in rows if hash(row) in self._seen)):
-            raise _doubled()
+        repeated = next(row for row in rows if hash(row) in self._seen)
+        if is_over_the_total or id_of(repeated) or (self._likely_id_of(repeated) and not self._ids_may_repeat):
+            has_changed = identities(self._read(previous.url).rows) != identities(previous.rows)
+            raise Moved if has_changed else _doubled()
+
+    def _require_unmoved(self, rows: list[bytes]) -> None:
+        """Fails on a row that an edit has taken to a later page, which has let another slip back unread."""
+        if self._ids_may_repeat:
+            return
+        for own_id in filter(None, map(self._likely_id_of, rows)):
+            if url := self._urls_by_id.get(hash(own_id)):
+                if own_id not in map(self._likely_id_of, self._read(url).rows):
+                    raise Moved
+                self._ids_may_repeat = True  # Both rows are there, so the id is not a row's own.
+                return
 
 
 def _doubled() -> Failure:
     cause = "This page overlaps an earlier one, so rows would be doubled."
     return Failure(cause, f"Check `start` in `paginate`. {_USE_A_FIXED_ORDER}\n{ON_PURPOSE}")
+
+
+def _apart_from(known: list[bytes], rows: list[bytes]) -> list[bytes]:
+    unwanted = set(identities(known))
+    return [row for row, identity in zip(rows, identities(rows), strict=True) if identity not in unwanted]
 
 
 def _change_in_total(previous: Page, page: Page, received: int) -> int:
@@ -88,14 +142,3 @@ def _change_in_total(previous: Page, page: Page, received: int) -> int:
         if has_shrunk or has_grown:
             return after - before
     return 0
-
-
-def _id_of(row: bytes) -> bytes | None:
-    for key, value in parse(row).members.items():
-        if key.lower() in _ID_KEYS and not value.is_null:
-            return value.text
-    return None
-
-
-def _identity(row: bytes) -> bytes:
-    return _id_of(row) or row

@@ -40,17 +40,19 @@ _IS_PARTIAL = _Names("incomplete(results|search)|partialresults", "timedout|(is)
 _NEXT = _Names(
     rf"(odata|hydra)?next(page|batch|{_THINGS})?(ur[il]|link|href|path|cursor(mark)?|(continuation)?token|marker|key|"
     r"offset|start(key|index|position)?)|(odata|hydra)next|nextpage(number|no|id)?|(ms)?continuation(token)?|"
-    r"lastevaluatedkey|sforcelocator",
-    "next|continue",
+    r"lastevaluatedkey|sforcelocator|(pagination|resumption)token|nextpageinfo|next(starting)?after",
+    "next(since(id)?)?|continue",
 )
 _MAYBE_NEXT = _Names("(after|end)cursor", "cursor|after|offset|marker|next(max)?id")
 _PREVIOUS = _Names("hasprev(ious)?(page)?|prev(ious)?(page)?(url|link)|prev(ious)?page", "prev(ious)?")
 _ROW_TOTAL = _Names(
     rf"total({_THINGS}(count)?|count)|(odata|hydra)(count|totalitems)|{_THINGS}total|recordsfiltered|numfound|"
     r"numbermatched|nbhits|fullcount",
-    rf"total(size)?|count|{_THINGS}count|(num|n|numberof){_THINGS}",
+    rf"total(size|available|(number|num|no)of{_THINGS})?|count|{_THINGS}count|(num|n|numberof){_THINGS}",
 )
+_BARE_COUNT = re.compile(rf"{_THINGS}?count|(num|n|numberof){_THINGS}")
 _PAGE_TOTAL = _Names("total(pages?|pagecount)|lastpage|(num|nb|numberof)pages", "pages|pages?count")
+_PAGE_SIZE = _Names(rf"({_THINGS})?perpage|page(size|limit)|max{_THINGS}", "limit")
 _ABOUT_PAGING = re.compile(
     r".*(meta|metadata|paging|pagination|paginator|pager|pageinfo|links)|pages?|cursor|info|nav|navigation|view|"
     r"header|response|results?|resultset|resultinfo|search(info|information)?|query|attr|additionaldata|counts?"
@@ -84,9 +86,14 @@ class Signs:
     cursors: dict[str, str] = field(default_factory=dict)
     possible_cursors: dict[str, str] = field(default_factory=dict)  # of a kind that some APIs send on a last page too
     has_empty_next: bool = False
+    page_sizes: set[int] = field(default_factory=set)  # the most rows that a page may have
     row_totals: dict[str, int] = field(default_factory=dict)
     page_totals: dict[str, int] = field(default_factory=dict)
+    bare_counts: set[str] = field(default_factory=set)  # row totals with a name that the size of one page may have
     possible_sums: set[str] = field(default_factory=set)  # row totals that could be amounts instead
+
+    def sure_row_totals(self) -> list[int]:
+        return [total for name, total in self.row_totals.items() if name not in self.bare_counts]
 
     def going_backwards(self) -> "Signs":
         """The signs that hold for paging towards the start, where the next page is one that has been read."""
@@ -110,13 +117,16 @@ def read_signs(
             _read_flag(signs, leaf)
             _read_pointer(signs, leaf, sent)
             _read_total(signs, leaf, url)
+    far = {leaf.path for leaf in leaves if not leaf.is_near}
+    signs.last = [path for path in signs.last if path not in far or _is_beside_the_pointers(path, signs)]
     return signs
 
 
-def is_bare_count(path: str) -> bool:
-    """Whether a total has a name that APIs also give to the size of one page."""
-    name = plain_name(path.rpartition(".")[2])
-    return "odata" not in path and re.fullmatch(rf"{_THINGS}?count|(num|n|numberof){_THINGS}", name) is not None
+def _is_beside_the_pointers(flag_path: str, signs: Signs) -> bool:
+    """Tells whether a flag that is far from the rows is about them. It may be about a facet or a related list."""
+    pointers = [*signs.links, *signs.cursors, *signs.possible_cursors]
+    parent = flag_path.rpartition(".")[0]
+    return bool(pointers) and all(path.startswith(f"{parent}.") for path in pointers)
 
 
 def _read_flag(signs: Signs, leaf: _Leaf) -> None:
@@ -162,8 +172,14 @@ def _read_total(signs: Signs, leaf: _Leaf, url: Url) -> None:
         return
     if _PAGE_TOTAL.has(leaf):
         signs.page_totals[leaf.path] = int(leaf.value)
+    elif _PAGE_SIZE.has(leaf):
+        signs.page_sizes.add(int(leaf.value))
+    elif leaf.name == "resultsizeestimate" and leaf.value == "0":  # No other estimate can be relied on.
+        signs.row_totals[leaf.path] = 0
     elif _ROW_TOTAL.has(leaf) and not _counts_something_else(leaf, url):
         signs.row_totals[leaf.path] = int(leaf.value)
+        if _BARE_COUNT.fullmatch(leaf.name):
+            signs.bare_counts.add(leaf.path)
         is_in_the_body = bool(leaf.siblings)
         if leaf.name in _SUM_NAMES and is_in_the_body and not any(map(_PAGING_KEY.fullmatch, leaf.siblings)):
             signs.possible_sums.add(leaf.path)
@@ -190,12 +206,20 @@ def _header_leaves(headers: Mapping[str, str]) -> Iterator[_Leaf]:
 def _body_leaves(document: Value, rows: Rows) -> Iterator[_Leaf]:
     if rows.path != WHOLE:
         yield from _leaves(document, "", rows.path, is_near=True)
-    # An object that is taken as one row may still be a page. Only the plainest flag is believed of it.
-    if any(member.first_mark == b"{" for member in rows.value.members.values()):
-        prefix = "" if rows.path == WHOLE else f"{rows.path}."
-        for key, member in rows.value.members.items():
-            if re.fullmatch(_HAS_MORE.anywhere, plain_name(key)):
-                yield _Leaf(prefix + key, plain_name(key), member.scalar)
+    # An object that is taken as one row may still be a page. Only its plainest signs are believed.
+    prefix = "" if rows.path == WHOLE else f"{rows.path}."
+    for key, member in rows.value.members.items():
+        if member.first_mark == b"{":
+            yield from filter(_is_plain_sign, _leaves(rows.value, prefix, prefix + key, is_near=True))
+            return
+
+
+def _is_plain_sign(leaf: _Leaf) -> bool:
+    if not leaf.is_near:
+        return False
+    if leaf.name == "next":
+        return isinstance(leaf.value, str) and _URL_START.match(leaf.value) is not None
+    return any(re.fullmatch(names.anywhere, leaf.name) for names in (_HAS_MORE, _NEXT))
 
 
 def _leaves(value: Value, prefix: str, rows_path: str, is_near: bool, depth: int = 0) -> Iterator[_Leaf]:
@@ -203,7 +227,7 @@ def _leaves(value: Value, prefix: str, rows_path: str, is_near: bool, depth: int
     siblings = [plain_name(key) for key in children]
     for (key, child), name in zip(children.items(), siblings, strict=True):
         path = prefix + key
-        leaf = _Leaf(path, name, child.scalar, is_near, siblings)
+        leaf = _Leaf(path, _in_general_words(name, rows_path), child.scalar, is_near, siblings)
         if path == rows_path:
             continue
         if rows_path.startswith(f"{path}."):
@@ -220,6 +244,18 @@ def _leaves(value: Value, prefix: str, rows_path: str, is_near: bool, depth: int
             is_about_paging = value.is_array or _is_about_paging(name, child)
             if is_about_paging or not _is_another_collection(child):
                 yield from _leaves(child, f"{path}.", rows_path, is_about_paging, depth + 1)
+
+
+def _in_general_words(name: str, rows_path: str) -> str:
+    """Gives a key that is named after the rows, as total_orders is beside `orders`, the name that any API could use."""
+    things = plain_name(rows_path.rpartition(".")[2])
+    if not things or re.fullmatch(_THINGS, things):
+        return name
+    if name in (f"total{things}", f"{things}total"):
+        return "totalitems"
+    if name in (f"{things}count", f"{things.removesuffix('s')}count", f"num{things}"):
+        return "itemscount"
+    return "hasmore" if name in (f"hasmore{things}", f"more{things}") else name
 
 
 def _children(value: Value, path_to_rows: str) -> Mapping[str, Value]:

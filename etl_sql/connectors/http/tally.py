@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 
 from etl_sql.connectors.http.pages import Page
-from etl_sql.connectors.http.signs import is_bare_count
 from etl_sql.connectors.http.urls import plain_name
 from etl_sql.core.errors import counted
 
@@ -40,8 +39,7 @@ class Tally:
 
     def is_met_by(self, page: Page) -> bool:
         """Whether this page gives a total of just the rows that have been received."""
-        totals = page.signs.row_totals
-        return any(totals[name] == self.rows + self.skipped_rows for name in totals if not is_bare_count(name))
+        return self.rows + self.skipped_rows in page.signs.sure_row_totals()
 
     def is_complete(self) -> bool:
         """Whether the server has given a total of rows or of pages, and all of them have been received."""

@@ -1,8 +1,10 @@
 """What a reply holds, and the file that is made of it."""
 
 import gzip
+import io
 import json
 import random
+import zipfile
 
 import pytest
 from harness import step
@@ -251,3 +253,26 @@ def test_a_folder_that_cannot_be_written(web, tmp_path):
     (tmp_path / "download.csv").mkdir()
     with pytest.raises(EtlError, match="Cannot save the download"):
         fetch(HttpSource(web.url("/a.csv")), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("headers", "setting"),
+    [
+        ({"Content-Type": "application/zip"}, ""),
+        ({"Content-Type": "text/csv", "Content-Disposition": 'attachment; filename="all.zip"'}, ""),
+        ({}, "format: zip"),
+    ],
+)
+def test_an_archive_whose_url_does_not_tell(project, web, headers, setting):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("a.json", '{"x": [{"id": 1}], "y": [{"id": 2}]}' if setting else '[{"id": 1}]')
+    web.routes["/r"] = in_turn(Reply(packed.getvalue(), headers=headers))
+    more = f"{setting}, records: x" if setting else ""
+    project.configure(f"sources: {{s: {{from: '{web.url('/r')}', {more}}}}}").build()
+    assert project.sql("from s") == [(1,)]
+
+
+def test_a_list_of_single_values_is_no_rows(web):
+    web.routes["/r"] = in_turn([1, 2])
+    assert "a list of single values" in refusal(web.url("/r"))

@@ -112,6 +112,9 @@ def test_a_reply_that_has_every_row_needs_no_paging(web, api, count):
         {"next_page": 2},
         {"cursor": "abc"},
         {"total": 8},
+        {"totalNumberOfRecords": 8},
+        {"pagination": {"next_starting_after": "abc"}},
+        {"resumptionToken": "abc"},
         {"total": 8, "page": 1, "currency": "EUR"},
         {"count": 7, "total": 8},
         {"total": 7, "total_pages": 2},
@@ -218,10 +221,12 @@ def test_numbered_pages_end_though_the_server_always_names_another(web, key):
     assert fetched_rows(web.url("/r"), paging=PAGE) == ROWS
 
 
-@pytest.mark.parametrize(("rows", "sign"), [(ROWS, "first"), (ROWS, "total"), (ROWS[:2], "total")])
+@pytest.mark.parametrize(
+    ("rows", "sign"), [(ROWS, "first"), (ROWS, "total"), (ROWS[:2], "total"), (ROWS, "none"), (ROWS[:2], "none")]
+)
 def test_pages_that_count_from_zero(web, rows, sign):
     def route(request):
-        at = int(request.query["page"]) * SIZE
+        at = int(request.query.get("page", 0)) * SIZE
         return {"data": rows[at : at + SIZE], sign: at == 0 if sign == "first" else len(rows)}
 
     web.routes["/r"] = route
@@ -285,3 +290,112 @@ def test_a_file_that_is_one_page_of_several(web, headers):
     web.routes["/r.jsonl"] = in_turn(Reply('{"id": 1}\n', headers=headers))
     assert MORE in refusal(web.url("/r.jsonl"))
     assert fetched_rows(web.url("/r.jsonl"), is_first_page_only=True) == [{"id": 1}]
+
+
+SOCRATA = {"X-SODA2-Fields": '["id"]'}
+
+
+@pytest.mark.parametrize(
+    ("size", "params", "envelope", "headers"),
+    [(3, {"$limit": 3}, {}, {}), (3, {}, {"per_page": 3}, {}), (1000, {}, {}, SOCRATA)],
+)
+def test_a_full_page_with_no_sign_is_not_taken_for_the_last(web, size, params, envelope, headers):
+    rows = [{"id": number} for number in range(size + 1)]
+    web.routes["/r"] = lambda request: Reply(
+        {"data": rows[int(request.query.get("$offset", 0)) :][:size], **envelope}, headers=headers
+    )
+    assert 'paginate: {offset: "$offset"}' in refusal(web.url("/r"), params=params)
+    assert fetched_rows(web.url("/r"), params=params, paging=Paging("offset", param="$offset")) == rows
+    assert fetched_rows(web.url("/r"), params=params, is_first_page_only=True) == rows[:size]
+    rows.pop()
+    assert fetched_rows(web.url("/r"), params=params) == rows
+
+
+@pytest.mark.parametrize(("size", "query", "headers"), [(3, "?$limit=3", {}), (1000, "", SOCRATA)])
+def test_a_file_that_fills_its_limit(project, web, size, query, headers):
+    project.configure(f"sources: {{s: {{from: '{web.url('/r.csv')}{query}'}}}}")
+    lines = ["id,place\n", *(f'{number},"a\nb"\n' for number in range(size))]
+    web.routes["/r.csv"] = in_turn(Reply("".join(lines), headers=headers), Reply("".join(lines[:-1]), headers=headers))
+    assert "the limit for the request" in project.failure()
+    project.build()
+    assert len(project.sql("from s")) == size - 1
+
+
+@pytest.mark.parametrize(
+    "envelope",
+    [{"total_orders": 8}, {"orderCount": 8}, {"has_more_orders": True}, {"orders_count": 7, "cursor": "abc"}],
+)
+def test_a_sign_that_is_named_after_the_rows(web, envelope):
+    web.routes["/r"] = in_turn({"orders": ROWS, **envelope})
+    assert MORE in refusal(web.url("/r"), records="orders")
+
+
+@pytest.mark.parametrize("paging", [Paging("next_url", "next"), PAGE])
+def test_the_end_of_another_list_is_not_the_end(web, paging):
+    def route(request):
+        page = Slice(ROWS, request, "page", from_page)
+        following = page.if_more({"next": f"?page={page.number + 1}"})
+        return {"data": page.rows, "facets": {"tags": {"has_more": False}}, **following}
+
+    web.routes["/r"] = route
+    assert fetched_rows(web.url("/r"), paging=paging) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("reply", "records", "better"),
+    [
+        ({"data": {"users": {"nodes": ROWS, "pageInfo": {"hasNextPage": True}}}}, "data.users", "data.users.nodes"),
+        ({"results": ROWS, "next": "/r?page=2"}, ".", "results"),
+    ],
+)
+def test_a_page_that_is_taken_as_one_row(web, reply, records, better):
+    web.routes["/r"] = in_turn(reply)
+    assert f"records: {better}" in refusal(web.url("/r"), records=records)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"status": "OVER_QUERY_LIMIT", "result": {"rows": []}},
+        {"code": 500, "msg": "busy", "result": {"rows": None}},
+        {"errcode": 45009, "result": {"rows": []}},
+        {"meta": {"status": 429}, "result": {"rows": []}},
+        {"result": {"rows": [], "error": "quota"}},
+        {"result": {"rows": [], "success": False}},
+    ],
+    ids=str,
+)
+def test_a_failure_with_a_good_status_is_not_the_last_page(web, failure):
+    web.routes["/r"] = in_turn({"result": {"rows": ROWS}}, failure)
+    assert "Page 2: The reply (status 200) reports a failure" in refusal(
+        web.url("/r"), records="result.rows", paging=PAGE
+    )
+
+
+@pytest.mark.parametrize(
+    "envelope", [{"status": "ZERO_RESULTS"}, {"code": 0, "errcode": 0}, {"code": 20000}, {"status": "failed"}], ids=str
+)
+def test_what_is_no_failure(web, envelope):
+    web.routes["/jobs/failed"] = in_turn({"data": [], **envelope})
+    assert fetched_rows(web.url("/jobs/failed")) == []
+
+
+@pytest.mark.parametrize("rows", [ROWS, []])
+def test_a_total_vouches_for_a_list_that_is_left_out(web, rows):
+    def route(request):
+        page = Slice(rows, request, "page", lambda text: int(text) * SIZE)
+        listed = {"_embedded": {"users": page.rows}} if page.rows else {}
+        return {**listed, "page": {"totalElements": page.total}}
+
+    web.routes["/r"] = route
+    assert fetched_rows(web.url("/r"), records="_embedded.users", paging=PAGE._replace(start=0)) == rows
+
+
+def test_a_list_that_is_left_out_with_no_total(web):
+    web.routes["/r"] = in_turn({"kind": "list"})
+    assert "ignore_signs: [items]" in refusal(web.url("/r"), records="items")
+    assert fetched_rows(web.url("/r"), records="items", ignored_signs=("items",)) == []
+    web.routes["/r"] = in_turn({"users": ROWS, "total": 0})
+    assert "has no 'items'" in refusal(web.url("/r"), records="items", ignored_signs=("items",))
+    web.routes["/r"] = in_turn({"items": ROWS, "total": 9}, {"total": 9})
+    assert MORE in refusal(web.url("/r"), records="items", paging=PAGE)

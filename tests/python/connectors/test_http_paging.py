@@ -104,10 +104,10 @@ def test_an_only_page_may_leave_out_its_next_key(web):
 
 @pytest.mark.parametrize(("start", "params", "first"), [(None, {}, 1), (0, {}, 0), (None, {"p": 5}, 5)])
 def test_page_numbers(web, tmp_path, start, params, first):
-    web.routes["/r"] = lambda request: page_of(ROWS, int(request.query["p"]) - first + 1)
+    web.routes["/r"] = lambda request: page_of(ROWS, int(request.query.get("p", first)) - first + 1)
     settings = {"paging": PAGE._replace(start=start), "params": params}
     assert fetched_rows(web.url("/r"), **settings) == ROWS
-    assert targets(web) == [f"/r?p={first + number}" for number in range(4)]
+    assert targets(web)[:4] == [f"/r?p={first + number}" for number in range(4)]
     assert fetch(HttpSource(web.url("/r"), **settings), tmp_path).pages == 3
 
 
@@ -144,7 +144,7 @@ def test_a_server_that_clamps_to_its_last_rows_gives_each_once(web, total):
         ([ROWS], "Page 2: .* Is 'skip' ignored"),
         ([ROWS[:2], ROWS[2:4], ROWS[:2]], "Page 3: .* same rows as on page 1"),
         ([ROWS[:2], ROWS[2:4], ROWS[2:4], ROWS[4:], []], "Page 3: .* same rows as on page 2"),
-        ([ROWS[:3], ROWS[2:5], []], "Page 2: This page overlaps"),
+        ([ROWS[:3], ROWS[2:5], ROWS[:3]], "Page 2: This page overlaps"),
     ],
 )
 def test_repeated_rows_are_an_error(web, pages, cause):
@@ -198,9 +198,9 @@ def test_a_late_failure_names_its_page(web, failure, cause):
     assert f"Page 40: {cause}" in refusal(web.url("/r"), paging=PAGE, retries=0)
 
 
-def changing(web, change, *, has_total=True, has_ids=True):
+def changing(web, change, *, has_total=True, key="id"):
     """Serves 9 rows by page, by offset and by link, and changes them once page 1 has been sent."""
-    rows = [{"id" if has_ids else "n": number} for number in range(9)]
+    rows = [{key: number} for number in range(9)]
 
     def route(request):
         if len(web.requests) == 2:
@@ -225,10 +225,68 @@ def test_a_deletion_lets_no_row_slip_past(web, kind, change):
 
 
 @pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
-@pytest.mark.parametrize("shape", [{}, {"has_total": False}, {"has_ids": False}])
+@pytest.mark.parametrize("shape", [{}, {"has_total": False}, {"key": "n"}, {"key": "n", "has_total": False}])
 def test_a_new_row_doubles_no_other(web, kind, shape):
     rows = changing(web, lambda rows: rows.insert(0, {"id": 99}), **shape)
-    assert fetched_rows(web.url("/r"), paging=kind) == rows
+    assert [row for row in fetched_rows(web.url("/r"), paging=kind) if row != {"id": 99}] == rows
+
+
+@pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
+@pytest.mark.parametrize("has_total", [True, False])
+@pytest.mark.parametrize("key", ["id", "ticket_id"])
+@pytest.mark.parametrize(("old", "new"), [(0, 8), (1, 4), (7, 0)])
+def test_an_edit_that_moves_a_row_loses_none_and_doubles_none(web, kind, has_total, key, old, new):
+    def edit(rows):
+        rows.insert(new, {**rows.pop(old), "edited": True})
+
+    changing(web, edit, has_total=has_total, key=key)
+    assert sorted(row[key] for row in fetched_rows(web.url("/r"), paging=kind)) == list(range(9))
+
+
+@pytest.mark.parametrize("has_total", [True, False])
+@pytest.mark.parametrize(("at", "count"), [(2, 1), (0, 4)])
+def test_new_rows_that_leave_a_doubt_start_the_paging_again(web, has_total, at, count):
+    def add(rows):
+        rows[at:at] = [{"id": 9 + number} for number in range(count)]
+
+    changing(web, add, has_total=has_total)
+    assert sorted(row["id"] for row in fetched_rows(web.url("/r"), paging=PAGE)) == list(range(9 + count))
+
+
+def test_rows_that_keep_moving_are_an_error(web):
+    rows = [{"id": number} for number in range(6)]
+
+    def route(request):
+        if request.query["p"] == "2":
+            rows.append({**rows.pop(0), "edited": len(web.requests)})
+        return page_of(rows, int(request.query["p"]))
+
+    web.routes["/r"] = route
+    assert "keep changing places" in refusal(web.url("/r"), paging=PAGE)
+
+
+@pytest.mark.parametrize("key", ["id", "order_id"])
+def test_an_id_that_several_rows_share(web, key):
+    rows = [{key: number % 3, "line": number} for number in range(9)]
+    web.routes["/r"] = lambda request: page_of(rows, int(request.query.get("p", 1)))
+    assert fetched_rows(web.url("/r"), paging=PAGE) == rows
+
+
+@pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
+def test_new_rows_hide_no_deletion(web, kind):
+    def change(rows):
+        rows[:] = [*rows[1:], {"id": 9}, {"id": 10}]
+
+    changing(web, change)
+    assert fetched_rows(web.url("/r"), paging=kind) == [{"id": number} for number in range(11)]
+
+
+@pytest.mark.parametrize(("key", "total"), [("ticket_id", None), ("ticketNumber", None), ("n", 7)])
+def test_offsets_that_count_from_one_double_no_row(web, key, total):
+    rows = [{key: number} for number in range(7)]
+    web.routes["/r"] = lambda request: {"data": rows[max(int(request.query["skip"]) - 1, 0) :][:5], "total": total}
+    assert "Check `start`" in refusal(web.url("/r"), paging=OFFSET)
+    assert fetched_rows(web.url("/r"), paging=OFFSET._replace(start=1)) == rows
 
 
 @pytest.mark.parametrize("kind", [PAGE, OFFSET, NEXT])
@@ -241,11 +299,12 @@ def test_rows_may_come_and_go_ahead_of_the_paging(web, kind):
 
 
 @pytest.mark.parametrize(
-    ("change", "has_ids"), [(lambda rows: rows.pop(0), False), (lambda rows: [rows.pop(0) for _ in range(4)], True)]
+    ("change", "key"), [(lambda rows: rows.pop(0), "n"), (lambda rows: [rows.pop(0) for _ in range(4)], "id")]
 )
-def test_a_deletion_that_cannot_be_made_good_is_an_error(web, change, has_ids):
-    changing(web, change, has_ids=has_ids)
-    assert "deleted during the paging" in refusal(web.url("/r"), paging=PAGE)
+def test_a_deletion_that_cannot_be_made_good_starts_the_paging_again(web, change, key):
+    rows = changing(web, change, key=key)
+    change(rows)
+    assert fetched_rows(web.url("/r"), paging=PAGE) == rows
 
 
 @pytest.mark.parametrize("second", [[2, 4, 5], [4, 0, 5]])

@@ -94,12 +94,41 @@ def test_a_filter_is_neither_leaked_nor_dropped_on_the_way_to_another_origin(web
     assert fetched_rows(web.url("/r?state=open")) == [{"state": "open"}]
 
 
+@pytest.mark.parametrize("query", ["project_key=SHOP", "session=2024"])
+def test_a_filter_with_the_name_of_a_key_is_no_credential(web, other_web, query):
+    web.routes["/r"] = redirect(other_web.url(f"/r?{query}"))
+    other_web.routes["/r"] = lambda request: [{"target": request.target}]
+    assert fetched_rows(web.url(f"/r?{query}")) == [{"target": f"/r?{query}"}]
+    web.routes["/r"] = redirect(other_web.url("/r"))
+    assert "leaves out the parameter" in refusal(web.url(f"/r?{query}"))
+    web.routes["/r"] = in_turn({"data": [], "next": "?page_info=x"}, {"data": ROWS})
+    fetched_rows(web.url(f"/r?{query}"), paging=Paging("next_url", "next"))
+    assert web.requests[-1].target == "/r?page_info=x"
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["from: 'http://zq9Xk2Pw7Rt5uVb8@127.0.0.1/r'", "from: 'http://127.0.0.1/r', auth: {username: zq9Xk2Pw7Rt5uVb8}"],
+)
+def test_a_key_that_is_sent_as_the_users_name_is_hidden(project, source):
+    message = project.configure(f"sources: {{s: {{{source}, recrods: data}}}}").error()
+    assert "***" in message and "Xk2Pw7" not in message
+
+
+@pytest.mark.parametrize("timeout", ["0", "99999999999999999999", "!!float nan"])
+def test_a_timeout_that_no_socket_takes(project, timeout):
+    assert (
+        "number of seconds"
+        in project.configure(f"sources: {{s: {{from: 'http://127.0.0.1/r', timeout: {timeout}}}}}").error()
+    )
+
+
 @pytest.mark.parametrize("location", ["/new", "/new?state=open", "/new?size=9"])
 def test_a_redirect_keeps_the_filters_and_the_page(web, location):
     web.routes["/r"] = redirect(location)
-    web.routes["/new"] = lambda request: ROWS if request.query["p"] == "1" else []
+    web.routes["/new"] = lambda request: ROWS if request.query.get("p", "1") == "1" else []
     assert fetched_rows(web.url("/r"), params={"state": ["open", "new"]}, paging=Paging("page", param="p")) == ROWS
-    assert web.requests[-1].target.endswith("state=open&state=new&p=2")
+    assert web.requests[3].target.endswith("state=open&state=new&p=2")
 
 
 def test_a_redirected_next_link_keeps_its_own_query_and_gains_no_other(web):
