@@ -24,7 +24,7 @@ def published_shape(job: Job, node: Loaded) -> Shape:
         return Shape()
     shape = Shape(**fact["shape"])
     # A seed is edited by hand, and other settings may be meant to give other types.
-    keeps_types = isinstance(node, Source) and not node.keeps_rows and fact["options"] == _options_of(node)
+    keeps_types = isinstance(node, Source) and fact["options"] == _options_of(node)
     skipped = Skipped(*shape.skipped) if shape.skipped else None
     shape = shape._replace(types=Columns(shape.types), skipped=skipped, keeps_types=keeps_types)
     if fact["layout"] != _layout_of(node):  # Other settings give other names, and skip other lines.
@@ -38,6 +38,8 @@ def remember(job: Job, node: Loaded, published: Shape, shape: Shape) -> None:
     types = dict(shape.types)
     if job.merges:
         types = {**published.types, **{name: _with_earlier(job, published, name, kind) for name, kind in types.items()}}
+    if node.keeps_rows:  # A stored {} cannot become a struct, so its column stays JSON.
+        types = {name: nested.with_objects_as_json(type_name) for name, type_name in types.items()}
     stored = shape._replace(types=types, required=list(shape.required))._asdict()
     job.facts[_FACT] = {
         "data": node.data_name,
@@ -53,7 +55,7 @@ def _with_earlier(job: Job, published: Shape, name: str, type_name: str) -> str:
     Where the stored rows have had only null or [], the batch is the first to tell the type, so they take that.
     """
     earlier = published.types.get(name, nested.UNKNOWN)
-    known = nested.filled(earlier, type_name, with_objects=False)
+    known = nested.filled(earlier, type_name)
     stored = job.stored().columns
     if name in stored and known != earlier != nested.UNKNOWN and stored[name] == _own_name(job, earlier):
         job.settled_types = job.settled_types.plus({stored.real_name(name): _own_name(job, known) or stored[name]})

@@ -37,6 +37,8 @@ _LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][-+]?\d+)?|-?[\d.]+[eE][-+]?\d{3,}"
 _MAY_CHANGE = f"""list_filter(regexp_extract_all(json, {literal(_LONG_NUMBER)}),
     lambda number: try_cast(number AS DOUBLE)::VARCHAR IS DISTINCT FROM number)"""
 _QUOTED_NUMBERS = outside_strings(_LONG_NUMBER, '"', '"')
+_ALL_NUMBERS_QUOTED = outside_strings(r"-?\d[-+.\deE]*", '"', '"')
+_TEXT = ("text", "varchar", "string")
 _EXACT = f"CASE WHEN len({_MAY_CHANGE}) > 0 THEN {_QUOTED_NUMBERS} ELSE json::VARCHAR END"
 
 
@@ -107,17 +109,24 @@ def _field(reader: Reader, key: _Key, objects: str, declared: str) -> Field:
             key.name, f"nullif(json_extract({_EXACT}, {literal(_pointer(key.key))})::VARCHAR, 'null')", "typed"
         )
     if not isinstance(key.kinds, set):
-        if declared in ("text", "varchar", "string"):
+        if declared in _TEXT:
             return Field(key.name, key.cell, "typed")
         return _nested_field(reader, key, objects)
-    if key.kinds <= _NUMBERS or key.kinds == {"BOOLEAN"}:
-        return Field(key.name, key.cell, "number", key.sample)
-    if key.kinds == {"VARCHAR"}:
-        return Field(key.name, key.cell, "string", key.sample)
+    json_type = f"json_type(json, {literal(_pointer(key.key))})"
+    is_number = key.kinds <= _NUMBERS or key.kinds == {"BOOLEAN"}
+    if declared not in _TEXT and (is_number or key.kinds == {"VARCHAR"}):
+        is_empty = f"CASE WHEN {key.cell} IN ('[]', '{{}}') THEN {json_type} <> 'VARCHAR' END"
+        cell = f"if({is_empty}, NULL, {key.cell})"
+        sample = [text for text in key.sample if text not in ("[]", "{}")]
+        return Field(key.name, cell, "number" if is_number else "string", sample)
     if not declared:
         example = quoted(key.sample[0] if key.sample else "")
         reader.note(f"{key.name} is text, because its values are of several JSON types, such as {example}")
-    return Field(key.name, key.cell, "typed")
+    if key.kinds.isdisjoint({"DOUBLE", "JSON"}):
+        return Field(key.name, key.cell, "typed")
+    # As text, a fraction stays as it was written: 1.10 is not 1.1.
+    as_written = f"json_extract_string({_ALL_NUMBERS_QUOTED}, {literal(_pointer(key.key))})"
+    return Field(key.name, f"CASE WHEN {json_type} = 'DOUBLE' THEN {as_written} ELSE {key.cell} END", "typed")
 
 
 def _nested_field(reader: Reader, key: _Key, objects: str) -> Field:
@@ -135,9 +144,10 @@ def _nested_field(reader: Reader, key: _Key, objects: str) -> Field:
         if lost and any("DOUBLE" in leaf for leaf in leaves(key.kinds)):
             fraction = "VARCHAR"
             reader.note(f"the fractions in {key.name} are text, because a double would lose digits of {lost}")
-    shape = nested.filled(
-        _nested_type(key.kinds, whole, fraction), reader.published.types.get(key.name, nested.UNKNOWN)
-    )
+    published = reader.published.types.get(key.name, nested.UNKNOWN)
+    shape = nested.filled(_nested_type(key.kinds, whole, fraction), published)
+    if reader.published.keeps_types:
+        shape = nested.with_json_of(shape, published)
     sql = f"json_transform({key.cell}, {literal(json.dumps(nested.settled(shape)))})"
     return Field(key.name, sql, "typed", shape=shape)
 

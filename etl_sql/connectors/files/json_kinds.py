@@ -15,6 +15,7 @@ from etl_sql.sql.quoting import literal
 
 STRING = r'"(?:[^"\\]|\\.)*"'
 MIXED = {"JSON"}
+_EMPTY: tuple[Any, ...] = ([set()], {})
 _ORDERED_ROWS = 300
 # DuckDB describes {} as it does mixed values, so each one is given this key first.
 _IN_EMPTY_OBJECT = "\x01"
@@ -108,7 +109,10 @@ def _merged(ours: Any, theirs: Any) -> Any:
     if ours == set() or theirs == set():
         return theirs if ours == set() else ours
     if type(ours) is not type(theirs):
-        return set(MIXED)
+        # Some programs write [] for an empty object, or for no value at all.
+        if theirs in _EMPTY:
+            return ours
+        return theirs if ours in _EMPTY else set(MIXED)
     if isinstance(ours, dict):
         for key, kinds in theirs.items():
             ours[key] = _merged(ours.get(key, set()), kinds)

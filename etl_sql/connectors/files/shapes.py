@@ -53,7 +53,7 @@ def require_same_shape(reader: Reader, cells: Cells, typed: Typed) -> Shape:
         delimiter = _require_same_delimiter(reader, files)
         lacking = _require_same_columns(reader, files)
         _require_same_decimals(reader, cells, typed, decimals)
-    elif files and not typed.table.rows:
+    if len(files) == 1 and not typed.table.rows and reader.options.header is None:
         _require_known_header(reader, files[0])
     types = {guess.name: _type_to_remember(reader, cells, typed.table, guess) for guess in typed.guesses}
     named = {fold(name) for file in files for name in file.names}
@@ -138,17 +138,14 @@ def _lacks_columns(reader: Reader, file: FileShape, missing: Sequence[str], new:
 
 
 def _require_known_header(reader: Reader, file: FileShape) -> None:
-    """Stops at a file of one line that has none of the table's names, since that line may be a row."""
-    published = reader.published.required
-    if (
-        file.names
-        and published
-        and reader.options.header is None
-        and set(map(fold, published)).isdisjoint(map(fold, file.names))
-    ):
-        cause = "This file has one line, which is not the header that it had."
-        choice = ({"header": True}, "the columns have new names")
-        raise reader.refusal(cause, Place(file.file.shown, 1), choice, fix="Is it a row with no header?", proposals=())
+    """Stops at a file of one line that may be a row or a message: it lacks the table's names, or is a sentence."""
+    published = set(map(fold, reader.published.required))
+    if not file.names or not published.isdisjoint(map(fold, file.names)):
+        return
+    if published or (len(file.names) == 1 and " " in file.names[0]):
+        cause = f"This file has one line, {quoted(', '.join(file.names))}, which may not be a header."
+        fix = "Is it a message from whatever made the file, or a row with no header?"
+        raise reader.refusal(cause, Place(file.file.shown, 1), ({"header": True}, "it is"), fix=fix, proposals=())
 
 
 def _require_same_decimals(reader: Reader, cells: Cells, typed: Typed, decimals: Mapping[str, str]) -> None:
@@ -207,14 +204,17 @@ def _kept_wide(reader: Reader, table: LoadedTable, column: str, before: str, aft
     return before
 
 
-def _changed_kind(reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess, path: str, was: str) -> Refusal:
+def _changed_kind(
+    reader: Reader, cells: Cells, table: LoadedTable, guess: TypeGuess, path: str, was: str, now: str
+) -> Refusal:
     name = guess.name
     whole = nested.settled(reader.published.types[name])
     is_whole_nested = is_nested(whole) or is_nested(table.columns[name])
-    if not is_whole_nested and (now := table.columns[name]) not in ("VARCHAR", "JSON"):
+    if now not in ("VARCHAR", "JSON"):
         value = reader.execute(f"SELECT min({identifier(name)})::VARCHAR FROM {table.name}")[0][0]
-        cause = f"{quoted(value)} would turn the column '{name}' from {whole} into {now}."
-        choice = (messages.declaring(reader, name, now.lower()), "the change is meant")
+        cause = f"{quoted(value)} would turn the column '{path}' from {nested.settled(was)} into {nested.settled(now)}."
+        declared = "json" if is_whole_nested else now.lower()
+        choice = (messages.declaring(reader, name, declared), "the change is meant")
         return reader.refusal(cause, cells.locate(name, value), choice)
     key = path.rpartition(".")[2] if path != name else name
     inner = _odd_inner_value(reader, table, name, key, was) if is_whole_nested else None

@@ -359,5 +359,5 @@ def test_a_boolean_is_not_merged_as_a_number(project, web, stored, new):
     rows = [{"id": 1, "at": 1, "v": stored}]
     api(project, web, rows).build()
     rows[:] = [{"id": 2, "at": 2, "v": new}]
-    assert "could lose values" in project.failure()
+    assert ("from BOOLEAN into BIGINT" if stored is True else "from BIGINT into BOOLEAN") in project.failure()
     assert project.sql("select v from s") == [(stored,)]

@@ -32,7 +32,7 @@ def test_a_source_that_gives_the_same_rows_leaves_its_children_alone(project, we
     web.routes["/rows"] = pages([{"n": 1}], [{"n": 2, "late": "x"}])
     api(project, web).build()
     assert project.sql("from s") == [(1, None), (2, "x")]
-    assert statuses(project.build()) == {"s": "unchanged", "total": "unchanged"} and len(web.requests) == 6
+    assert statuses(project.build()) == {"s": "unchanged", "total": "unchanged"} and len(web.requests) == 8
 
 
 def test_a_failure_on_a_late_page_publishes_nothing(project, web):

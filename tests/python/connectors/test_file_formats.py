@@ -282,3 +282,14 @@ def test_an_object_with_an_id_and_a_list_may_be_a_row(load):
 def test_other_ways_to_separate_columns(load):
     assert load("id\x01name\n1\x01Ann\n2\x01Bob\n", name="data.dat").rows == PEOPLE
     assert "spaces between them" in load.refusal("name     age  city\nAnn      30   New York\nBob Li   40   Rome\n")
+
+
+def test_json_numbers_among_text_stay_as_they_were_written(load):
+    text = '[{"v": "x"}, {"v": 1.10}, {"v": 1e3}, {"v": {"a": 1.5}}]'
+    assert load(text, name="data.json").column()[1] == ["x", "1.10", "1e3", '{"a":1.5}']
+    assert load('[{"v": 1.10}]', name="data.json", column_types={"v": "text"}).rows == [("1.10",)]
+
+
+def test_a_message_in_place_of_a_file_is_no_header(load):
+    assert "may not be a header" in load.refusal("Invalid API key\n")
+    assert load("Full name\n", header=True).types == {"Full name": "VARCHAR"}

@@ -192,3 +192,24 @@ def test_a_day_with_no_json_rows(project, text):
 def test_the_file_with_the_odd_json_value_is_named(project):
     landing(project, "*.jsonl").write({"landing/a.jsonl": lines({"n": 5})}).build()
     assert project.write({"landing/b.jsonl": lines({"n": ""})}).failure().startswith("landing/b.jsonl:1: ''")
+
+
+@pytest.mark.parametrize("empty", [[], {}])
+@pytest.mark.parametrize("is_one_file", [True, False])
+def test_an_empty_list_or_object_fits_any_type(project, empty, is_one_file):
+    full = {"n": 5, "day": "2024-01-31", "who": {"age": 30}, "tags": [7]}
+    landing(project, "*.jsonl").write({"landing/a.jsonl": lines(full)}).build()
+    types = project.types("s")
+    rows = [full, dict.fromkeys(full, empty)] if is_one_file else [dict.fromkeys(full, empty)]
+    project.write({"landing/a.jsonl": lines(*rows)}).build()
+    assert project.types("s") == types
+    assert project.sql("select count(n), count(day), count(who.age), count(tags[1]) from s") == [(len(rows) - 1,) * 4]
+
+
+def test_a_column_that_started_as_empty_objects_keeps_each_object_as_it_came(project, web):
+    incremental = {"cursor": "id", "param": "since", "unique_key": "id"}
+    project.configure(yaml.safe_dump({"sources": {"s": {"from": web.url("/rows"), "incremental": incremental}}}))
+    for rows in [{"id": 1, "v": {}}], [{"id": 2, "v": {"a": 1}}, {"id": 3, "v": {"b": 2}}], [{"id": 4, "v": {}}]:
+        web.routes["/rows"] = lambda request, rows=rows: rows
+        project.build()
+    assert project.sql("select v from s order by id") == [("{}",), ('{"a":1}',), ('{"b":2}',), ("{}",)]
