@@ -42,6 +42,7 @@ ODD = {
         total(",South Total", rows[5:]),
         total(",Grand Total", rows),
     ],
+    "total of the last rows": lambda rows: [*rows, total("2024-01-01,Total Brand", rows[-2:])],
     "total that does not add up": lambda rows: [*rows, "Total,,99999999,1.5"],
     "note under the header": lambda rows: ["Note: costs are before tax,,,", *rows],
     "note in the middle": lambda rows: [*rows[:-3], "Source: the billing system,,,", *rows[-3:]],

@@ -1,5 +1,6 @@
 """Tells the totals among the rows that have a total's label or gaps from those that only look like totals."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +12,7 @@ from etl_sql.connectors.files.csv.odd_rows import FileRows, OddRow, Table
 
 _ROUNDING = 0.005  # A total of figures that were rounded may be off by this share.
 _LONGEST_LABEL = 80
+_MOST_PARTS = 12  # rows that a last total is tried as the sum of
 _UNMISTAKABLE = re.compile("grand|sub|zwischen|:", re.IGNORECASE)
 _AVERAGE = re.compile("average|avg|mean", re.IGNORECASE)
 _LABELS = {"total": heuristics.says_total, "mention": heuristics.mentions_total, "statistic": heuristics.is_statistic}
@@ -36,7 +38,9 @@ def find_totals(
     breaks = {*known, *(candidate.row.number for candidate in candidates)}
     ends = _at_the_ends(files, breaks)
     spans = _spans(files, candidates, breaks)
-    sums = table.running_sums({at - 1 for found in spans.values() for span in found for at in (span.start, span.stop)})
+    last_parts = {each.row.number: _last_parts(files, each) for each in candidates if each.row.number in ends}
+    runs = [span for found in (*spans.values(), *last_parts.values()) for span in found]
+    sums = table.running_sums({at - 1 for span in runs for at in (span.start, span.stop)})
     maxima = table.greatest_amounts()
     totals: dict[int, str] = {}
     # Among many rows with one kind of label, some add up by chance. So most of them have to.
@@ -45,6 +49,7 @@ def find_totals(
         row = candidate.row
         is_at_end = row.number in ends and row.alike <= len(files)
         adds_up = any(_adds_up(candidate, span, sums) for span in spans[row.number])
+        adds_up = adds_up or any(_is_exact_sum(row, span, sums) for span in last_parts.get(row.number, ()))
         is_total = adds_up or _stands_out(candidate, is_at_end, maxima[row.file])
         kind = candidate.label if candidate.says == "total" else candidate.says
         groups[candidate.column, kind, is_at_end].append((candidate, is_total))
@@ -103,6 +108,23 @@ def _spans(
         found = [*(range(start, row.number) for start in starts), *(range(row.number + 1, stop) for stop in stops)]
         spans[row.number] = [span for span in found if span]
     return spans
+
+
+def _last_parts(files: Mapping[int, FileRows], candidate: _Candidate) -> list[range]:
+    """Returns the short runs just above a row such as "Total Cases", whose first row may be an unlabelled subtotal."""
+    if candidate.says != "mention":
+        return []
+    number = candidate.row.number
+    starts = range(max(number - _MOST_PARTS, files[candidate.row.file].rows.start), number - 1)
+    return [range(start, number) for start in starts]
+
+
+def _is_exact_sum(row: OddRow, span: range, sums: Mapping[int, Sequence[float]]) -> bool:
+    """Tells whether one of a row's amounts is the sum of a run, and is too large to be so by chance."""
+    triples = zip(row.amounts, sums[span.start - 1], sums[span.stop - 1], strict=True)
+    return any(
+        amount and abs(amount) > 20 and math.isclose(after - before, amount) for amount, before, after in triples
+    )
 
 
 def _adds_up(candidate: _Candidate, span: range, sums: Mapping[int, Sequence[float]]) -> bool:
