@@ -19,6 +19,8 @@ _EMPTY: tuple[Any, ...] = ([set()], {})
 _ORDERED_ROWS = 300
 # DuckDB describes {} as it does mixed values, so each one is given this key first.
 _IN_EMPTY_OBJECT = "\x01"
+# What makes a row's text seem to have fewer keys than its structure: a space before a colon, an escape, and {}.
+_HIDES_KEYS = r"\s:|\\u00(?:22|3[aA])|\{\s*\}"
 
 
 class Keys(NamedTuple):
@@ -91,7 +93,11 @@ def _repeats_sql() -> str:
     own = f"list_transform([json_keys(json)], lambda keys: {repeats})[1]"
     inner = f"list_contains(list_transform(json_keys(json, '$..*'), lambda keys: {repeats}), true)"
     is_nested = "json LIKE '%:%{%'"
-    return f"CASE WHEN structure IS NULL THEN false WHEN {is_nested} THEN {own} OR {inner} ELSE {own} END"
+    # A structure has each key once. So a row with no more keys than that has no repeat, if its keys can be counted.
+    counts = " = ".join(f"""strlen({text}) - strlen(replace({text}, '":', ':'))""" for text in ("json", "structure"))
+    is_plain = f"{counts} AND NOT regexp_matches(json, {literal(_HIDES_KEYS)})"
+    return f"""CASE WHEN structure IS NULL OR ({is_plain}) THEN false
+        WHEN {is_nested} THEN {own} OR {inner} ELSE {own} END"""
 
 
 def _kinds(structure: Any, depth: int = 0) -> Any:

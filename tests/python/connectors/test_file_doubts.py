@@ -62,6 +62,13 @@ def test_it_stops_and_the_first_advice_gives_the_data_rows(load, change, size):
     assert load(text_of(*lines), **load.advice(message))[:2] == load(text_of(*rows))[:2]
 
 
+def test_a_total_among_a_few_categories_of_a_large_table(load, monkeypatch):
+    monkeypatch.setattr("etl_sql.connectors.files.csv.odd_rows._LARGE_TABLE_ROWS", 0)
+    rows = [line.replace(f"Campaign {at}", "Video" if at % 2 else "Search") for at, line in enumerate(report(700))]
+    message = load.refusal(text_of(*rows[:500], "2024-01-01,Total: Video,5,1.5", *rows[500:]))
+    assert message.startswith("data.csv:502: This looks like a totals row")
+
+
 def test_many_subtotals_get_a_pattern(load):
     rows = report(200)
     groups = [rows[at : at + 4] for at in range(0, 200, 4)]

@@ -242,3 +242,9 @@ def test_a_point_that_may_mark_thousands_stops_the_load(load, rows):
 
 def test_lists_of_numbers_beside_decimal_points_stay_text(load):
     assert load('choices,price\n"1,2",3.5\n"3,4",4.5\n').column() == ("VARCHAR", ["1,2", "3,4"])
+
+
+def test_a_very_wide_file_keeps_its_types(load):
+    row = ",".join(["7", "1.5", " x ", "2024-01-02"] * 400)
+    table = load(",".join(f"c{at}" for at in range(1600)) + f"\n{row}\n{row}\n")
+    assert table.rows == [("7", "1.5", "x", "2024-01-02") * 400] * 2

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from itertools import zip_longest
+from itertools import chain, groupby, zip_longest
+from operator import itemgetter
 from typing import NamedTuple
 
 from etl_sql.connectors.files.base import FILE_NUMBER, Execute, LoadedTable
@@ -17,10 +18,11 @@ _MOST_COLUMNS, _MOST_AMOUNTS, _MOST_LABEL_COLUMNS, _MOST_TELLING = 60, 24, 4, 8
 MOST_ALIKE = 50  # Of the rows that are odd in the very same way, so many are enough to judge by.
 _LAST_ROWS = 3
 _SAMPLED = 60
+_FEW_VALUES = 5
 _LARGE_TABLE_ROWS = 200_000
 _LISTED_ROWS = 100
 _SCALE = 10_000  # makes whole numbers of amounts
-_LARGEST_AMOUNT = "1e14"  # Anything greater is a code, and would swallow the digits of a sum.
+_LARGEST_AMOUNT = 10**14 - 1  # Anything greater is a code, and would swallow the digits of a sum.
 
 
 class OddRow(NamedTuple):
@@ -77,11 +79,15 @@ class Table:
         """Returns each file's rows, and the odd ones with its first and last. A `delimiter` is sought in long cells."""
         long_cells = self._long_cells(delimiter) if delimiter else {}
         tests = [*self._tests(), *long_cells.values()]
-        sums = ", ".join(map(self._sum_sql, self._amounts))
-        spreads = ", ".join(map(self._spread_sql, self._amounts))
+        # Each amount gets a name, so that DuckDB works it out once.
+        sizes = [f"{self._size_sql(column)} AS a{at}" for at, column in enumerate(self._amounts)]
+        sums = ", ".join(f"sum(a{at})" for at in range(len(sizes)))
+        spreads = ", ".join(self._spread_sql(column, f"a{at}") for at, column in enumerate(self._amounts))
         signs = ", ".join(f"bool_or({test.sign})" for test in tests)
-        aggregates = f"min(rowid), max(rowid), [{sums}], [{spreads}], [{signs}]"
-        found = self._execute(f"SELECT {self._file}, {aggregates} FROM {self._from} GROUP BY 1")
+        aggregates = f"min(number), max(number), [{sums}], [{spreads}], [{signs}]"
+        columns = ", ".join(["rowid AS number", "*", *sizes])
+        keys = "GROUP BY 1" if self._file == FILE_NUMBER else ""
+        found = self._execute(f"SELECT {self._file}, {aggregates} FROM (SELECT {columns} FROM {self._from}) {keys}")
         files = {number: FileRows(range(first, last + 1), *sizes) for number, first, last, *sizes, _ in sorted(found)}
         rows = self.rows({at for file in files.values() for at in (file.rows[0], *file.rows[-_LAST_ROWS:])})
         if hit := [test for at, test in enumerate(tests) if any(file[-1][at] for file in found)]:
@@ -102,16 +108,19 @@ class Table:
 
     def amounts_at_the_ends(self, files: Mapping[int, FileRows], lengths: Sequence[int]) -> dict[int, list[Column]]:
         """Returns, for each file, so many of each amount from the top down and from the bottom up."""
-        firsts = [files[number].rows[0] if number in files else 0 for number in range(max(files) + 1)]
-        lasts = [files[number].rows[-1] if number in files else 0 for number in range(max(files) + 1)]
-        depth = f"least(rowid - {firsts}[{self._file} + 1], {lasts}[{self._file} + 1] - rowid)"
-        amounts = [f"try_cast({_SCALE} * {amount} AS BIGINT) AS a{at}" for at, amount in enumerate(self._amounts_sql())]
-        lists = [f"list(a{at} ORDER BY number) FILTER (depth < {length})" for at, length in enumerate(lengths)]
-        near = f"SELECT {self._file} AS file, rowid AS number, {depth} AS depth, {', '.join(amounts)} FROM {self._from}"
-        found = self._execute(f"SELECT file, {', '.join(lists)} FROM ({near}) WHERE depth < {max(lengths)} GROUP BY 1")
+        longest = max(lengths)
+        ends = (end for file in files.values() for end in (file.rows[:longest], file.rows[-longest:]))
+        is_near = (
+            "true" if longest >= max(len(file.rows) for file in files.values()) / 2 else _is_among({*chain(*ends)})
+        )
+        amounts = ", ".join(f"try_cast({_SCALE} * {amount} AS BIGINT)" for amount in self._amounts_sql())
+        found = self._execute(f"SELECT rowid, {self._file}, {amounts} FROM {self._from} WHERE {is_near}")
         columns = {}
-        for number, *values in found:
-            columns[number] = [end for each in values for end in _from_each_end(files[number].rows, each)]
+        for number, rows in groupby(sorted(found), itemgetter(1)):
+            values = zip(list(zip(*rows, strict=True))[2:], lengths, strict=True)
+            columns[number] = [
+                end for each, length in values for end in _from_each_end(files[number].rows, each, length)
+            ]
         return columns
 
     def greatest_amounts(self) -> dict[int, list[float | None]]:
@@ -136,15 +145,14 @@ class Table:
         texts = list(filter(heuristics.is_filled, self._samples[column][:_SAMPLED]))
         return 2 * sum(map(heuristics.is_amount, texts)) > len(texts)
 
-    def _sum_sql(self, column: int) -> str:
+    def _size_sql(self, column: int) -> str:
         # Amounts that are text are too slow to add up in a large table.
-        return "NULL" if self._is_large and column in self._texts else f"sum({self._amount_sql(column)})"
+        return "NULL::DOUBLE" if self._is_large and column in self._texts else self._amount_sql(column)
 
-    def _spread_sql(self, column: int) -> str:
+    def _spread_sql(self, column: int, amount: str) -> str:
         if self._is_large and column in self._texts:
             return f"pow(10, max(strlen(c{column})) - avg(strlen(c{column})) + 1)"
-        size = f"abs({self._amount_sql(column)})"
-        return f"max({size}) / avg({size})"
+        return f"max(abs({amount})) / avg(abs({amount}))"
 
     def _odd_rows(self, tests: Sequence[_Test], long_cells: Mapping[int, _Test]) -> dict[int, OddRow]:
         long_cell = ", ".join(f"if({test.sql}, ({at}, c{at}), NULL)" for at, test in long_cells.items()) or "NULL"
@@ -165,8 +173,9 @@ class Table:
         return list(map(self._amount_sql, self._amounts))
 
     def _amount_sql(self, column: int) -> str:
-        amount = _text_as_amount(f"c{column}", self._samples[column]) if column in self._texts else f"c{column}::DOUBLE"
-        return f"if(abs({amount}) < {_LARGEST_AMOUNT}, {amount}, NULL)"
+        amount = _text_as_amount(f"c{column}", self._samples[column]) if column in self._texts else f"c{column}"
+        # DuckDB drops a comparison of a bare column that its statistics settle.
+        return f"if({amount} BETWEEN -{_LARGEST_AMOUNT} AND {_LARGEST_AMOUNT}, {amount}::DOUBLE, NULL)"
 
     def _tests(self) -> list[_Test]:
         years = [at for at in self._amounts if at not in self._texts and heuristics.is_year(self.names[at])][:3]
@@ -176,7 +185,7 @@ class Table:
         tests.append(self._header_test())
         label_columns = self._texts[:_MOST_LABEL_COLUMNS] if self._amounts or self.typed else []
         for at in label_columns:
-            tests.append(_Test(f"regexp_matches(c{at}, {literal(heuristics.STARTS_WITH_TOTAL)})"))
+            tests.append(_Test(self._starts_with_total(at)))
             tests.append(_Test(f"suffix(c{at}, 'otal')"))
         if gaps := [f"c{at} IS NULL" for at in self.always_filled[:_MOST_TELLING]]:
             tests.append(_Test(" OR ".join(gaps), self._is_odd_with_gap()))
@@ -189,6 +198,15 @@ class Table:
         if 0 in self.typed and 0 in self._texts:
             tests.append(_Test("NOT regexp_matches(c0, '[0-9@]')"))
         return tests
+
+    def _starts_with_total(self, column: int) -> str:
+        matches = f"regexp_matches(c{column}, {literal(heuristics.STARTS_WITH_TOTAL)})"
+        texts = set(self._samples[column])
+        if not self._is_large or len(texts) > _FEW_VALUES:
+            return matches
+        # The pattern is slow, and a column of a few categories seldom has anything else.
+        others = [text for text in sorted(texts) if not re.match(heuristics.STARTS_WITH_TOTAL, text)]
+        return f"CASE WHEN c{column} NOT IN ({literals(others or [''])}) THEN {matches} END"
 
     def _header_test(self) -> _Test:
         spellings = {spelling for name in self.names for spelling in (name, name.lower(), name.upper(), name.title())}
@@ -238,10 +256,10 @@ def _is_among(numbers: Collection[int]) -> str:
     return f"rowid IN ({', '.join(map(str, numbers)) or 'NULL'})"
 
 
-def _from_each_end(rows: range, values: Sequence[int | None]) -> tuple[Column, Column]:
-    """Splits the amounts of a file's first and last rows, which are all of its rows or as many at each end."""
-    is_whole = len(values) == len(rows)
-    length = len(values) if is_whole else len(values) // 2
+def _from_each_end(rows: range, values: Sequence[int | None], length: int) -> tuple[Column, Column]:
+    """Takes so many amounts from each end of a file, or all of them if the two ends meet."""
+    is_whole = 2 * length >= len(rows)
+    length = len(rows) if is_whole else length
     return Column(rows, values[:length], is_whole), Column(rows[::-1], values[::-1][:length], is_whole)
 
 

@@ -224,7 +224,12 @@ class TypeGuess:
         marks = f"WHEN {self.is_mark_sql()} THEN NULL" if self.missing_marks else ""
         is_known = self.field.is_whole and all(pattern.matches(self.narrow(text)) for text in self.texts)
         fits = pattern.when(self._narrow_sql(), is_known, f"{self.text}_cast" if self.shares_cast else "")
-        return f"CASE {marks} {fits} {'' if is_known and not pattern.exact else misfit} END"
+        branches = f"{marks} {fits} {'' if is_known and not pattern.exact else misfit}"
+        # In DuckDB's hash of an expression, two mentions of a column cancel out. With an even number of them, all the
+        # columns' expressions collide, and planning takes time by the square of the table's width.
+        if len(re.findall(rf"\b{self.text}\b", branches)) % 2 == 0:
+            branches += f" WHEN {self.text} IS NULL THEN NULL"
+        return f"CASE {branches} END"
 
     def _narrow_sql(self) -> str:
         return f"translate({self.text}, '{_WIDE}', '{_NARROW}')" if self._has_wide_digits else self.text

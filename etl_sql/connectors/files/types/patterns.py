@@ -29,9 +29,8 @@ class TypePattern(NamedTuple):
         matches = self.quick or f"regexp_full_match({CELL}, {literal(self.pattern)})"
         if is_known_to_match:
             matches = f"{CELL} <> ''"
-            cast = (
-                f"{CELL}::BIGINT"  # With no check before it, the cast itself has to fail on a number that is too wide.
-            )
+            # With no check before it, the cast itself has to fail on a number that is too wide.
+            cast = f"{CELL}::BIGINT"
         condition = f"CASE WHEN {matches} THEN {self.exact} END" if self.exact else matches
         branch = f"WHEN {condition} THEN {self.value}"
         return branch.replace(CAST, cast or f"try_cast({CELL} AS BIGINT)").replace(CELL, cell)

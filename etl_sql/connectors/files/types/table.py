@@ -1,6 +1,7 @@
 """Loads cells into a table with the narrowest types that every value fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from etl_sql.core.errors import EtlError, Place, SqlError, did_you_mean
 from etl_sql.sql.quoting import identifier, literal
 
 _MISFIT = "_etl_sql_misfit"  # a column that has, for a row to be rejected, its rule and its values
+_WIDE_TABLE = 1500  # columns
 _USUAL_TYPES = ["text", "integer", "bigint", "double", "decimal(18,2)", "date", "timestamp", "boolean"]
 
 
@@ -112,11 +114,26 @@ def _create(reader: Reader, cells: Cells, guesses: Sequence[TypeGuess], name: st
             continue
         messages.require_one_reading(reader, cells, guesses)
         try:
-            return int(reader.execute(f"CREATE OR REPLACE TABLE {name} AS {_select(guesses, cells, optimistic)}")[0][0])
+            with _planned_quickly(reader, len(guesses)):
+                select = _select(guesses, cells, optimistic)
+                return int(reader.execute(f"CREATE OR REPLACE TABLE {name} AS {select}")[0][0])
         except SqlError as error:
             if not optimistic or not error.is_about_values or needs_tidying(error):
                 raise
             optimistic = False
+
+
+@contextmanager
+def _planned_quickly(reader: Reader, width: int) -> Iterator[None]:
+    """Turns this connection's optimizer off for a wide table, since it takes time by the square of the width."""
+    if width < _WIDE_TABLE:
+        yield
+        return
+    reader.execute("SET SESSION enable_optimizer = false")
+    try:
+        yield
+    finally:
+        reader.execute("RESET SESSION enable_optimizer")
 
 
 def _create_as_text(reader: Reader, cells: Cells, guesses: Sequence[TypeGuess], name: str) -> LoadedTable:
