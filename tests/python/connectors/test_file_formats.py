@@ -76,7 +76,7 @@ def test_json_values_keep_every_digit_however_late(load, values, type_name, last
         ('[{"a": ' + "[" * 150 + "]" * 150 + "}]", "more than 100 deep"),
         ('[{"a": ' + "[" * 200_000 + "]" * 200_000 + "}]", "more than 100 deep"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_json_that_cannot_be_loaded(load, text, words):
     assert words in load.refusal(text, name="data.json")
