@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from etl_sql.core.columns import fold
+from etl_sql.core.contracts import Contract
 from etl_sql.core.endpoints import Destination, Endpoint
 from etl_sql.core.errors import Place
+from etl_sql.core.history import History
 from etl_sql.core.text import TextFile
 
 REJECTS_SUFFIX = "__rejects"
@@ -158,6 +160,7 @@ class Node:
     name: str
     place: Place
     tags: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # what else selectors can pick it by, each as method:value
     reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
     inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
 
@@ -197,6 +200,8 @@ class Table(Node):
     key_may_repeat: bool = False  # delete+insert: a batch replaces all the rows of each key that it has
     allow_empty: bool = False  # whether an empty input may close every key of a snapshot
     full_refresh: bool = True  # whether --full-refresh may discard its rows
+    history: History = History()  # noqa: RUF009
+    contract: Contract | None = None
 
     @property
     def key(self) -> str:
@@ -228,7 +233,7 @@ class Table(Node):
 
     @property
     def settings(self) -> tuple[object, ...]:
-        return self.unique_key, self.key_may_repeat, self.allow_empty
+        return self.unique_key, self.key_may_repeat, self.allow_empty, self.history, self.contract
 
     @property
     def rejects(self) -> Relation:
@@ -265,6 +270,12 @@ class Seed(Loaded):
 
     kind = "seed"
     path: Path
+    is_dbt: bool = False  # It gets the types and values that dbt would give it.
+    quote_columns: bool = True  # If not, PostgreSQL has its columns' names in lower case.
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return *super().settings, self.is_dbt, self.quote_columns
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

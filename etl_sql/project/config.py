@@ -9,6 +9,7 @@ from etl_sql.core.errors import Problems, did_you_mean
 from etl_sql.core.text import TextFile
 from etl_sql.engines import DIALECTS
 from etl_sql.project.discovery import name_of
+from etl_sql.project.history import HISTORY_KEYS
 from etl_sql.project.marks import Rendered
 from etl_sql.project.yaml_file import Section
 
@@ -18,11 +19,7 @@ MODEL_KEYS = (
     *COMMON_KEYS,
     "materialized",
     "dialect",
-    "unique_key",
-    "incremental_strategy",
-    "on_schema_change",
-    "full_refresh",
-    "allow_empty",
+    *HISTORY_KEYS,
 )
 # These are dbt's, and change no row.
 IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
@@ -84,16 +81,7 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
         if not layer.data:
             continue
         layer.allow(keys, IGNORED_KEYS)
-        if layer.section("contract").get("enforced", bool):
-            layer.complain(
-                "contract", "Contracts are not enforced here.", "Remove it, and state what must hold as tests."
-            )
-        layer.choice("on_schema_change", ("append_new_columns",))
         values = {
-            "full_refresh": layer.get("full_refresh", bool),
-            "allow_empty": layer.get("allow_empty", bool),
-            "incremental_strategy": layer.choice("incremental_strategy", ("append", "merge", "delete+insert")),
-            "unique_key": layer.texts("unique_key") or None,
             "dialect": layer.choice("dialect", DIALECTS),
             "enabled": layer.get("enabled", bool),
             "schema": layer.get("schema", str),
@@ -101,9 +89,4 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
             "tags": (*config["tags"], *layer.texts("tags")),
         }
         config |= {key: value for key, value in values.items() if value is not None}
-    strategy = config.pop("incremental_strategy", None)
-    if config.get("materialized") == "incremental":
-        if strategy == "append":
-            config.pop("unique_key", None)
-        config["key_may_repeat"] = strategy == "delete+insert" and "unique_key" in config
     return config

@@ -10,8 +10,10 @@ from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Relation, Seed, Source, Table
 from etl_sql.core.text import TextFile
 from etl_sql.project.config import COMMON_KEYS, MODEL_KEYS, Defaults, config_call, read_config, without_plus
+from etl_sql.project.contracts import read_contract
 from etl_sql.project.discovery import name_of, read_files, require_distinct_names
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
+from etl_sql.project.history import read_history
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import Rendered
 from etl_sql.project.properties import Properties
@@ -145,10 +147,9 @@ class Tables:
             self._problems.add(
                 "A view stores no rows, so it cannot have rules.", rules[0].place, f"Make {name} a table."
             )
-        if config.get("materialized") == "snapshot" and "unique_key" not in config:
-            self._problems.add("A snapshot needs a `unique_key`.", place, "Name the column that identifies a row.")
-        if "allow_empty" in config and config.get("materialized") != "snapshot":
-            self._problems.add("Only a snapshot has `allow_empty`.", place, "Remove it.")
+        materialized = config.get("materialized", "table")
+        config |= read_history(layers, materialized, False, place, self._problems)
+        config["contract"] = read_contract(layers, self._properties.entries.get(fold(name)), materialized)
         schema = config.setdefault("schema", self._settings.target.schema)
         self.relations[fold(name)] = Relation(schema, name)
         sets_lines_aside = "options" in own and own["options"].on_bad_row == "reject"
