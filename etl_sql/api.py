@@ -249,6 +249,8 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
             _observer(options).notice(
                 "The project has errors, so only the database is looked at. `etl-sql list` shows them."
             )
+        for note in project.notes:
+            _observer(options).notice(secrets.redact(note))
         yield project
 
 
@@ -260,7 +262,7 @@ def _explained(secrets: Secrets) -> Iterator[None]:
             yield
     except EtlError as error:
         redact = secrets.redact
-        place = error.place and error.place._replace(text=redact(error.place.text))
+        place = error.place and error.place.redacted(redact)
         raise EtlError(redact(error.cause), place, redact(error.fix), error.exit_code) from None
 
 

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA, State, waiting_of
+from etl_sql.core.graph import reach
 from etl_sql.core.nodes import Macro, Model, Relation, Table
 from etl_sql.project.loader import Project
 
@@ -15,18 +16,20 @@ class Candidate(NamedTuple):
 
     node: Table
     # table: the next table, whole. changes: rows to merge into the published table. view: only SQL.
-    form: Literal["table", "changes", "view"]
+    # dropped: nothing, since a hook drops it.
+    form: Literal["table", "changes", "view", "dropped"]
     version: str
     companions: tuple[Relation, ...] = ()  # whole tables that are published with it, such as its rejects
     dropped: tuple[Relation, ...] = ()  # companions that it no longer has
     replaced_keys: Relation | None = None  # of changes: the keys whose rows go, if not just those of the changes
     view_sql: str = ""
     removes_rows: bool = True  # whether any row of the published table goes
+    is_remade: bool = False  # Its hooks give it its indexes and constraints, so those of the old table need not stay.
 
     @property
     def tables(self) -> list[Relation]:
         """The tables that hold it in the database."""
-        if self.form == "view":
+        if self.form in ("view", "dropped"):
             return []
         held = [candidate_of(relation) for relation in (self.node.relation, *self.companions)]
         return [*held, self.replaced_keys] if self.replaced_keys else held
@@ -48,9 +51,18 @@ def replaced_keys_of(node: Table) -> Relation:
 
 def stored_macros(project: Project, node: Table) -> list[tuple[Relation, Macro]]:
     """Returns the macros that are stored beside a view in a DuckDB file, so that it works in any client."""
-    if not (isinstance(node, Model) and node.is_view and project.settings.target.file):
+    if not (isinstance(node, Model) and node.materialized == "view" and project.settings.target.file):
         return []
-    macros = (project.linker.macros[key] for key in node.query.macros)
+    makers = project.graph.makers
+    # The SQL of an ephemeral model that it reads is stored as part of it.
+    inlined = reach(node.reads, lambda key: makers[key].reads if makers[key].is_ephemeral else ())
+    queries = [
+        query
+        for table in project.graph.in_order(key for key in inlined if makers[key].is_ephemeral)
+        for query in table.queries
+    ]
+    keys = dict.fromkeys(key for query in (*queries, node.query) for key in query.macros)
+    macros = (project.linker.macros[key] for key in keys)
     return [(Relation(node.schema, macro.name), macro) for macro in macros]
 
 

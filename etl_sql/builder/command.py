@@ -9,7 +9,7 @@ from etl_sql.builder.selection import choose
 from etl_sql.builder.state import orphans
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Problems
-from etl_sql.core.nodes import Table
+from etl_sql.core.nodes import Table, Test
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project
 
@@ -53,7 +53,8 @@ def _perform_in_database(
 ) -> tuple[Plan, Result]:
     from etl_sql.builder.run import execute
 
-    with opened(project, request.read_only, wait, observer.notice) as (engine, state):
+    stores_failures = any(isinstance(node, Test) and node.failures for node in project.graph.nodes.values())
+    with opened(project, request.read_only and not stores_failures, wait, observer.notice) as (engine, state):
         is_still_good = early_plan is not None and state_cache.is_current(project.settings)
         plan = early_plan if early_plan and is_still_good else make_plan(project, state, request)
         _announce(plan, observer)
@@ -83,10 +84,16 @@ def _report_unchanged(plan: Plan, observer: Observer) -> Result:
 def _remember(plan: Plan, engine: Engine) -> None:
     """Puts the state in the cache. The functions are listed again only if this command may have changed them."""
     recipes = plan.recipes
+    project = recipes.project
     running = (decision.node for decision in plan.decisions.values() if decision.reason)
-    stores_macros = any(isinstance(node, Table) and stored_macros(recipes.project, node) for node in running)
-    functions = engine.functions if stores_macros or recipes.leftover_macros else recipes.state.functions
-    state_cache.remember(recipes.project.settings, engine, functions)
+    stores_macros = any(isinstance(node, Table) and stored_macros(project, node) for node in running)
+    has_hooks = (
+        project.start_hooks
+        or project.end_hooks
+        or any(node.extras and node.extras.hooks for node in project.graph.makers.values())
+    )
+    functions = engine.functions if stores_macros or has_hooks or recipes.leftover_macros else recipes.state.functions
+    state_cache.remember(project.settings, engine, functions)
 
 
 def _count_tests(plan: Plan) -> int:

@@ -47,7 +47,7 @@ def _require_no_earlier_file(project: Project, path: Path) -> None:
     """Stops a project from starting its history again in a new file, as after a change of its name."""
     settings = project.settings
     kept = {fold(node.relation.name) for node in project.graph.makers.values() if node.keeps_rows}
-    if not kept:
+    if not kept or (settings.is_dbt and len(settings.targets) > 1):  # The other file may be another target's.
         return
     nearby = {*settings.root.glob("*.duckdb"), *(settings.root / "target").glob("*.duckdb")}
     if path.is_relative_to(settings.root):

@@ -9,11 +9,12 @@ from etl_sql.builder.files import Pattern
 from etl_sql.builder.origins import Origins
 from etl_sql.builder.state import Record, State
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Node, Table
+from etl_sql.core.nodes import Node, Query, Table
 
 # Parts of recipes that are looked up by name.
 SQL, RULES, SETTINGS, FETCHED = "the SQL", "the rules", "settings", "the data"
 FOLDER = "the project's folder"
+LOOKED_UP, HOOKED = "what its template reads", "what its hook reads"
 INPUT_SCHEMAS = "the schema of an input"  # A view's text names it, but its rows do not depend on it.
 
 
@@ -68,6 +69,20 @@ def in_doubt(decision: Decision) -> Decision:
     return decision._replace(recipe=recipe, version=chance, origins=origins.unmatched())
 
 
+def after_rendering(decision: Decision, template: Query, rendered: Query) -> Decision:
+    """Returns the decision for a step whose template may have looked beyond its inputs, and so has to run again."""
+    if not (template.late and rendered.volatile):
+        return decision
+    return unrepeatable(decision, LOOKED_UP)
+
+
+def unrepeatable(decision: Decision, part: str) -> Decision:
+    """Returns the decision for a step that has turned out to read something of which there is no digest."""
+    chance = os.urandom(12).hex()
+    found = origins.of_query(decision.node.key, decision.recipe.get(SQL, ""), [decision.origins, origins.outside("")])
+    return decision._replace(recipe={**decision.recipe, part: chance}, version=chance, origins=found)
+
+
 def origins_of(record: Record | None) -> Origins:
     if record and "origins" in record.facts:
         return origins.stored(record.facts["origins"])
@@ -78,6 +93,8 @@ def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
     if old == new:
         return None
     part = next(part for part in {**new, **old} if old.get(part) != new.get(part))
+    if part in (LOOKED_UP, HOOKED):
+        return f"{part} may have changed"
     return f"{part} is missing" if new.get(part) == "" else f"{part} changed"
 
 

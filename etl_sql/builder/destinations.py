@@ -21,7 +21,7 @@ from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest, stamp_of
 from etl_sql.core.nodes import Export, Source
 from etl_sql.project.discovery import matching_files
-from etl_sql.project.loader import FOLDERS, Project
+from etl_sql.project.loader import Project
 
 DESTINATION = "the destination"  # a part of an export's recipe
 
@@ -73,7 +73,12 @@ def unsafe_destinations(project: Project, files: Files, exports: Sequence[Export
         path = destination.file
         slot = (str(path or destination[0]), fold(destination.table) if _holds_tables(destination) else "")
         replaces = not isinstance(destination, DatabaseDestination) or destination.mode == "replace"
-        if path and any(path.is_relative_to(os.path.realpath(project.settings.root / folder)) for folder in FOLDERS):
+        folders = (
+            folder
+            for kind in ("models", "seeds", "macros", "tests")
+            for folder in project.settings.packages[0].folders(kind)
+        )
+        if path and any(path.is_relative_to(os.path.realpath(project.settings.root / folder)) for folder in folders):
             harm = "write into a folder that the project reads"
         elif path and path in _databases(project):
             harm = "overwrite the project's database"

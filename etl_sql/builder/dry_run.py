@@ -84,6 +84,10 @@ class DryRun:
             self.partly_known.add(node.key)
         if not isinstance(node, Table):
             return
+        if node.refusal:
+            self.errors[node.key] = [node.refusal]
+            return
+        node = dataclasses.replace(node, extras=None)  # Hooks may write anywhere.
         # A view is built as a table, so that a chain of them is not bound over and over.
         whole = dataclasses.replace(node, materialized="table") if node.is_view else node
         has_rows = self._attempt(whole)
@@ -162,6 +166,8 @@ class DryRun:
     def _doubt(self, node: Node, error: EtlError) -> str | None:
         """Returns why the error may be no mistake in the project."""
         for query in node.queries:
+            if query.late:
+                return "its template asks the database, which has no rows here"
             if functions := self.seen.recipes.hand_made_functions(query):
                 return f"it calls {functions[0]}, which is only in the database"
         if not isinstance(error, NotFound):
@@ -173,7 +179,7 @@ class DryRun:
             return None
         if not self.seen.is_open and error.code != "file" and not error.suggestion:
             return "it may use something in the database, which could not be opened"
-        declared = {fold(table.name) for table in self.project.linker.sources.values()}
+        declared = {fold(table.name) for table in self.project.linker.directory.sources.values()}
         if error.code == "file" or (error.code in ("table", "schema") and fold(error.name) in declared):
             return "it reads something that is not there yet"
         return None

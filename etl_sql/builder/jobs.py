@@ -1,17 +1,18 @@
 """One table's step while it is being worked on. It belongs to one thread, and ends in an outcome."""
 
+import dataclasses
 import datetime
 from typing import Any, NamedTuple
 
 from etl_sql.builder.candidates import Candidate, candidate_of, work_table
-from etl_sql.builder.decisions import Contents, Decision
+from etl_sql.builder.decisions import Contents, Decision, after_rendering
 from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.state import Label, Record
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import Columns
-from etl_sql.core.nodes import Relation, Table
-from etl_sql.engines.base import Stored
+from etl_sql.core.nodes import Model, Query, Relation, Table
+from etl_sql.engines.base import Run, Stored
 
 
 class Outcome(NamedTuple):
@@ -23,6 +24,7 @@ class Outcome(NamedTuple):
     contents: Contents | None = None  # what its table will hold
     temporary: tuple[Relation, ...] = ()  # tables that it made, to be dropped unless they are part of the candidate
     evidence: Candidate | None = None  # of a step that failed: rows that show why
+    statements: tuple[Run, ...] = ()  # of its hooks, grants and comments, for the publish
 
 
 class Job:
@@ -40,11 +42,14 @@ class Job:
         self.temporary: list[Relation] = []
         self.began = datetime.datetime.now(datetime.UTC)
         # What the producer has found out about its batch:
+        self.is_as_fetched = False  # it is just what the last fetch brought
         self.goes_on = False  # it was fetched from a cursor, and so is not all that the source has
         self.loaded_columns = Columns()  # as they were read, before an engine made JSON of any struct
         self.settled_types = Columns()  # of stored columns with parts that were empty, and that the batch has filled
         self.has_sound_key = False  # its key is known to be neither NULL nor repeated
         self.deleted_keys: RowSet | None = None  # the keys that the source no longer has
+        self.published = self.node.relation  # or a copy of it, which a hook has changed
+        self.statements: list[Run] = []
         self.continues = self._continues()
         # On an empty table, `where t > (select max(t) from this)` would never let a row in.
         self.merges = self.continues and not self.stored().is_empty()
@@ -65,9 +70,23 @@ class Job:
         """Returns what the last run recorded under a name, if this one goes on from it."""
         return self.record.facts.get(name) if self.record and self.continues else None
 
+    def rendered_query(self) -> Query:
+        """Returns the SQL that this run of a model is to use, and takes in what its template found out."""
+        model = self.node
+        assert isinstance(model, Model)
+        field = "incremental_query" if self.merges and model.incremental_query else "query"
+        template: Query = getattr(model, field)
+        query, notes = self.names.rendering(template)
+        if template.late:
+            self.node = dataclasses.replace(model, **{field: query})  # type: ignore[arg-type]
+            self.decision = after_rendering(self.decision, template, query)
+            self.names.verifies_inputs = query.opaque
+            self.step.note("\n".join(notes))
+        return query
+
     def stored(self) -> RowSet:
         """Returns the rows of the published table."""
-        return RowSet.of(self.engine, self.node.relation)
+        return RowSet.of(self.engine, self.published)
 
     def batch(self) -> RowSet:
         """Returns the rows of the candidate."""

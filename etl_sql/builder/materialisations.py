@@ -19,43 +19,65 @@ from etl_sql.core.nodes import Loaded, Model
 def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
     """Does one table's step. `produce` writes its rows, unless it finds that they are as they were."""
     node = job.node
+    if not node.extras:
+        return _outcome(job, _candidate(job, produce))
+    from etl_sql.builder.extras import around
+
+    return _outcome(job, around(job, node.extras, lambda: _candidate(job, produce)))
+
+
+def _outcome(job: Job, candidate: Candidate | None) -> Outcome:
+    if candidate:
+        if candidate.tables:
+            _label(job, candidate)
+        outcome = _built(job, candidate)
+    elif job.is_as_fetched:
+        outcome = Outcome(job.step, contents=job.decision.contents)
+    else:
+        outcome = _unchanged(job)
+    return outcome._replace(statements=tuple(job.statements))
+
+
+def _candidate(job: Job, produce: Callable[[Job], bool]) -> Candidate | None:
+    node = job.node
     if node.is_view:
-        return _built(job, _view(job))
+        return _view(job)
     if candidate := _taken_over(job):
-        return _built(job, candidate)
+        job.labelled.update(candidate.tables)
+        return candidate
     if not produce(job):
         assert job.record
         job.step.status = "unchanged"
         job.step.take_counts(job.record.counts)
-        return Outcome(job.step, contents=job.decision.contents)
+        job.is_as_fetched = True
+        return None
     make_storable(job)
     apply_rules(job.names, node, job.step, candidate_of(node.relation), candidate_of(node.rejects))
     if job.workspace.recipes.files.have_changed(job.decision.patterns):
         job.decision = in_doubt(job.decision)
     try:
-        candidate = _FINISHERS[node.materialized](job)
+        return _FINISHERS[node.materialized](job)
     except RulesBroken:
         _label_as_failed(job)
         raise
-    if candidate is None:
-        return _unchanged(job)
-    _label(job, candidate)
-    return _built(job, candidate)
 
 
 def _view(job: Job) -> Candidate:
+    query = job.rendered_query()
     node = job.node
     assert isinstance(node, Model)
     require_storable_sql(job.workspace.project, node)
-    with job.names.running(node.query) as sql:
+    with job.names.running(query) as sql:
         job.names.define(node.key, sql)
         require_storable_columns(job, job.names.meanings[node.key])
-        stored_sql = job.names.stored_sql(node.query)
+        stored_sql = "" if node.is_ephemeral else job.names.stored_sql(query)
     # A view that is made again from the same SQL takes no row away. Only its tables can.
     recipe = job.decision.recipe
     before = job.record.recipe if job.record else {}
     parts = (part for part in {*before, *recipe} if part in (SQL, FOLDER) or part.startswith(MACRO))
-    is_redefined = any(before.get(part) != recipe.get(part) for part in parts)
+    is_redefined = bool(job.decision.node.queries[0].late) or any(
+        before.get(part) != recipe.get(part) for part in parts
+    )
     dropped = (node.rejects, waiting_of(node))
     return Candidate(
         node, "view", job.decision.version, dropped=dropped, view_sql=stored_sql, removes_rows=is_redefined
@@ -94,6 +116,8 @@ def _taken_over(job: Job) -> Candidate | None:
     """Returns the candidate of a command that did not publish, if it is just what this one would build."""
     node = job.node
     if FETCHED in job.decision.recipe:  # Its version is not known until it has been fetched.
+        return None
+    if node.extras:  # Its hooks have to be rendered along with its rows.
         return None
     candidate = left_unpublished(job.state, node)
     if not candidate or candidate.version != job.decision.version or job.continues or candidate.form != "table":

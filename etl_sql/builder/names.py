@@ -1,36 +1,23 @@
 """Makes the names in a query mean the tables as they will be, without touching the tables that readers see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import NamedTuple
+from functools import partial
 
 from etl_sql.builder import explaining
 from etl_sql.builder.candidates import Candidate, candidate_of
-from etl_sql.builder.state import CANDIDATE_PREFIX, State
+from etl_sql.builder.state import CANDIDATE_PREFIX
+from etl_sql.builder.tables import Rendering, Tables
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import FAILED, EtlError, Missing, NotFound, SqlError
+from etl_sql.core.errors import FAILED, EtlError, Missing, NotBuilt, NotFound, SqlError
 from etl_sql.core.graph import reach
 from etl_sql.core.nodes import STANDARD, Mention, Model, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
-from etl_sql.project.loader import Project
 from etl_sql.sql import merging
-from etl_sql.sql.quoting import identifier, rewrite
-
-
-class Tables(NamedTuple):
-    """The project's tables as a command has them so far."""
-
-    project: Project
-    state: State
-    candidates: Mapping[str, Candidate]  # by node; it grows as the steps finish
-    leftover_macros: Collection[str] = ()
-    common_options: str = ""  # for the commands that messages suggest
-
-
-class NotBuilt(EtlError):
-    """A query reads one of the project's tables that is neither published nor a candidate."""
+from etl_sql.sql.functions import TABLE_TAKERS
+from etl_sql.sql.quoting import aliased, identifier, last_name, rewrite
 
 
 class Names(ABC):
@@ -40,7 +27,8 @@ class Names(ABC):
         self.engine = engine
         self.meanings: dict[str, str] = {}  # each table's key, and SQL that names it here
         self.verifies_inputs = False  # for queries that may read more than their text shows
-        self._tables = tables
+        self.step_of: Collection[str] = ()  # the node whose step is using it, if any
+        self.tables = tables
         self._project = tables.project
         self._graph = tables.project.graph
 
@@ -58,14 +46,27 @@ class Names(ABC):
 
     def define(self, key: str, select: str) -> None:
         """Makes a table's name mean the rows of a query."""
-        self.meanings[key] = self.engine.shadow(self._project.linker.tables[key].name, select)
+        name = self._project.linker.tables[key].name
+        # Two tables may have one alias, in two schemas.
+        self.meanings[key] = self.engine.shadow(name if fold(name) == key else key, select)
+
+    def rendering(self, query: Query) -> Rendering:
+        """Returns the query with its text. A template that asks the database is rendered once in a command."""
+        if not query.late:
+            return Rendering(query)
+        if id(query) not in self.tables.renderings:
+            from etl_sql.builder.inquiry import render_late
+
+            self.tables.renderings.setdefault(id(query), Rendering(*render_late(self, query)))
+        return self.tables.renderings[id(query)]
 
     @contextmanager
     def running(self, query: Query) -> Iterator[str]:
         """Gives the SQL to run for a query. An error in the block is reported at the user's own line."""
+        query = self.rendering(query).query
         self.resolve(query.tables)
         with self.prepared(query) as sql:
-            if self.verifies_inputs:
+            if self.verifies_inputs and (query.opaque or query.functions):
                 self._require_no_hidden_inputs(query, sql)
             yield sql
 
@@ -83,31 +84,47 @@ class Names(ABC):
     def _resolve(self, key: str) -> None:
         node = self._graph.makers[key]
         relation = node.outputs[key]
-        candidates = self._tables.candidates
+        candidates = self.tables.candidates
         candidate = candidates.get(node.key)
-        is_view = isinstance(node, Model) and node.is_view
-        if is_view and (candidate or not candidates.keys().isdisjoint(self._graph.read_by(node))):
+        is_redefined = node.is_ephemeral or candidate or not candidates.keys().isdisjoint(self._graph.read_by(node))
+        if node.is_view and is_redefined and not node.refusal:
             assert isinstance(node, Model)
-            with self.prepared(node.query) as sql:
+            query = self.rendering(node.query).query
+            self.resolve(query.tables)
+            with self.prepared(query) as sql:
                 self.define(key, sql)
+        elif candidate and candidate.form == "dropped":
+            raise NotBuilt(f"A hook drops the {node.kind} '{relation.name}'.", exit_code=FAILED)
         elif candidate and candidate.form == "changes" and key == node.key:
-            self.define(key, self._merged(candidate))
+            self.define(key, self.merged(candidate, relation))
         elif candidate and relation in (node.relation, *candidate.companions):
             self.point(key, candidate_of(relation))
-        elif self._tables.state.entry(relation):
+        elif self.tables.state.entry(relation):
             self.point(key, relation)
         else:
-            fix = f"Build it first: etl-sql build -s +{node.name}{self._tables.common_options}"
+            fix = f"Build it first: etl-sql build -s +{node.name}{self.tables.common_options}"
             raise NotBuilt(f"The {node.kind} '{relation.name}' has not been built.", fix=fix, exit_code=FAILED)
 
-    def _merged(self, candidate: Candidate) -> str:
+    def merged(self, candidate: Candidate, published: Relation) -> str:
         """Returns a query for the published table with the candidate's changes made."""
         engine = self.engine
-        table = engine.name(candidate.node.relation)
+        table = engine.name(published)
         changes = engine.name(candidate_of(candidate.node.relation))
         columns = engine.columns(f"SELECT * FROM {changes}")
         stored = merging.as_columns(table, engine.columns(f"SELECT * FROM {table}"), columns, engine.cast)
         return merging.table_to_be(stored, changes, replaced_by(engine, candidate))
+
+    def _inlined(self, key: str) -> str | None:
+        """Returns an ephemeral model as a subquery, for a view that is published without it."""
+        node = self._graph.makers[key]
+        if not (isinstance(node, Model) and node.is_ephemeral):
+            return None
+        return f"(\n{self.stored_sql(self.rendering(node.query).query)}\n)"
+
+    def _catalog(self, query: Query, mention: Mention) -> str:
+        from etl_sql.builder.catalog import catalog_view
+
+        return aliased(query, mention, catalog_view(self, query, mention))
 
     @contextmanager
     def _explained(self, query: Query, sql: str, is_as_written: bool = True) -> Iterator[None]:
@@ -117,7 +134,7 @@ class Names(ABC):
             place = explaining.place_of(error, query, sql) if is_as_written else query.place(sql, None)
             if error.missing and error.missing.code == "table":
                 linker = self._project.linker
-                raise explaining.missing_table(linker, self._tables.state, query, error.missing, place) from None
+                raise explaining.missing_table(linker, self.tables.state, query, error.missing, place) from None
             if error.missing and error.missing.code == "column":
                 raise explaining.missing_column(error.missing, self._columns_read_by(query), place) from None
             raise explaining.in_the_engines_words(error, place) from None
@@ -131,7 +148,7 @@ class Names(ABC):
 
     def _require_no_hidden_inputs(self, query: Query, sql: str) -> None:
         """Stops a query that reaches one of our tables by a way that neither ordering nor renaming could see."""
-        state = self._tables.state
+        state = self.tables.state
         makers = self._graph.makers
         declared = self._graph.tables_behind(query.tables)
         ours = {state.stored_as(relation): key for key, relation in self._project.linker.tables.items()}
@@ -142,6 +159,7 @@ class Names(ABC):
             view.name: view
             for view in views
             if ours.get(view.folded(), fold(view.name)) not in {*declared, *self.meanings}
+            and fold(view.name) not in self.meanings
         }
         for relation in sorted(self.engine.tables_read(sql, undeclared)):
             key = ours.get(relation)
@@ -165,7 +183,7 @@ class Names(ABC):
 
     def _is_replaced(self, key: str) -> bool:
         """Tells whether a table has a candidate that takes its place whole."""
-        candidate = self._tables.candidates.get(self._graph.makers[key].key)
+        candidate = self.tables.candidates.get(self._graph.makers[key].key)
         return candidate is not None and not (candidate.form == "changes" and key == candidate.node.key)
 
 
@@ -190,11 +208,19 @@ class Shadowing(Names):
         self._unshadowed.discard(key)
 
     def stored_sql(self, query: Query) -> str:
-        def real_name(mention: Mention) -> str:
-            assert isinstance(mention.subject, Relation)
-            if mention.form == "column prefix":
-                return identifier(mention.subject.name)
-            return self.engine.portable_name(mention.subject)
+        def real_name(mention: Mention) -> str | None:
+            table = mention.subject
+            assert isinstance(table, Relation)
+            if mention.form in ("column prefix", "catalog"):
+                return identifier(table.name) if mention.form == "column prefix" else None
+            if subquery := mention.key and self._inlined(mention.key):
+                return aliased(query, mention, subquery)
+            # A view of dbt's may name its database, where nothing else tells that from a schema.
+            is_ambiguous = self._project.settings.is_dbt and fold(table.schema) == fold(
+                self._project.settings.target.catalog
+            )
+            name = self.engine.name(table) if is_ambiguous else self.engine.portable_name(table)
+            return name if mention.key in (None, fold(table.name)) else aliased(query, mention, name)
 
         return rewrite(query, real_name)
 
@@ -205,10 +231,10 @@ class Shadowing(Names):
             with self._explained(query, sql):
                 yield sql
             return
-        for key in self._unshadowed.intersection(query.tables):
+        for key in self._unshadowed.intersection(query.tables) - _named_in_full(query):
             self.define(key, f"SELECT * FROM {self.meanings[key]}")
         for name in query.functions:
-            if name in self._tables.leftover_macros and not self.engine.is_built_in(name):
+            if name in self.tables.leftover_macros and not self.engine.is_built_in(name):
                 cause = f"This calls the macro '{name}', which is no longer in macros/."
                 raise NotFound(
                     Missing("function", name), cause, query.place("", None), "Bring it back, or do not call it."
@@ -216,36 +242,48 @@ class Shadowing(Names):
         for key in query.macros:
             if key not in self._macros:
                 macro = self._project.linker.macros[key]
-                definition = rewrite(macro.query, self._shadow_of)
+                definition = rewrite(macro.query, partial(self._shadow_of, macro.query))
                 with self._explained(macro.query, definition):
                     self.engine.shadow_function(macro.name, definition)
                 self._macros.add(key)
-        sql = rewrite(query, self._table_with_rowid if query.uses_rowid else self._shadow_of)
+        sql = rewrite(query, partial(self._table_with_rowid if query.uses_rowid else self._shadow_of, query))
         with self._explained(query, sql):
             yield sql
 
-    def _shadow_of(self, mention: Mention) -> str | None:
+    def _shadow_of(self, query: Query, mention: Mention) -> str | None:
         """Returns what to put in the place of a name, unless it finds its temporary view by itself."""
         assert isinstance(mention.subject, Relation)
         if mention.form == "column prefix":
             return identifier(mention.subject.name)
+        if mention.form == "catalog":
+            return self._catalog(query, mention)
         if mention.key is None:
             return self.engine.name(mention.subject)
-        return self.meanings[mention.key] if mention.form == "qualified" else None
+        if mention.form == "bare" and fold(last_name(query, mention)).strip('"') == mention.key:
+            return None
+        return aliased(query, mention, self.meanings[mention.key])
 
-    def _table_with_rowid(self, mention: Mention) -> str | None:
+    def _table_with_rowid(self, query: Query, mention: Mention) -> str | None:
         """Returns the name of the table itself where there is one, because a view has no rowid."""
         key = mention.key
         if key is None or mention.form == "column prefix" or mention.quotes or self._graph.is_view(key):
-            return self._shadow_of(mention)
+            return self._shadow_of(query, mention)
         table = self._graph.makers[key].outputs[key]
         if self._is_replaced(key):
             name = self.engine.name(candidate_of(table))
-        elif self._graph.makers[key].key not in self._tables.candidates and self._tables.state.entry(table):
+        elif self._graph.makers[key].key not in self.tables.candidates and self.tables.state.entry(table):
             name = self.engine.name(table)
         else:
-            return self._shadow_of(mention)
-        return name if mention.aliased else f"{name} AS {identifier(table.name)}"
+            return self._shadow_of(query, mention)
+        return aliased(query, mention, name)
+
+
+def _named_in_full(query: Query) -> set[str]:
+    """Returns the tables that a query names only with their schemas, so that they need no temporary view."""
+    if query.opaque or query.macros or query.pivots or not TABLE_TAKERS.isdisjoint(query.functions):
+        return set()
+    in_full = {mention.key for mention in query.mentions if mention.key and mention.form == "qualified"}
+    return in_full - {mention.key for mention in query.mentions if mention.form == "bare" or mention.quotes}
 
 
 def replaced_by(engine: Engine, candidate: Candidate) -> str | None:

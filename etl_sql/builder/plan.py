@@ -87,8 +87,8 @@ def make_plan(project: Project, state: State, request: Request) -> Plan:
     decisions, contents = _decide_all(recipes, request, selection)
     nodes = [decision.node for decision in decisions.values()]
     found = [error for _, error in refusals.unusable_settings(project, recipes.files, nodes)]
+    found += refusals.tables_in_the_way(project, state, nodes, request.adopt)
     for table in (node for node in nodes if isinstance(node, Table)):
-        found += refusals.other_peoples_tables(project, state, table, request.adopt)
         found += refusals.lost_history(state, table, decisions[table.key].is_refreshed)
     found += refusals.unknown_exports(project, request.discard_unsent)
     return Plan(request, recipes, selection, decisions, contents, found)

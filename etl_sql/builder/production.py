@@ -16,11 +16,11 @@ def produce(producer: Producer, job: Job) -> bool:
 @produce.register
 def _select(producer: QueryProducer, job: Job) -> bool:
     model = producer.model
-    query = model.incremental_query if job.merges and model.incremental_query else model.query
+    query = job.rendered_query()
     candidate = candidate_of(model.relation)
     with job.names.running(query) as sql, job.engine.transaction():
         job.step.rows = job.engine.create_table(candidate, sql)
-        if not (model.rules or model.keeps_rows or job.decision.patterns):
+        if not (model.rules or model.keeps_rows or model.extras or job.decision.patterns):
             job.label(candidate, model.materialized)  # Nothing is left to do, and one commit is quicker than two.
     return True
 

@@ -12,10 +12,12 @@ from etl_sql.builder.state import State
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Relation
-from etl_sql.engines.base import BrokenView, Change, Drop, KeepWorking, Merge, Replace, SetMacro, SetView, Stored
+from etl_sql.engines.base import BrokenView, Change, Drop, KeepWorking, Merge, Replace, Run, SetMacro, SetView, Stored
 
 
-def publish(workspace: Workspace, drops: Sequence[Change], records: Sequence[Change]) -> None:
+def publish(
+    workspace: Workspace, drops: Sequence[Change], records: Sequence[Change], statements: Sequence[Run]
+) -> None:
     """Puts the workspace's candidates in the place of their tables, and stores the `records` of that."""
     graph = workspace.project.graph
     candidates = workspace.candidates
@@ -23,9 +25,12 @@ def publish(workspace: Workspace, drops: Sequence[Change], records: Sequence[Cha
     for node in graph.in_order(candidates):
         changes += _changes_for(workspace, candidates[node.key])
     views = [graph.makers[view.key] for view in graph.in_order(graph.views_over(candidates))]
-    changes += [KeepWorking(view.relation) for view in views if workspace.state.version(view.relation)]
+    changes += [
+        KeepWorking(view.relation) for view in views if not view.is_ephemeral and workspace.state.version(view.relation)
+    ]
     try:
-        workspace.engine.apply([*dict.fromkeys(changes), *records])
+        first, last = ([each for each in statements if each.turn == turn] for turn in ("first", "last"))
+        workspace.engine.apply([*first, *dict.fromkeys(changes), *last, *records])
     except BrokenView as error:
         cause = f"This view would stop working: {error.cause.splitlines()[0]}"
         place = next(node.place for node in graph.makers.values() if node.relation == error.view)
@@ -51,6 +56,10 @@ def _changes_for(workspace: Workspace, candidate: Candidate) -> Iterator[Change]
     if candidate.form == "changes":
         replaced = replaced_by(workspace.engine, candidate)
         yield Merge(node.relation, candidate_of(node.relation), replaced, label, candidate.replaced_keys)
+    elif candidate.form == "dropped" or node.is_ephemeral:
+        entry = state.entry(node.relation)
+        if entry and (state.our_label(entry) or not node.is_ephemeral):
+            yield Drop(entry)
     elif candidate.form == "view":
         for relation, macro in stored_macros(workspace.project, node):
             entry = Stored(
@@ -59,7 +68,7 @@ def _changes_for(workspace: Workspace, candidate: Candidate) -> Iterator[Change]
             yield SetMacro(entry, workspace.names().stored_sql(macro.query), state.functions().get(relation.folded()))
         yield SetView(node.relation, candidate.view_sql, label, state.entry(node.relation))
     else:
-        yield Replace(node.relation, candidate_of(node.relation), state.entry(node.relation))
+        yield Replace(node.relation, candidate_of(node.relation), state.entry(node.relation), candidate.is_remade)
     for table in candidate.companions:
         yield Replace(table, candidate_of(table), state.entry(table))
 

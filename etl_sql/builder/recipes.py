@@ -40,7 +40,9 @@ class Recipes:
         self._definitions: dict[str, dict[str, str]] = {}
         settings = project.settings.target.settings
         self._settings = digest(
-            __version__, sorted(item for item in settings.items() if item[0] not in _RESOURCE_SETTINGS)
+            __version__,
+            sorted(item for item in settings.items() if item[0] not in _RESOURCE_SETTINGS),
+            *(hook.digest for hook in project.start_hooks),
         )
 
     def decide(
@@ -55,6 +57,8 @@ class Recipes:
         for query in node.queries:
             recipe |= self.parts_read_by(query, contents)
             patterns.update(Pattern(pattern, is_in_sql=True) for pattern in query.files)
+        if isinstance(node, Table) and node.extras:
+            recipe |= self._versions(node.reads, contents)
         if isinstance(node, Export):
             recipe |= self._versions(node.reads, contents) | destination_recipe(self.project, self.files, node)
         if not isinstance(node, Table):
@@ -189,7 +193,7 @@ class Recipes:
                 node.max_rejected, [(rule.name, rule.query.digest, rule.on_fail) for rule in node.rules]
             )
         if node.is_view:
-            parts[INPUT_SCHEMAS] = digest([self._graph.makers[key].schema for key in node.reads])
+            parts[INPUT_SCHEMAS] = digest([self._graph.makers[key].outputs[key] for key in node.reads])
         return parts
 
     def _model_under_test(self, test: UnitTest) -> str:

@@ -9,7 +9,7 @@ from etl_sql.builder.files import Files
 from etl_sql.builder.selection import is_named
 from etl_sql.builder.state import Label, State
 from etl_sql.core.errors import EtlError, counted, did_you_mean
-from etl_sql.core.nodes import Export, Node, Source, Table
+from etl_sql.core.nodes import Export, Node, Source, Table, Test
 from etl_sql.project.loader import Project
 
 
@@ -17,6 +17,10 @@ def unusable_settings(project: Project, files: Files, nodes: Sequence[Node]) -> 
     """Finds the sources and exports that cannot be used, and the SQL that cannot be translated."""
     exports = []
     for node in nodes:
+        if node.refusal:
+            yield node, node.refusal
+        if project.settings.target.engine == "spark" and isinstance(node, Table) and node.extras and node.extras.hooks:
+            yield node, EtlError("Hooks are not supported on Spark.", node.extras.hooks[0].place)
         try:
             if isinstance(node, Source):
                 node.endpoint()
@@ -32,16 +36,28 @@ def unusable_settings(project: Project, files: Files, nodes: Sequence[Node]) -> 
         yield from untranslatable(project, nodes)
 
 
-def other_peoples_tables(project: Project, state: State, node: Table, adopt: Collection[str]) -> Iterator[EtlError]:
+def tables_in_the_way(project: Project, state: State, nodes: Sequence[Node], adopt: Collection[str]) -> list[EtlError]:
+    """Finds the tables that the nodes would replace. A database that dbt has built gets one message for them all."""
+    found = [error for node in nodes for error in other_peoples_tables(project, state, node, adopt)]
+    if not project.settings.is_dbt or len(found) < 2:
+        return found
+    cause = f"{found[0].cause} The same holds for {len(found) - 1:,} more."
+    fix = "If dbt built them, take them over: add --adopt '*'\nIncremental tables and snapshots keep their rows."
+    return [EtlError(cause, fix=fix)]
+
+
+def other_peoples_tables(project: Project, state: State, node: Node, adopt: Collection[str]) -> Iterator[EtlError]:
     """Finds what publishing the node would replace, though this project did not make it."""
-    entries = [state.entry(relation) for relation in node.outputs.values()]
-    entries += [state.functions().get(relation.folded()) for relation, _ in stored_macros(project, node)]
+    entries = [state.entry(node.failures)] if isinstance(node, Test) and node.failures else []
+    if isinstance(node, Table) and not node.is_ephemeral:
+        entries += [state.entry(relation) for relation in node.outputs.values()]
+        entries += [state.functions().get(relation.folded()) for relation, _ in stored_macros(project, node)]
     for entry in entries:
         if not entry or state.our_label(entry) or is_named(adopt, entry.relation.name, node.key):
             continue
         label = Label.of(entry)
         maker = f"belongs to another project or target ({label.owner})" if label else "was not made by etl-sql"
-        loss = "" if node.keeps_rows else " and lose its rows"
+        loss = "" if isinstance(node, Table) and node.keeps_rows else " and lose its rows"
         yield EtlError(
             f"The {entry.type.split()[0].lower()} {entry.relation} {maker}, so it will not be replaced.",
             node.place,

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from etl_sql.builder.names import Names, Shadowing, Tables
+from etl_sql.builder.names import Names, Shadowing
+from etl_sql.builder.tables import Tables
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError
 from etl_sql.core.nodes import STANDARD, Mention, Node, Query, Relation
@@ -13,13 +14,18 @@ from etl_sql.engines.duckdb.engine import UNKNOWN_TYPE, empty_table
 from etl_sql.engines.local import EmptyDatabase
 from etl_sql.project.loader import Project
 from etl_sql.sql.findings import SqlMistake
-from etl_sql.sql.quoting import identifier, in_dialect, rewrite
+from etl_sql.sql.quoting import aliased, identifier, in_dialect, last_name, rewrite
 
 
 def untranslatable(project: Project, nodes: Iterable[Node]) -> Iterator[tuple[Node, EtlError]]:
     """Finds all that can be refused before anything is built, and so without knowing the columns' types."""
     dialect = project.settings.target.engine
-    foreign = [(node, query) for node in nodes for query in node.queries if query.dialect not in (dialect, STANDARD)]
+    foreign = [
+        (node, query)
+        for node in nodes
+        for query in node.queries
+        if query.text and query.dialect not in (dialect, STANDARD)
+    ]
     for node, query in foreign:
         macros = _macros(project, query)
 
@@ -46,7 +52,11 @@ class Renaming(Names):
         self.meanings[key] = self.engine.name(relation)
 
     def stored_sql(self, query: Query) -> str:
-        return self._sql(query, {key: self.engine.name(self._project.linker.tables[key]) for key in query.tables})
+        tables = self._project.linker.tables
+        names = {key: self._inlined(key) or self.engine.name(tables[key]) for key in query.tables}
+        return self._sql(
+            query._replace(mentions=tuple(each for each in query.mentions if each.form != "catalog")), names
+        )
 
     @contextmanager
     def prepared(self, query: Query) -> Iterator[str]:
@@ -77,14 +87,13 @@ class Renaming(Names):
 
     def _renamed(self, query: Query, names: Mapping[str, str], dialect: str) -> str:
         def name(mention: Mention) -> str | None:
+            if mention.form == "catalog" and dialect == "postgres":
+                return self._catalog(query, mention)
             if mention.key is None:
                 return None
-            # The alias is the name as it was typed, so that it is folded just as the names before its columns are.
-            typed = re.findall(r'"(?:[^"]|"")*"|`[^`]*`|[^.\s]+', query.text[mention.start : mention.end])[-1]
             if mention.form == "column prefix":
-                return str(typed)
-            table = in_dialect(names[mention.key], dialect)
-            return table if mention.aliased else f"{table} AS {typed}"
+                return last_name(query, mention)
+            return aliased(query, mention, in_dialect(names[mention.key], dialect))
 
         return rewrite(query, name)
 
@@ -119,7 +128,7 @@ class Renaming(Names):
     def _name_of_other(self, parts: Sequence[str]) -> str | None:
         """Returns the name of somebody else's table, which DuckDB's SQL may write in any case."""
         schema = parts[-2] if len(parts) > 1 else self._project.settings.target.schema
-        entry = self._tables.state.entry(Relation(schema, parts[-1]))
+        entry = self.tables.state.entry(Relation(schema, parts[-1]))
         return entry and self.engine.name(entry.relation)
 
     def _columns(self, name: str) -> Columns:
@@ -130,7 +139,7 @@ class Renaming(Names):
     ) -> list[tuple[str, str]]:
         """Returns the columns that DuckDB would give. It also reports mistakes better than a translation can."""
         with self._empty.held() as database:
-            local = Shadowing(self._tables, database.fork())
+            local = Shadowing(self.tables, database.fork())
             for key, known in columns.items():
                 local.define(key, empty_table(known))
             for parts, other in others.items():

@@ -17,8 +17,8 @@ from etl_sql.builder.steps import Steps
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import BUSY, EtlError
-from etl_sql.core.nodes import Export, Node, Table
-from etl_sql.engines.base import Engine
+from etl_sql.core.nodes import Export, Hook, Node, Table, Test
+from etl_sql.engines.base import Engine, Run
 
 
 def execute(plan: Plan, engine: Engine, observer: Observer) -> Result:
@@ -37,6 +37,8 @@ class _Run:
         self._observer = observer
         self._project = plan.recipes.project
         self._workspace = Workspace(plan.recipes, engine, plan.request.common_options)
+        self._workspace.tables.is_full_refresh = plan.request.full_refresh
+        self._statements: list[Run] = []  # of on-run-start, for the publish
         self._steps = Steps(self._workspace, plan, observer)
         self._tables = [node for node in plan.nodes if isinstance(node, Table)]
         self._result = Result()
@@ -48,6 +50,8 @@ class _Run:
         exports = [node for node in nodes if isinstance(node, Export)]
         self._create_schemas()
         with self._workspace:
+            if not self._plan.request.is_tested:
+                self._statements = self._project_hooks(self._project.start_hooks, is_before=True)
             self._take(work, self._plan.request.threads)
             if self._plan.request.read_only:
                 return self._result
@@ -62,6 +66,13 @@ class _Run:
             self._export(exports, ledger)
         return self._result
 
+    def _project_hooks(self, hooks: Sequence[Hook], is_before: bool) -> list[Run]:
+        if not hooks:
+            return []
+        from etl_sql.builder.hooks import run_project_hooks
+
+        return run_project_hooks(self._workspace, hooks, is_before, self._plan.request.read_only or not self._tables)
+
     def _take(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> None:
         steps = self._steps.run(nodes, threads, obstacle)
         self._result.steps += steps
@@ -69,7 +80,8 @@ class _Run:
             self._result.ok = False
 
     def _create_schemas(self) -> None:
-        schemas = {table.schema for table in self._tables}
+        schemas = {table.schema for table in self._tables if not table.is_ephemeral}
+        schemas.update(node.failures.schema for node in self._plan.nodes if isinstance(node, Test) and node.failures)
         if any(table.keeps_rows and table.has_rejects for table in self._tables):
             schemas.add(SCHEMA)  # for the rejects that are waiting
         existing = {relation.schema for relation in self._stored().relations}
@@ -113,9 +125,12 @@ class _Run:
         drops = discarding(
             state, doomed, kept=[table for candidate in candidates.values() for table in candidate.tables]
         )
+        outcomes = (self._steps.outcomes[node.key] for node in work if node.key in self._steps.outcomes)
+        statements = [*self._statements, *(each for outcome in outcomes for each in outcome.statements)]
         try:
+            statements += self._project_hooks(self._project.end_hooks, is_before=False)
             with uninterrupted():
-                publish(self._workspace, drops, state.writing(records, forget))
+                publish(self._workspace, drops, state.writing(records, forget), statements)
                 self._state = None
                 # A view that is made again from the same definition changes no table.
                 if any(candidate.form != "view" or candidate.removes_rows for candidate in candidates.values()):
@@ -125,6 +140,12 @@ class _Run:
             if error.exit_code == BUSY:
                 raise
             self._stop(f"Could not publish: {error}".replace(CANDIDATE_PREFIX, ""))
+            return
+        try:
+            for statement in (each for each in statements if each.turn == "afterwards"):
+                statement.apply(self._engine)
+        except EtlError as error:
+            self._stop(f"The tables were published, and then a hook failed: {error}")
 
     def _keep_candidates(self) -> None:
         """Keeps what this command built, for `show --unpublished` and the next command. Older tries would mislead."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Node, Relation, Table
+from etl_sql.core.nodes import Node, Relation, Table, Test
 from etl_sql.engines.base import Change, Drop, Edit, Engine, Stored
 from etl_sql.project.loader import Project
 from etl_sql.project.settings import Settings
@@ -19,6 +19,7 @@ SCHEMA = "_etl_sql"
 CANDIDATE_PREFIX = "_etl_sql_new_"
 UNPUBLISHED = "unpublished:"  # before the key of a record that describes a candidate
 OWED = "owed:"  # before the key of an export that has still to append what was published
+FAILURES = "failures"  # what the label says of a table that holds a test's rows
 MACRO = "macro "  # how a macro's part of a recipe starts
 MATERIALIZED = "materialized"  # a part of every table's recipe
 _FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS = (Relation(SCHEMA, name) for name in ("format", "state", "runs", "steps"))
@@ -42,7 +43,7 @@ _COLUMNS = {
         "seconds": "DOUBLE",
     },
 }
-_LABEL = re.compile(r"Built by etl-sql for (.*) \((\w+) (\w+)\)")
+_LABEL = re.compile(r"^Built by etl-sql for (.*) \((\w+) (\w+)\)", re.MULTILINE)  # It may follow a description.
 
 
 class Label(NamedTuple):
@@ -57,7 +58,7 @@ class Label(NamedTuple):
 
     @classmethod
     def of(cls, entry: Stored | None) -> "Label | None":
-        match = _LABEL.match(entry.comment or "") if entry else None
+        match = _LABEL.search(entry.comment or "") if entry else None
         return cls(*match.groups()) if match else None
 
 
@@ -113,6 +114,8 @@ class State(NamedTuple):
     def last_run(self, node: Table) -> Record | None:
         """Returns the record of the published table, whatever has become of its rejects."""
         record = self.records.get(node.key)
+        if node.is_ephemeral:  # It has no table.
+            return record if record and record.recipe.get(MATERIALIZED) == node.materialized else None
         return record if record and self.version(node.relation) == record.version else None
 
     def materialized(self, node: Table) -> str | None:
@@ -204,6 +207,7 @@ def orphans(project: Project, state: State) -> list[Stored]:
     for node in project.graph.makers.values():
         # A table drops its own rejects, once it has no rules and none of them is left.
         current.update((node.relation, node.rejects, waiting_of(node)))
+    current.update(node.failures for node in project.graph.nodes.values() if isinstance(node, Test) and node.failures)
     stored = set(map(state.stored_as, current))
     others = (entry for relation, entry in state.relations.items() if relation not in stored)
     found = [

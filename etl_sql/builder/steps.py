@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from etl_sql.builder.candidates import Candidate
 from etl_sql.builder.data_tests import run_data_test
-from etl_sql.builder.decisions import Decision, in_doubt
+from etl_sql.builder.decisions import Decision, after_rendering, in_doubt
 from etl_sql.builder.destinations import destination_recipe
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job, Outcome
 from etl_sql.builder.materialisations import build_table
-from etl_sql.builder.names import NotBuilt
 from etl_sql.builder.plan import Plan, forecast
 from etl_sql.builder.production import produce
 from etl_sql.builder.results import Observer, Step
@@ -22,7 +21,7 @@ from etl_sql.builder.schedule import run_in_order
 from etl_sql.builder.state import CANDIDATE_PREFIX, Record
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import EtlError, system_errors
+from etl_sql.core.errors import EtlError, NotBuilt, system_errors
 from etl_sql.core.nodes import Export, Node, Table, Test, UnitTest
 
 if TYPE_CHECKING:
@@ -38,6 +37,7 @@ class Steps:
         self._plan = plan
         self._observer = observer
         self._graph = workspace.project.graph
+        self._unfinished = workspace.tables.unfinished
         self.contents = dict(plan.contents)
         self.excused: dict[str, str] = {}  # each node that turns out to have nothing to do, and why
         self._obstacles: dict[str, str] = {}  # each node that cannot run, and why
@@ -46,6 +46,7 @@ class Steps:
     def run(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> list[Step]:
         """Takes the nodes' steps, and returns those that are reported. With an `obstacle`, all are skipped."""
         selected = {node.key for node in nodes}
+        self._unfinished |= selected & self._graph.makers.keys()
         if obstacle:
             self._obstacles |= dict.fromkeys(selected, obstacle)
         # A view that is not selected is passed through, since its rows follow those of its inputs.
@@ -85,6 +86,7 @@ class Steps:
         if decision.reason:
             return partial(self._work, decision)
         self.contents[key] = decision.contents
+        self._unfinished.discard(key)
         return Outcome(self._plan.unchanged_step(decision)) if key in selection.asked else None
 
     def _finish(self, key: str, outcome: Outcome) -> None:
@@ -96,6 +98,7 @@ class Steps:
         if outcome.candidate:
             self._workspace.candidates[key] = outcome.candidate
             self._rebuilt.add(key)
+        self._unfinished.discard(key)
         if step.status == "failed" and isinstance(node, Table):
             self._obstacles[key] = f"{node.name} failed"
         elif step.status == "failed" and isinstance(node, UnitTest) and node.subject in self._plan.decisions:
@@ -135,7 +138,7 @@ class Steps:
         node = decision.node
         recipes = self._workspace.recipes
         if isinstance(node, Test):
-            self._test(node, step)
+            decision = self._test(decision, node, step)
         elif isinstance(node, UnitTest):
             with self._workspace.empty.held():
                 self._unit_tester.run(node, step)
@@ -155,21 +158,24 @@ class Steps:
             decision = in_doubt(decision)
         return Outcome(step, Record(decision.version, decision.recipe, step.counts, {}))
 
-    def _test(self, test: Test, step: Step) -> None:
+    def _test(self, decision: Decision, test: Test, step: Step) -> Decision:
+        """Runs a test, and returns its decision as revised by what its template asked."""
         subject = self.outcomes.get(test.subject or "")
         record = self._workspace.state.records.get(test.subject or "")
         rows = subject.step.rows if subject else record and record.counts.get("rows")
         try:
-            run_data_test(self._workspace.names_for(test), test, step, rows or 0)
+            names = self._workspace.names_for(test)
+            run_data_test(names, test, step, rows or 0)
         except NotBuilt as error:
             if not self._is_about_nothing_built(test):
                 # Where the command builds a table, the way on is to build both, which is said when the step ends.
                 raise (failure_of(test, error.cause) if self._workspace.candidates else error) from None
             step.status = "skipped"
             step.reason = f"{self._graph.makers[test.subject or ''].name} has not been built"
-            return
+            return decision
         if step.rows and step.status != "passed":
             self._tell_how_to_see(step, test.key if fold(test.name) in self._graph.makers else test.name)
+        return after_rendering(decision, test.query, names.rendering(test.query).query)
 
     def _is_about_nothing_built(self, test: Test) -> bool:
         """Tells whether a test came along only for a table that it looks things up in, and its own is not there."""

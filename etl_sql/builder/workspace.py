@@ -4,8 +4,9 @@ import threading
 from contextlib import ExitStack
 
 from etl_sql.builder.candidates import Candidate
-from etl_sql.builder.names import Names, Shadowing, Tables
+from etl_sql.builder.names import Names, Shadowing
 from etl_sql.builder.recipes import Recipes
+from etl_sql.builder.tables import Tables
 from etl_sql.core.nodes import Node, Table
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
@@ -24,7 +25,7 @@ class Workspace(ExitStack):
         self.candidates: dict[str, Candidate] = {}  # by node; only the main thread adds to it
         self.stopping = threading.Event()
         self.empty = self.enter_context(EmptyDatabase(self.project.settings.target))
-        self._tables = Tables(self.project, self.state, self.candidates, recipes.leftover_macros, common_options)
+        self.tables = Tables(self.project, self.state, self.candidates, recipes.leftover_macros, common_options)
         self._thread = threading.local()
 
     def interrupt(self) -> None:
@@ -48,15 +49,16 @@ class Workspace(ExitStack):
         """Returns the connection for a node's step."""
         is_opaque = self.recipes.is_opaque(node)
         # An incremental model reads its published table as `this`, which its name must mean to no other step.
-        if not is_opaque and not (isinstance(node, Table) and node.keeps_rows):
-            return self.names()
-        names = self.fresh_names()
+        # So may a hook, which can also change the settings of its connection.
+        has_own_meanings = isinstance(node, Table) and (node.keeps_rows or bool(node.extras and node.extras.hooks))
+        names = self.fresh_names() if is_opaque or has_own_meanings else self.names()
         names.verifies_inputs = is_opaque
+        names.step_of = [node.key]
         return names
 
     def _names_on(self, engine: Engine) -> Names:
         if isinstance(engine, DuckDB):
-            return Shadowing(self._tables, engine)
+            return Shadowing(self.tables, engine)
         from etl_sql.builder.renaming import Renaming
 
-        return Renaming(self._tables, engine, self.empty)
+        return Renaming(self.tables, engine, self.empty)

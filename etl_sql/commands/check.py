@@ -44,6 +44,8 @@ def check(project: Project, selection: Selection) -> list[Step]:
 
 
 def _check_reader(dry_run: DryRun, tester: UnitTester, node: Node) -> None:
+    if node.refusal:
+        return
     if isinstance(node, UnitTest):
         if dry_run.columns(node.subject) is None:
             raise Unknown(f"the columns of {dry_run.project.graph.nodes[node.subject].name} are not known")

@@ -51,7 +51,7 @@ select * from orders where amount <= 0
 
 def write_starter(folder: Path) -> list[Path]:
     """Writes the project, and returns the files that were written. One that is already there is left as it is."""
-    if (folder / "project.yml").exists():
+    if (folder / "project.yml").exists() or (folder / "dbt_project.yml").exists():
         # Sample models would be built into a real project's database.
         return []
     name = re.sub(r"\W+", "_", Path(os.path.realpath(folder)).name).strip("_").lower() or "project"

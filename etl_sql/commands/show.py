@@ -15,7 +15,8 @@ from etl_sql.core.text import TextFile
 from etl_sql.engines.base import Engine
 from etl_sql.engines.local import rows_of
 from etl_sql.project.loader import Project
-from etl_sql.project.marks import mark
+from etl_sql.project.marks import Scope, mark
+from etl_sql.project.works import Text
 
 
 @contextmanager
@@ -59,4 +60,5 @@ def _query_for(project: Project, engine: Engine, state: State, text: str) -> Que
     if key.split()[0] in ("describe", "summarize"):
         text = f"FROM ({text.rstrip().removesuffix(';')}\n)"
     file = TextFile(place.file, text)
-    return project.linker.query({**project.templates.sql(file), "secret": True}, file)
+    scope = Scope(is_dbt=project.settings.is_dbt)
+    return project.compiler.query(Text(file), scope, is_private=True)

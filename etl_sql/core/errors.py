@@ -1,6 +1,6 @@
 """The one error that users see: where it is, what caused it and how to fix it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -16,12 +16,15 @@ class Place(NamedTuple):
     line: int | None = None
     column: int | None = None
     text: str = ""
+    source: "tuple[str, Place] | None" = None  # a heading, and a line that was made from this one
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in self[:3] if part)
 
     def excerpt(self) -> list[str]:
         """The line itself, with a caret under the column."""
+        if self.source:
+            return [*self._replace(source=None).excerpt(), f"  {self.source[0]}", *self.source[1].excerpt()]
         if not self.text.strip():
             return []
         # Secrets are hidden before the line is cut, which could part one from the name that it is known by.
@@ -34,6 +37,10 @@ class Place(NamedTuple):
         if column:
             lines.append(f"  | {' ' * (column - 1 - first)}^")
         return lines
+
+    def redacted(self, redact: Callable[[str], str]) -> "Place":
+        source = self.source and (self.source[0], self.source[1].redacted(redact))
+        return self._replace(text=redact(self.text), source=source)
 
 
 class EtlError(Exception):
@@ -50,6 +57,10 @@ class EtlError(Exception):
 
 class UnsetVariable(EtlError):
     """Of the environment."""
+
+
+class NotBuilt(EtlError):
+    """A query reads one of the project's tables that is neither published nor a candidate."""
 
 
 class Missing(NamedTuple):
@@ -106,6 +117,10 @@ class Problems:
 
     def __init__(self) -> None:
         self._messages: dict[str, None] = {}
+        self.notes: dict[str, None] = {}  # what the user should know, though it stops nothing
+
+    def note(self, text: str, place: Place | None = None) -> None:
+        self.notes[f"{place}: {text}" if place else text] = None
 
     def add(self, cause: str, place: Place | None = None, fix: str = "") -> None:
         self.include(EtlError(cause, place, fix))

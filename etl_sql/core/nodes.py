@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from etl_sql.core.columns import fold
 from etl_sql.core.contracts import Contract
 from etl_sql.core.endpoints import Destination, Endpoint
-from etl_sql.core.errors import Place
+from etl_sql.core.errors import EtlError, Place
 from etl_sql.core.history import History
 from etl_sql.core.text import TextFile
 
@@ -37,6 +37,8 @@ class Target(NamedTuple):
     settings: Mapping[str, Any]
     root: Path  # the project's folder
     place: Place
+    catalog: str = ""  # what SQL calls the database
+    setup: tuple[str, ...] = ()  # statements for a DuckDB file that has just been opened
 
     @property
     def file(self) -> Path | None:
@@ -44,15 +46,31 @@ class Target(NamedTuple):
 
 
 class Mention(NamedTuple):
-    """A stretch of SQL text that names a table or a file."""
+    """A stretch of SQL text that names a table, a file or one of the catalog's views."""
 
     start: int
     end: int
-    form: Literal["bare", "qualified", "column prefix", "file"]
+    form: Literal["bare", "qualified", "column prefix", "file", "catalog"]
     subject: Relation | str  # a file's absolute path
     quotes: int = 0  # how many string literals it stands inside
     aliased: bool = False
     key: str | None = None  # of the project's table, if it names one
+
+
+class MacroSpan(NamedTuple):
+    """The lines of a rendered text that a Jinja macro wrote."""
+
+    macro: str  # its name and file
+    called_at: int | None  # a line of the template
+    first: int  # counted from 0
+    last: int
+    first_text: str  # what it wrote of those two lines
+    last_text: str
+
+    def has(self, row: int, word: str) -> bool:
+        if row in (self.first, self.last):
+            return word in (self.first_text if row == self.first else self.last_text)
+        return self.first < row < self.last
 
 
 class Query(NamedTuple):
@@ -76,13 +94,96 @@ class Query(NamedTuple):
     # The project's tables and the files that its rows come from, without those that it only joins. Empty if not known.
     main_mentions: tuple[Mention, ...] = ()
     secrets: tuple[str, ...] = ()  # those that a template has put into its text
+    spans: tuple[MacroSpan, ...] = ()
+    # If its template asks the database, this renders it. Until then it has no text, and its digest is the template's.
+    late: "Callable[[Database], Query] | None" = None
 
     def place(self, sql: str, offset: int | None) -> Place:
+        """Returns the user's line for an offset in `sql`, which is this query as it ran."""
+        if offset is not None and (place := self._place_of_call(sql, offset)):
+            return place
         if isinstance(self.origin, Place):
             word = re.match(r"\w+", sql[offset:]) if offset is not None else None
             found = word and re.search(rf"\b{word[0]}\b", self.origin.text)
             return self.origin._replace(column=found.start() + 1) if found else self.origin
         return Place(self.origin.name) if offset is None else self.origin.trace(sql, offset)
+
+    def _place_of_call(self, sql: str, offset: int) -> Place | None:
+        """Returns the line that calls the Jinja macro which wrote the SQL at an offset, if one did."""
+        row = sql.count("\n", 0, offset)
+        word = re.match(r"\w+|.?", sql[offset:])
+        span = next((span for span in self.spans if word and span.has(row, word[0])), None)
+        if span is None:
+            return None
+        if isinstance(self.origin, Place):
+            place = self.origin
+        else:
+            place = self.origin.at(span.called_at) if span.called_at else Place(self.origin.name)
+        line = Place("", None, offset - sql.rfind("\n", 0, offset), sql.split("\n")[row])
+        return place._replace(source=(f"The macro {span.macro} wrote this SQL:", line))
+
+
+class Answer(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+class Database(Protocol):
+    """What a template may ask. The project's tables are as they will be."""
+
+    def rows(self, query: Query) -> Answer: ...
+
+    def columns_of_query(self, query: Query) -> Mapping[str, str]:
+        """Returns the names and types, as the query's dialect has them."""
+
+    def columns(self, table: Query) -> Mapping[str, str]:
+        """Returns those of a table, or none if it is not there. `table` is a query of all its rows."""
+
+    def kind(self, table: Query) -> str | None:
+        """Returns `table` or `view`, or None if it is not there."""
+
+    def is_full_refresh(self) -> bool: ...
+
+    def note(self, text: str) -> None:
+        """Passes on a template's warning."""
+
+
+class Statement(NamedTuple):
+    """One statement of a hook."""
+
+    query: Query
+    verb: str  # its first word, in lower case
+    changes_rows: bool  # or columns, of its `table`
+    table: tuple[str, ...]  # the folded name of what it writes, creates, alters or drops
+    key: str | None  # if that is one of the project's tables
+
+
+class Hook(NamedTuple):
+    digest: str
+    place: Place
+    tables: tuple[str, ...]  # keys of those that it names with ref() or source()
+    in_transaction: bool
+    render: Callable[[Database, bool], list[Statement]]  # It is also told whether the run is incremental.
+
+
+class Extras(NamedTuple):
+    """What is done around a table, besides making its rows."""
+
+    pre_hooks: tuple[Hook, ...] = ()
+    post_hooks: tuple[Hook, ...] = ()
+    grants: tuple[tuple[str, tuple[str, ...]], ...] | None = None  # each privilege, and who has it
+    comment: str = ""
+    column_comments: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def hooks(self) -> tuple[Hook, ...]:
+        return *self.pre_hooks, *self.post_hooks
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        before = [hook.digest for hook in self.pre_hooks]
+        after = [hook.digest for hook in self.post_hooks]
+        return before, after, self.grants, self.comment, self.column_comments
 
 
 class FileOptions(NamedTuple):
@@ -161,6 +262,7 @@ class Node:
     place: Place
     tags: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # what else selectors can pick it by, each as method:value
+    refusal: EtlError | None = None
     reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
     inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
 
@@ -190,7 +292,9 @@ class Table(Node):
     """A node that ends up in the database."""
 
     schema: str
+    alias: str | None = None  # its table's name, if that is not its own
     materialized: str = "table"
+    extras: Extras | None = None
     rules: tuple[Rule, ...] = ()
     max_rejected: Limit | None = None
     flagged: Query | None = None  # its rows, each with a column for each rule that is true if the row breaks it
@@ -209,11 +313,16 @@ class Table(Node):
 
     @property
     def relation(self) -> Relation:
-        return Relation(self.schema, self.name)
+        return Relation(self.schema, self.alias or self.name)
 
     @property
     def is_view(self) -> bool:
-        return self.materialized == "view"
+        """Whether its rows are only SQL. An ephemeral model is a view that is not published."""
+        return self.materialized in ("view", "ephemeral")
+
+    @property
+    def is_ephemeral(self) -> bool:
+        return self.materialized == "ephemeral"
 
     @property
     def is_snapshot(self) -> bool:
@@ -233,11 +342,12 @@ class Table(Node):
 
     @property
     def settings(self) -> tuple[object, ...]:
-        return self.unique_key, self.key_may_repeat, self.allow_empty, self.history, self.contract
+        extras = self.extras and self.extras.settings
+        return self.unique_key, self.key_may_repeat, self.allow_empty, self.history, self.contract, extras
 
     @property
     def rejects(self) -> Relation:
-        return Relation(self.schema, self.name + REJECTS_SUFFIX)
+        return Relation(self.schema, self.relation.name + REJECTS_SUFFIX)
 
     @property
     def rejects_key(self) -> str:
@@ -319,6 +429,9 @@ class Test(Node):
     unique_column: str | None = None  # if all that it asks is that this column of its subject is unique
     error_if: str | None = "!= 0"  # conditions on the number of rows
     warn_if: str = "!= 0"
+    fail_calc: str | None = None  # SQL for that number, if it is not count(*)
+    limit: int | None = None  # how many rows are looked at
+    failures: Relation | None = None  # where the rows are stored
 
     @property
     def queries(self) -> list[Query]:
@@ -326,7 +439,7 @@ class Test(Node):
 
     @property
     def settings(self) -> tuple[object, ...]:
-        return self.query.dialect, self.error_if, self.warn_if
+        return self.query.dialect, self.error_if, self.warn_if, self.fail_calc, self.limit, self.failures
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

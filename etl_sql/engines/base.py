@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from etl_sql.core.columns import Columns
-from etl_sql.core.errors import FAILED, EtlError, SqlError
+from etl_sql.core.errors import FAILED, EtlError, Place, SqlError
 from etl_sql.core.nodes import FileOptions, Relation
 from etl_sql.sql.quoting import identifier
 
@@ -30,6 +30,7 @@ class Replace(NamedTuple):
     table: Relation
     new: Relation
     old: Stored | None
+    is_remade: bool = False  # What is attached to the old table may go with it.
 
 
 class Merge(NamedTuple):
@@ -78,7 +79,27 @@ class Edit(NamedTuple):
     is_there: bool = False  # The table is known to exist, which spares making sure.
 
 
-Change = Replace | Merge | SetView | SetMacro | KeepWorking | Drop | Edit
+Turn = Literal["first", "last", "afterwards"]  # before the other changes, after them, or after their transaction
+
+
+class Run(NamedTuple):
+    """A statement in the engine's own SQL, as a hook has."""
+
+    statement: str
+    turn: Turn
+    place: Place
+
+    def apply(self, engine: "Engine") -> None:
+        try:
+            engine.execute(self.statement)
+        except SqlError as error:
+            shown = " ".join(self.statement.split())[:200]
+            failure = SqlError(f"{self.place}: {error.cause.splitlines()[0]}\n  | {shown}", self.statement, None)
+            failure.sqlstate = error.sqlstate
+            raise failure from None
+
+
+Change = Replace | Merge | SetView | SetMacro | KeepWorking | Drop | Edit | Run
 
 
 class BrokenView(EtlError):
@@ -138,6 +159,10 @@ class Engine(ABC):
     @abstractmethod
     def columns(self, select: str) -> Columns:
         """Without running it. A type that DuckDB has no name for keeps the engine's."""
+
+    def declared_columns(self, select: str) -> Mapping[str, str]:
+        """Returns a query's columns, with the engine's own names for their types."""
+        return self.columns(select)
 
     def columns_of(self, name: str) -> Columns:
         """Returns the columns of a table or a view. `name` is SQL that names it."""

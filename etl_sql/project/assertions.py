@@ -1,153 +1,241 @@
 """Makes tests from tests/*.sql and from the `data_tests` of YAML files."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import Place
-from etl_sql.core.nodes import STANDARD, Query, Test
+from etl_sql.core.errors import EtlError, Place, Problems
+from etl_sql.core.nodes import STANDARD, Query, Relation, Test
 from etl_sql.core.text import TextFile
 from etl_sql.engines import DIALECTS
+from etl_sql.project.built_in_tests import ARGUMENTS, built_in_test, means_the_same_in_dbt, unquoted
+from etl_sql.project.compiler import Compiler
+from etl_sql.project.config import config_call, last, merged, without_plus
+from etl_sql.project.dbt import naming
+from etl_sql.project.dbt.defaults import DbtDefaults
+from etl_sql.project.directory import Disabled, Unknown
 from etl_sql.project.discovery import name_of
-from etl_sql.project.linker import Linker
-from etl_sql.project.marks import MARK, Rendered, mark, unmark
-from etl_sql.project.properties import TEST_KEYS, columns_of
-from etl_sql.project.templates import Templates
-from etl_sql.project.yaml_file import Section, as_text
-from etl_sql.sql import checks
-from etl_sql.sql.quoting import identifier, in_dialect, literal
+from etl_sql.project.labels import labels_of
+from etl_sql.project.marks import Rendered, Scope, as_mark, unmark
+from etl_sql.project.packages import Package
+from etl_sql.project.properties import TEST_KEYS, Entry, columns_of
+from etl_sql.project.settings import Settings
+from etl_sql.project.works import GenericTest, Text
+from etl_sql.project.yaml_file import Section
+from etl_sql.sql.quoting import identifier
 
-_CONFIG_KEYS = ("enabled", "error_if", "severity", "tags", "warn_if", "where")
-_IGNORED_KEYS = ("alias", "description", "limit", "meta", "store_failures", "store_failures_as")
-_ARGUMENTS = {"unique": (), "not_null": (), "accepted_values": ("values", "quote"), "relationships": ("to", "field")}
+_CONFIG_KEYS = (
+    *("enabled", "error_if", "severity", "tags", "warn_if", "where", "limit", "fail_calc"),
+    *("store_failures", "store_failures_as", "schema", "alias"),
+)
+_IGNORED_KEYS = ("description", "meta", "database", "group", "docs")
+_OWN_KEYS = ("name", "test_name", "config", "arguments", *_CONFIG_KEYS, *_IGNORED_KEYS)
+_FAILURES_SCHEMA = "dbt_test__audit"
 _THRESHOLD = re.compile(r"\s*(>=|<=|!=|<>|==|=|>|<)\s*(\d+)\s*")
 _EXPRESSION = re.compile(r"\|\||^(coalesce|concat|concat_ws|lower|upper|trim|cast)\(.*\)$", re.IGNORECASE)
-_REF_OR_SOURCE = re.compile(r"\s*(?:ref|source)\((.*)\)\s*")
+
+
+class Subject(NamedTuple):
+    """What the tests of a YAML entry are about."""
+
+    entry: Entry
+    table: str  # its mark
+    name: str  # as it stands in the names of dbt's tests
+    source: str | None = None
+    tags: tuple[str, ...] = ()
+
+
+class _Draft(NamedTuple):
+    package: Package
+    name: str
+    alias: str
+    place: Place
+    route: Sequence[str]
+    layers: list[Section]  # its own, without those of a project's file
+    labels: tuple[str, ...]
 
 
 class TestMaker:
-    def __init__(self, templates: Templates, linker: Linker) -> None:
-        self._templates, self._linker = templates, linker
+    def __init__(self, settings: Settings, compiler: Compiler, defaults: DbtDefaults, problems: Problems) -> None:
+        self._settings = settings
+        self._compiler = compiler
+        self._templates = compiler.templates
+        self._linker = compiler.linker
+        self._defaults = defaults
+        self._problems = problems
         self._taken: set[str] = set()
 
-    def from_file(self, file: TextFile, config: Section, rendered: Rendered) -> Iterator[Test]:
-        config.allow([key for key in _CONFIG_KEYS if key != "where"] + ["dialect"], _IGNORED_KEYS)
-        if config.get("enabled", bool) is not False:
-            query = self._linker.query(rendered, file, config.choice("dialect", DIALECTS))
-            name = name_of(file.name)
-            self._taken.add(fold(name))
-            yield Test(name=name, place=Place(file.name), query=query, reads=query.tables, **_grading([config]))
+    def from_file(self, package: Package, file: TextFile, entry: Section | None) -> Iterator[Test]:
+        name = name_of(file.name)
+        layers = [entry.section("config")] if entry is not None else []
+        route = package.route("tests", file.name)
+        draft = _Draft(package, name, name, Place(file.name), route, layers, ("test_type:singular",))
+        rendered = self._templates.draft(Text(file), self._scope(draft))
+        keys = [key for key in _CONFIG_KEYS if key != "where"]
+        layers.append(
+            config_call(file, rendered, self._problems, package.is_dbt).allow([*keys, "dialect"], _IGNORED_KEYS)
+        )
+        scope = self._scope(draft)
+        scope = scope._replace(dialect=layers[-1].choice("dialect", DIALECTS) or scope.dialect)
+        yield from self._finished(
+            draft, scope, rendered["refs"], lambda: self._compiler.query(Text(file), scope, rendered)
+        )
 
-    def from_entry(self, entry: Section, table: str) -> Iterator[Test]:
-        """`table` is the mark of the table that the entry describes."""
-        for column, holder in [(None, entry), *columns_of(entry)]:
+    def from_entry(self, subject: Subject) -> Iterator[Test]:
+        section = subject.entry.section
+        for column, holder in [(None, section), *columns_of(section)]:
             for items in (holder.items(key) for key in TEST_KEYS if key in holder):
                 for index in items:
-                    with entry.problems.gathering():
-                        yield from self._from_item(items, index, table, column, holder)
+                    with self._problems.gathering():
+                        yield from self._from_item(items, index, subject, column, holder)
 
-    def _from_item(self, items: Section, index: int, table: str, column: str | None, holder: Section) -> Iterator[Test]:
+    def _from_item(
+        self, items: Section, index: int, subject: Subject, column: str | None, holder: Section
+    ) -> Iterator[Test]:
         kind, given = _kind_and_settings(items, index)
         if kind is None:
             return
-        given = self._templates.section(given)
-        configs = [given, given.section("config").allow(_CONFIG_KEYS, _IGNORED_KEYS)]
-        own_keys = ("name", "test_name", "config", "arguments", *_CONFIG_KEYS, *_IGNORED_KEYS)
-        arguments = {key: value for key, value in given.data.items() if key not in own_keys}
-        arguments |= given.section("arguments").data
-        if _last(configs, "enabled", bool) is False:
-            return
-        where = _last(configs, "where", str)
-        place = items.place(index)
-        if column and _EXPRESSION.search(column) and not holder.get("quote", bool):
+        package = subject.entry.package
+        if not package.is_dbt and kind in ARGUMENTS:
+            given = self._templates.section(given)
+        arguments = {key: value for key, value in given.data.items() if key not in _OWN_KEYS} | dict(
+            given.section("arguments").data
+        )
+        if column and package.is_dbt and holder.get("quote", bool):
+            column = identifier(column)
+        elif column and not package.is_dbt and _EXPRESSION.search(column) and not holder.get("quote", bool):
             column, arguments = None, {"column_name": column, **arguments}
-        subject = unmark(table[1:-1])[-1]
-        if kind in _ARGUMENTS and not self._templates.defines_test(kind):
-            checked = given.replacing(arguments).allow((*_ARGUMENTS[kind], "column_name"), own_keys)
-            query = self._built_in(kind, checked, table, column, where, place)
+        if (name := given.get("name", str)) and fold(name) in self._taken and not package.is_dbt:
+            given.complain("name", f"Another test is also named '{name}'.", "Rename one of them.")
+        names = (name, name) if name else _usual_names(kind, subject, column, arguments)
+        tags = [*subject.tags, *holder.texts("tags"), *holder.section("config").texts("tags")]
+        layers = [
+            given.replacing({"tags": tags} if tags else {}),
+            given.replacing({key: value for key, value in given.data.items() if key in _CONFIG_KEYS}),
+            without_plus(given.section("config")).allow(_CONFIG_KEYS, _IGNORED_KEYS),
+        ]
+        labels = ("test_type:generic", f"test_name:{kind.rpartition('.')[2]}")
+        draft = _Draft(package, *names, items.place(index), subject.entry.route, layers, labels)
+        yield from self._generic(draft, GenericTest(kind, subject.table, column, arguments, draft.place), given)
+
+    def _generic(self, draft: _Draft, work: GenericTest, given: Section) -> Iterator[Test]:
+        scope = self._scope(draft)
+        if not scope.config.get("enabled", True):
+            return
+        arguments = given.replacing(work.arguments)
+        refs = [mark[1:-1] for mark in (work.table, as_mark(work.arguments.get("to"))) if mark]
+        try:
+            is_built_in = self._is_built_in(work, arguments, scope)
+        except (Disabled, Unknown):  # This comes up again below, where it is dealt with.
+            is_built_in = True
+        if is_built_in:
+            arguments.allow((*ARGUMENTS[work.name], "column_name"), _OWN_KEYS)
+            where = last(draft.layers, "where", str)
+            tests = self._finished(
+                draft,
+                scope,
+                refs,
+                lambda: built_in_test(work.name, arguments, work.table, work.column, where, work.place, self._linker),
+            )
         else:
-            arguments = {key: as_mark(value) or value for key, value in arguments.items()}
-            arguments |= {
-                "model": f"(select * from {table} where ({where}\n))" if where else table,
-                "model_name": subject,
-            }
-            if column is not None:
-                arguments["_column"] = _unquoted(column)
-            rendered = self._templates.generic_test(kind, arguments, place)
-            refs = [*rendered["refs"], *MARK.findall(rendered["value"])]
-            query = self._linker.query({**rendered, "refs": refs}, place)
-            configs.insert(0, given.replacing(rendered["config"]).allow(_CONFIG_KEYS, _IGNORED_KEYS))
+            if not scope.is_dbt and work.column:
+                work = work._replace(column=unquoted(work.column))
+            rendered: Rendered = self._templates.draft(work, scope)
+            draft.layers.insert(0, given.replacing(rendered["config"]).allow(_CONFIG_KEYS, _IGNORED_KEYS))
+            scope = self._scope(draft)
+            tests = self._finished(draft, scope, rendered["refs"], lambda: self._compiler.query(work, scope, rendered))
+        for test in tests:
+            key = self._linker.find(work.table[1:-1], work.place).key
+            test.subject = key if key in test.reads else None
+            if work.name == "unique" and work.column and test.query.dialect == STANDARD and not work.arguments:
+                test.unique_column = unquoted(work.column)
+            yield test
+
+    def _is_built_in(self, work: GenericTest, arguments: Section, scope: Scope) -> bool:
+        if work.name not in ARGUMENTS or self._templates.defines(f"test_{work.name}", scope.package):
+            return False
+        if not scope.is_dbt:
+            return True
+        # dbt's own gives other columns, which these can show.
+        if any(scope.config.get(key) for key in ("where", "fail_calc", "store_failures", "store_failures_as")):
+            return False
+        if self._templates.defines("get_where_subquery", scope.package):
+            return False
+        return means_the_same_in_dbt(work.name, arguments, work.table, work.column, self._linker)
+
+    def _layers(self, draft: _Draft) -> list[Section]:
+        package = draft.package
+        fqn = [package.name, *draft.route, draft.name]
+        layers = [
+            *self._defaults.own(package, "test", fqn),
+            *draft.layers,
+            *self._defaults.overriding(package, "test", fqn),
+        ]
+        scope = Scope(package.scope_name, package.is_dbt)
+        return [self._templates.section(layer, scope=scope) for layer in layers if layer.data]
+
+    def _scope(self, draft: _Draft) -> Scope:
+        package = draft.package
+        config = merged(self._layers(draft))
+        node = {
+            "name": draft.name,
+            "resource_type": "test",
+            "package_name": package.name,
+            "unique_id": f"test.{package.name}.{draft.name}",
+            "fqn": [package.name, *draft.route, draft.name],
+            "path": f"{draft.name}.sql",
+            "original_file_path": draft.place.file.removeprefix(package.folder),
+            "config": config,
+            "tags": config.get("tags", []),
+        }
+        dialect = self._settings.target.engine if package.is_dbt else self._settings.dialect
+        return Scope(package.scope_name, package.is_dbt, dialect, node=node, config=config)
+
+    def _finished(
+        self, draft: _Draft, scope: Scope, refs: Sequence[str], link: Callable[[], Query | None]
+    ) -> Iterator[Test]:
+        """Gives the test, unless it or a table that it reads is switched off."""
+        if not scope.config.get("enabled", True):
+            return
+        refusal = None
+        try:
+            query = link()
+        except Disabled:
+            if not scope.is_dbt and "test_type:singular" in draft.labels:
+                raise
+            return
+        except EtlError as error:
+            if not scope.is_dbt:
+                raise
+            if isinstance(error, Unknown):
+                self._problems.note(f"{error.cause} This test is left out.", draft.place)
+                return
+            refusal = error
+            keys = (self._linker.find(inside, draft.place, scope.package).key for inside in refs)
+            query = Query("", draft.place, "", tuple(dict.fromkeys(filter(None, keys))), dialect=scope.dialect)
         if query is None:
             return
-        name = given.get("name", str)
-        if name and fold(name) in self._taken:
-            given.complain("name", f"Another test is also named '{name}'.", "Rename one of them.")
-        described = column or arguments.get("column_name")
-        name = self._free_name(name or re.sub(r"\W+", "_", f"{kind}_{subject}_{described or ''}").rstrip("_"))
-        grading = _grading(configs)
-        grading["tags"] += holder.texts("tags") + holder.section("config").texts("tags")
-        key = fold(subject) if fold(subject) in query.tables else None
+        layers = self._layers(draft)
         yield Test(
-            name=name,
-            place=place,
+            name=self._free_name(draft.name),
+            place=draft.place,
             query=query,
             reads=query.tables,
-            subject=key,
-            **grading,
-            unique_column=_unquoted(column)
-            if column and kind == "unique" and query.dialect == STANDARD and not arguments
-            else None,
+            refusal=refusal,
+            labels=(*draft.labels, "test_type:data", *labels_of(scope.node, refs, self._linker.directory)),
+            failures=self._failures(draft, layers, scope),
+            **_grading(layers, scope.is_dbt),
         )
 
-    def _built_in(
-        self, kind: str, arguments: Section, table: str, column: str | None, where: str | None, place: Place
-    ) -> Query | None:
-        # `column_name` may be an expression, as in dbt.
-        expression = arguments.get("column_name", str, required=column is None)
-        is_plain = not where and not (expression and not expression.isidentifier())
-        reads_ours = len(unmark(table)) == 1 and not re.search(r"\.|source\(|\ue002", str(arguments.data.get("to")))
-        is_plain = is_plain and reads_ours and arguments.get("quote", bool) is not False
-        # With any of the user's own SQL in it, all of it is in the project's dialect.
-        dialect = STANDARD if is_plain else self._linker.dialect
-
-        def quoted(name: str) -> str:
-            return in_dialect(identifier(_unquoted(name)), dialect)
-
-        alias = quoted(unmark(table[1:-1])[-1])
-        if expression and not expression.isidentifier():
-            value = f"({expression})"
-        else:
-            value = f"{alias}.{quoted(expression or column or '')}"
-        source = f"(select * from {table} as {alias} where ({where}\n)) as {alias}" if where else f"{table} as {alias}"
-        if kind == "accepted_values":
-            # A NULL in a NOT IN list would let every value through.
-            values = [as_text(item) for item in arguments.get("values", list, required=True) or () if item is not None]
-            if not values:
-                if isinstance(arguments.data.get("values"), list):
-                    arguments.complain("values", "'values' is empty.", "List the values that the column may hold.")
-                return None
-            are_texts = arguments.get("quote", bool) is not False
-            sql = checks.accepted_values(source, value, [literal(item) if are_texts else item for item in values])
-        elif kind == "relationships":
-            to, field = arguments.get("to", str, required=True), arguments.get("field", str, required=True)
-            if not to or not field:
-                return None
-            parent = as_mark(to) or (
-                to if MARK.fullmatch(to) or ("." in to and fold(to) not in self._linker.tables) else mark(to)
-            )
-            sql = checks.relationships(source, value, parent, quoted(field))
-        else:
-            sql = (checks.unique if kind == "unique" else checks.not_null)(source, value)
-        return self._link(sql, is_plain, place)
-
-    def _link(self, sql: str, is_plain: bool, place: Place) -> Query | None:
-        refs = MARK.findall(sql)
-        if any(fold(ref) in self._linker.disabled for ref in refs):
+    def _failures(self, draft: _Draft, layers: Sequence[Section], scope: Scope) -> Relation | None:
+        form = last(layers, "store_failures_as", str)
+        if not (form in ("table", "view") if form else last(layers, "store_failures", bool)):
             return None
-        if not is_plain:
-            return self._linker.query(Rendered(value=sql, config={}, refs=refs, secret=False), place)
-        return self._linker.own_query(sql, place)
+        config = {"schema": _FAILURES_SCHEMA, "alias": draft.alias, **scope.config}
+        if not scope.is_dbt and "schema" in scope.config:
+            return Relation(config["schema"], config["alias"])
+        return naming.relation_of(scope._replace(config=config), draft.place, self._settings, self._templates)
 
     def _free_name(self, wanted: str) -> str:
         name, number = wanted, 1
@@ -161,7 +249,7 @@ class TestMaker:
 def _kind_and_settings(items: Section, index: int) -> tuple[str | None, Section]:
     item = items.data[index]
     if isinstance(item, str):
-        return item, Section({}, items.file, items.line_of(index), items.problems)
+        return item, type(items)({}, items.file, items.line_of(index), items.problems)
     section = items.section(index)
     if "test_name" in section:
         return section.get("test_name", str), section
@@ -174,32 +262,37 @@ def _kind_and_settings(items: Section, index: int) -> tuple[str | None, Section]
     return None, section
 
 
-def as_mark(value: object) -> str | None:
-    """ref('a') and source('a', 'b') are written without braces in YAML."""
-    call = _REF_OR_SOURCE.fullmatch(value) if isinstance(value, str) else None
-    names = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", call[1])] if call else []
-    return mark(*names[-2 if "source" in str(value).partition("(")[0] else -1 :]) if names else None
+def _usual_names(kind: str, subject: Subject, column: str | None, arguments: dict[str, Any]) -> tuple[str, str]:
+    """Returns a test's name, and that of the table of its failures."""
+    if not subject.entry.package.is_dbt:
+        described = column or arguments.get("column_name") or ""
+        name = re.sub(r"\W+", "_", f"{kind}_{unmark(subject.table[1:-1])[-1]}_{described}").rstrip("_")
+        return name, name
+    if column:
+        arguments = {"column_name": column, **arguments}
+    if subject.source is None:
+        return naming.name_of_test(kind, subject.name, arguments)
+    package, dot, own = kind.rpartition(".")
+    return naming.name_of_test(f"{package}{dot}source_{own}", f"{subject.source}_{subject.name}", arguments)
 
 
-def _unquoted(column: str) -> str:
-    return column[1:-1].replace('""', '"') if len(column) > 2 and column[0] == column[-1] == '"' else column
-
-
-def _last(configs: Sequence[Section], key: str, kind: type) -> Any:
-    return next((config.get(key, kind) for config in reversed(configs) if key in config), None)
-
-
-def _grading(configs: Sequence[Section]) -> dict[str, Any]:
-    grading: dict[str, Any] = {"tags": ()}
+def _grading(layers: Sequence[Section], is_dbt: bool) -> dict[str, Any]:
+    grading: dict[str, Any] = {
+        "tags": (),
+        "limit": last(layers, "limit", int),
+        "fail_calc": last(layers, "fail_calc", str),
+    }
     severity = "error"
-    for config in (config for config in configs if config.data):
-        grading["tags"] += config.texts("tags")
-        severity = config.choice("severity", ("error", "warn")) or severity
+    for layer in layers:
+        grading["tags"] += layer.texts("tags")
+        severity = layer.choice("severity", ("error", "warn")) or severity
         for key in ("error_if", "warn_if"):
-            if (condition := config.get(key, str)) is None:
+            if (condition := layer.get(key, str)) is None:
                 continue
             if match := _THRESHOLD.fullmatch(condition):
                 grading[key] = f"{match[1]} {match[2]}"
+            elif is_dbt:
+                grading[key] = condition
             else:
-                config.complain(key, f"'{key}' must compare the number of rows with a number.", 'For example: ">10".')
+                layer.complain(key, f"'{key}' must compare the number of rows with a number.", 'For example: ">10".')
     return grading | ({"error_if": None} if severity == "warn" else {})

@@ -22,7 +22,8 @@ class Cache:
         self._secrets = secrets
         self._path = folder / "cache.json"
         # Other code may read SQL differently, even under the same version number.
-        code = [Path(__file__).with_name("sandbox.py"), *Path(__file__).parents[1].joinpath("sql").glob("*.py")]
+        package = Path(__file__).parents[1]
+        code = [file for folder in ("sql", "project/jinja", "project/dbt") for file in (package / folder).glob("*.py")]
         self._stamp = f"{__version__} {max(file.stat().st_mtime_ns for file in code)}"
         self._stored: dict[str, Any] = {}
         self._used: dict[str, Any] = {}

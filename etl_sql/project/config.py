@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from etl_sql.core.errors import Problems, did_you_mean
 from etl_sql.core.text import TextFile
@@ -11,41 +11,71 @@ from etl_sql.engines import DIALECTS
 from etl_sql.project.discovery import name_of
 from etl_sql.project.history import HISTORY_KEYS
 from etl_sql.project.marks import Rendered
-from etl_sql.project.yaml_file import Section
+from etl_sql.project.yaml_file import DbtSection, Section
 
-MATERIALIZATIONS = ("table", "view", "incremental", "snapshot")
-COMMON_KEYS = ("enabled", "schema", "tags", "rules", "max_rejected")
-MODEL_KEYS = (
-    *COMMON_KEYS,
-    "materialized",
-    "dialect",
-    *HISTORY_KEYS,
-)
+T = TypeVar("T")
+MATERIALIZATIONS = ("table", "view", "ephemeral", "incremental", "snapshot")
+HOOK_KEYS = ("sql_header", "pre_hook", "post_hook")
+EXTRA_KEYS = (*HOOK_KEYS, "grants", "persist_docs", "indexes")
+COMMON_KEYS = ("enabled", "schema", "alias", "tags", "rules", "max_rejected", *EXTRA_KEYS)
+MODEL_KEYS = (*COMMON_KEYS, "materialized", "dialect", "contract", *HISTORY_KEYS)
 # These are dbt's, and change no row.
-IGNORED_KEYS = ("access", "contract", "description", "docs", "group", "meta", "persist_docs", "quote_columns")
+IGNORED_KEYS = ("access", "description", "docs", "group", "meta", "quote_columns")
+# These are filled in when they are used, or never.
+UNRENDERED_KEYS = ("description", "meta", "rules", *HOOK_KEYS)
+_ADDING_UP = ("tags", "pre_hook", "post_hook")
+_UPDATED = ("meta", "column_types", "contract", "docs", "quoting")
+
+
+def own_name(key: str) -> str:
+    """Returns a setting's usual name. In its project file, dbt writes `+materialized` and `post-hook`."""
+    return key.removeprefix("+").strip().replace("-hook", "_hook")
 
 
 def without_plus(section: Section) -> Section:
-    """dbt writes `+materialized` in its project file."""
-    return section.replacing({key.removeprefix("+"): value for key, value in section.data.items()})
+    renamed = section.replacing({own_name(key): value for key, value in section.data.items()})
+    renamed.data.lines |= {own_name(key): section.line_of(key) for key in section}  # type: ignore[attr-defined]
+    return renamed
 
 
-def config_call(file: TextFile, rendered: Rendered, problems: Problems) -> Section:
+def merged(layers: Sequence[Section]) -> dict[str, Any]:
+    """Returns the settings as templates see them."""
+    config: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.data.items()):
+        if key in _ADDING_UP and value is not None:
+            value = [*config.get(key, ()), *(value if isinstance(value, list) else [value])]
+        elif key in _UPDATED and isinstance(value, dict):
+            value = {**(config.get(key) or {}), **value}
+        config[key] = value
+    if (enabled := last(layers, "enabled", bool)) is not None:
+        config["enabled"] = enabled
+    return config
+
+
+def last(layers: Sequence[Section], key: str, kind: type[T]) -> T | None:
+    """Returns a setting from the last layer that has it."""
+    return next((layer.get(key, kind) for layer in reversed(layers) if key in layer), None)
+
+
+def config_call(file: TextFile, rendered: Rendered, problems: Problems, is_dbt: bool = False) -> Section:
     call = re.search(r"\bconfig\s*\(", file.text) if rendered["config"] else None
     line = file.text.count("\n", 0, call.start()) + 1 if call else None
-    return Section(rendered["config"], file, line, problems)
+    return without_plus((DbtSection if is_dbt else Section)(rendered["config"], file, line, problems))
 
 
 class Defaults:
     """The settings under `models:` or `seeds:` in project.yml, nested by folder and then by name."""
 
-    def __init__(self, top: Section, keys: Collection[str], paths: Sequence[str], project: str) -> None:
+    def __init__(
+        self, top: Section, keys: Collection[str], paths: Sequence[str], project: str, packages: Collection[str]
+    ) -> None:
         self._keys = {*keys, *IGNORED_KEYS}
         self._at: dict[tuple[str, ...], list[Section]] = {}
         routes = [_route(path) for path in paths]
         self._known = {route[:length] for route in routes for length in range(len(route) + 1)}
         self._by_name = {route[-1]: route for route in routes}
         self._project = project
+        self._packages = packages
         self._read(top, ())
 
     def of(self, path: str) -> Iterator[Section]:
@@ -60,11 +90,11 @@ class Defaults:
             below = (*route, key) if (*route, key) in self._known or route else self._by_name.get(key)
             if below in self._known and below is not None and isinstance(value, dict | None):
                 self._read(section.section(key), below)
-            elif key.removeprefix("+") in self._keys:
+            elif own_name(key) in self._keys:
                 own[key] = value
             elif key == self._project and not route:
                 self._read(section.section(key), route)
-            else:
+            elif route or key not in self._packages:
                 children = [known[-1] for known in self._known if known and known[:-1] == route]
                 fix = did_you_mean(key, [*children, *self._keys], "Remove it, or add the file that it is meant for.")
                 section.complain(key, f"'{key}' is not a setting, nor a folder or a file of this project.", fix)
@@ -76,17 +106,15 @@ def _route(path: str) -> tuple[str, ...]:
 
 
 def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, Any]:
-    config: dict[str, Any] = {"tags": ()}
+    """Returns the settings that any table of one of our own projects has."""
+    config: dict[str, Any] = {}
     for layer in layers:
-        if not layer.data:
-            continue
         layer.allow(keys, IGNORED_KEYS)
         values = {
             "dialect": layer.choice("dialect", DIALECTS),
-            "enabled": layer.get("enabled", bool),
             "schema": layer.get("schema", str),
+            "alias": layer.get("alias", str),
             "materialized": layer.choice("materialized", MATERIALIZATIONS),
-            "tags": (*config["tags"], *layer.texts("tags")),
         }
         config |= {key: value for key, value in values.items() if value is not None}
     return config

@@ -65,7 +65,7 @@ def matching_files(pattern: str, with_hidden: bool = False) -> list[str]:
     return sorted(filter(os.path.isfile, found))
 
 
-def with_suffix(names: list[str], *suffixes: str) -> list[str]:
+def with_suffix(names: Iterable[str], *suffixes: str) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes)]
 
 

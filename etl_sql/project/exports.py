@@ -26,7 +26,7 @@ _DELIMITED_FILE = re.compile(r".*\.[ct]sv(\.gz)?", re.IGNORECASE)
 
 
 def read_exports(settings: Settings, templates: Templates, linker: Linker) -> Iterator[Export]:
-    targets = list(settings.file.section("targets"))
+    targets = settings.targets
     taken: set[str] = set()
     for section in settings.file.sections("exports"):
         section.allow(_EXPORT_KEYS, ("description",))
@@ -49,6 +49,8 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
             section.complain("model", f"There is no model, seed or source named '{model}'.", fix)
             continue
         table = linker.tables[fold(model)].name
+        if fold(model) in linker.directory.ephemeral:
+            section.complain("model", f"'{model}' is ephemeral, so it has no table to export.", "Make it a view.")
         name = _free_name(section.get("name", str) or table, taken)
         taken.add(fold(name))
         if not wanted or settings.target.name in wanted:

@@ -3,17 +3,18 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import EtlError, Place, Problems, did_you_mean
+from etl_sql.core.errors import EtlError, Place, Problems
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Macro, Mention, Query, Relation
+from etl_sql.core.nodes import Macro, MacroSpan, Mention, Query, Relation, Statement
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile
-from etl_sql.project.marks import MARK, Rendered, unmark
+from etl_sql.project.directory import Directory, Named
+from etl_sql.project.marks import MARK, Rendered, Scope, unmark
 from etl_sql.project.settings import Settings
 from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
 from etl_sql.sql.functions import SHIPPED, TABLE_TAKERS
@@ -22,20 +23,19 @@ from etl_sql.sql.quoting import identifier, in_dialect
 T = TypeVar("T")
 _DUCKDB = "duckdb"
 Origin = TextFile | Place
+_OWN = Scope()
+_CATALOG_VIEWS = ("tables", "columns")
 _DATA_FILE = re.compile(r".*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz|\.zst)?", re.IGNORECASE)
 
 
 class Linker:
-    def __init__(
-        self,
-        settings: Settings,
-        tables: Mapping[str, Relation],
-        sources: Mapping[tuple[str, str], Relation],
-        disabled: Iterable[str] = (),
-    ) -> None:
-        """`tables` are the project's own, by key. `sources` are tables that others make, as dbt declares them."""
-        self._settings, self.tables, self.sources, self.disabled = settings, tables, sources, set(disabled)
-        self._database = fold(settings.target.file.name.partition(".")[0]) if settings.target.file else ""
+    def __init__(self, settings: Settings, directory: Directory) -> None:
+        self._settings = settings
+        self.directory = directory
+        self.tables = directory.tables
+        self.disabled = directory.disabled
+        self.key_of = directory.key_of
+        self._database = fold(settings.target.catalog)
         self.macros = {
             name: Macro(name, Query(sql, Place(name), digest(sql), dialect=_DUCKDB)) for name, sql in SHIPPED.items()
         }
@@ -51,7 +51,9 @@ class Linker:
                 text, schemas = self._fill_marks(rendered, file, dialect)
                 if not text.strip():
                     continue
-                for macro in self._examined(_examine_macros, text, dialect, schemas, file, rendered["secret"]):
+                for macro in self._examined(
+                    _examine_macros, Query(text, file, ""), dialect, schemas, rendered["secret"]
+                ):
                     if (key := fold(macro["name"])) in defined:
                         cause = f"The macro '{macro['name']}' is also defined in {defined[key][0].name}."
                         problems.add(cause, file.trace(text, macro["start"]), "Rename one of them.")
@@ -77,19 +79,25 @@ class Linker:
             if found.get("hidden") or (self._take_table_names - TABLE_TAKERS).intersection(found["calls"]):
                 self._take_table_names.add(key)
 
-    def query(self, rendered: Rendered, origin: Origin, dialect: str | None = None) -> Query:
-        dialect, engine = dialect or self._settings.dialect, self._settings.target.engine
+    def dialect_of(self, scope: Scope, origin: Origin) -> str:
+        dialect = scope.dialect or self.dialect
+        engine = self._settings.target.engine
         if dialect not in (_DUCKDB, engine):
             cause = f"This is written for {dialect}, and the target is {engine}. Only DuckDB's SQL is translated."
             raise EtlError(
                 cause, Query("", origin, "").place("", None), "Choose by target.type, or switch it off with `enabled`."
             )
+        return dialect
+
+    def query(self, rendered: Rendered, origin: Origin, scope: Scope = _OWN, may_be_unparsed: bool = False) -> Query:
+        dialect = self.dialect_of(scope, origin)
         text, schemas = self._fill_marks(rendered, origin, dialect)
-        found = self._examined(_examine, text, dialect, schemas, origin, rendered["secret"])
-        named = [self.resolve(inside, origin) for inside in rendered["refs"]]
-        refs = [key for relation in named if (key := self.key_of(relation))]
-        query = self._link(text, dialect, origin, found, refs)
-        if found.get("unparsed") and not refs:
+        spans = tuple(map(MacroSpan._make, rendered.get("spans", ())))
+        found = self._examined(_examine, Query(text, origin, "", spans=spans), dialect, schemas, rendered["secret"])
+        named = (self.find(inside, origin, scope.package) for inside in rendered["refs"])
+        refs = [table.key for table in named if table.key]
+        query = self._link(text, dialect, origin, found, refs)._replace(spans=spans)
+        if found.get("unparsed") and not (refs or may_be_unparsed or scope.is_dbt):
             for _, start, _, parts, *_ in found["names"]:
                 if key := self.key_of(parts):
                     cause = "This may be valid SQL, but sqlglot cannot parse it to find the tables that it reads."
@@ -97,79 +105,85 @@ class Linker:
                     raise EtlError(cause, query.place(text, start), fix)
         return _with_secrets(query, rendered.get("secrets", []))
 
+    def statements(self, rendered: Rendered, place: Place, scope: Scope) -> Iterator[Statement]:
+        """Gives those of a hook, which runs as it is written on any engine."""
+        from etl_sql.sql.statements import statements_in
+
+        dialect = self._settings.target.engine
+        try:
+            statements = list(statements_in(self._fill_marks(rendered, place, dialect)[0], dialect))
+        except SqlMistake as mistake:
+            raise EtlError(mistake.cause, place, mistake.fix) from None
+        for text, verb, changes_rows, table, found in statements:
+            key = self.key_of(table) if table else None
+            # A word alone could be anything, apart from the one that names what is written.
+            names = [name for name in found["names"] if len(name.parts) > 1 and self.key_of(name.parts)]
+            if key and len(table) == 1:
+                names.append(
+                    next(name for name in found["names"] if list(map(fold, name.parts)) == table)._replace(role="table")
+                )
+            query = self._link(text, dialect, place, {**found, "names": names})
+            yield Statement(_with_secrets(query, rendered.get("secrets", [])), verb, changes_rows, tuple(table), key)
+
     def own_query(self, sql: str, place: Place) -> Query:
         """For standard SQL of our own, with a mark and then an alias for each table. No parser is needed."""
         text = ""
         mentions = []
         for at, piece in enumerate(MARK.split(sql)):
             if at % 2:
-                relation = self.resolve(piece, place)
-                piece = identifier(relation.name)
+                table = self.find(piece, place)
+                piece = identifier(table.name)
                 end = len(text) + len(piece)
-                mentions.append(Mention(len(text), end, "bare", relation, aliased=True, key=fold(relation.name)))
+                mentions.append(Mention(len(text), end, "bare", table.relation, aliased=True, key=table.key))
             text += piece
         tables = _distinct(mention.key for mention in mentions if mention.key)
         return Query(text, place, digest(text), tables, tuple(mentions))
 
-    def resolve(self, inside_mark: str, origin: Origin) -> Relation:
-        """The table that a ref() or a source() stands for."""
-        *source, name = unmark(inside_mark)
-        if source and (declared := self.sources.get((fold(source[0]), fold(name)))):
-            return declared
-        if fold(name) in self.tables:
-            return self.tables[fold(name)]
-        place = origin if isinstance(origin, Place) else _place_of_name(origin, name)
-        if fold(name) in self.disabled:
-            raise EtlError(
-                f"'{name}' is switched off with `enabled: false`.", place, "Switch it on, or do not read it."
-            )
-        known = [table for _, table in self.sources] if source else [table.name for table in self.tables.values()]
-        what = "table of a source" if source else "model or seed"
-        raise EtlError(f"There is no {what} named '{name}'.", place, did_you_mean(name, known))
+    def find(self, inside_mark: str, origin: Origin, package: str = "") -> Named:
+        """Returns the table that a ref() or a source() stands for."""
+        try:
+            return self.directory.find(inside_mark, package)
+        except EtlError as error:
+            name = unmark(inside_mark)[-1]
+            error.place = origin if isinstance(origin, Place) else _place_of_name(origin, name)
+            raise
 
     def _fill_marks(self, rendered: Rendered, origin: Origin, dialect: str) -> tuple[str, list[int]]:
-        """Returns the SQL with a table's name for each mark, and the offsets of the schemas in those names."""
+        """Returns the SQL with a table's name for each mark, and the offsets of the schemas in the tables' names."""
         text = ""
-        schemas = []
+        named = [Named(*table) for table in rendered.get("resolved", {}).values()]
         for at, piece in enumerate(MARK.split(rendered["value"])):
-            if at % 2 == 0:
-                text += piece
-            elif len(names := unmark(piece)) == 3:  # ref(...).schema
-                text += self.resolve(names[1], origin).schema
-            else:
-                relation = self.resolve(piece, origin)
-                if self.key_of(relation):
-                    schemas.append(len(text))
-                text += in_dialect(identifier(*relation), dialect)
-        return text, schemas
+            if at % 2:
+                named.append(table := self.find(piece, origin))
+                piece = table.text or in_dialect(identifier(*filter(None, [table.database, *table.relation])), dialect)
+            text += piece
+        database = in_dialect(identifier(self._settings.target.catalog), dialect) + "."
+        schemas = set()
+        for table in {table for table in named if table.key}:
+            name = in_dialect(identifier(*table.relation), dialect)
+            start = -1
+            while (start := text.find(name, start + 1)) >= 0:
+                schemas.add(start)
+                if text.endswith(database, 0, start):
+                    schemas.add(start - len(database))
+        return text, sorted(schemas)
 
     def _examined(
         self,
         examine: Callable[[str, str, Sequence[int]], T],
-        text: str,
+        query: Query,
         dialect: str,
         schemas: Sequence[int],
-        origin: Origin,
         secret: bool,
     ) -> T:
         try:
             return self._settings.cache.remember(
-                (examine.__name__, text, dialect, schemas),
-                lambda: examine(text, dialect, schemas),
+                (examine.__name__, query.text, dialect, schemas),
+                lambda: examine(query.text, dialect, schemas),
                 lambda _: not secret,
             )
         except SqlMistake as mistake:
-            raise EtlError(mistake.cause, Query(text, origin, "").place(text, mistake.offset), mistake.fix) from None
-
-    def key_of(self, parts: Sequence[str]) -> str | None:
-        *qualifiers, key = map(fold, parts)
-        if key not in self.tables:
-            return None
-        schema = fold(self.tables[key].schema)
-        spellings = [[], [schema], [self._database, schema]] + [[self._database]] * (schema == "main")
-        if not self._database and schema == fold(self._settings.target.schema):
-            spellings.append(["main"])  # as a project that began on DuckDB may have it
-        return key if qualifiers in spellings else None
+            raise EtlError(mistake.cause, query.place(query.text, mistake.offset), mistake.fix) from None
 
     def _link(
         self,
@@ -189,9 +203,9 @@ class Linker:
                     tables.append(key)
                 if name.role != "word" or len(name.parts) > 1:
                     form: Any = name.role if name.role == "column prefix" else "qualified" if name.parts[1:] else "bare"
-                    mentions.append(
-                        Mention(name.start, name.end, form, self.tables[key], name.quotes, name.aliased, key)
-                    )
+                    # Whether a word has an alias is not known, so it must not be given one.
+                    aliased = name.aliased or name.role == "word"
+                    mentions.append(Mention(name.start, name.end, form, self.tables[key], name.quotes, aliased, key))
             elif name.role in ("file", "table"):
                 mention = self._outside_mention(name)
                 mentions += [mention] if mention else []
@@ -250,9 +264,21 @@ class Linker:
             # DuckDB would look in the working directory first.
             path = last if last.startswith("~") else os.path.join(glob.escape(str(self._settings.root)), last)
             return Mention(name.start, name.end, "file", path, name.quotes, name.aliased)
-        if len(name.parts) == 2 and fold(last) in self.tables and fold(name.parts[0]) != self._database:
-            # Somebody else's table with the name of one of ours, which could otherwise stand in for it.
-            return Mention(name.start, name.end, "qualified", Relation(*name.parts), name.quotes)
+        *qualifiers, _ = map(fold, name.parts)
+        is_here = len(qualifiers) == 2 and qualifiers[0] == self._database
+        if (
+            qualifiers[-1:] == ["information_schema"]
+            and fold(last) in _CATALOG_VIEWS
+            and (is_here or not qualifiers[1:])
+        ):
+            return Mention(
+                name.start, name.end, "catalog", Relation(qualifiers[-1], fold(last)), name.quotes, name.aliased
+            )
+        # Somebody else's table with the name of one of ours, which could otherwise stand in for it.
+        is_namesake = fold(last) in self.tables and len(qualifiers) < 2 and qualifiers != [self._database]
+        if is_here or is_namesake:  # The empty database of a dry run has another name than the target's.
+            relation = Relation(*[self._settings.target.schema, *name.parts][-2:])
+            return Mention(name.start, name.end, "qualified", relation, name.quotes, aliased=True)
         return None
 
 

@@ -1,116 +1,231 @@
-"""Reads every file of a project, and reports all that is wrong with them together."""
+"""Reads every file of a project and its packages, and reports all that is wrong with them together."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place, Problems, did_you_mean
 from etl_sql.core.graph import Graph
-from etl_sql.core.nodes import Node, Test
+from etl_sql.core.nodes import Hook, Node, Test
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile
-from etl_sql.project.assertions import TestMaker
-from etl_sql.project.config import config_call
-from etl_sql.project.discovery import files_under, name_of, read_files, require_distinct_names, with_suffix
+from etl_sql.project.assertions import Subject, TestMaker
+from etl_sql.project.compiler import Compiler
+from etl_sql.project.dbt.defaults import DbtDefaults
+from etl_sql.project.directory import Directory
+from etl_sql.project.discovery import name_of, read_files, require_distinct_names, with_suffix
 from etl_sql.project.exports import read_exports
+from etl_sql.project.libraries import Libraries
 from etl_sql.project.linker import Linker
-from etl_sql.project.marks import Rendered, is_template, mark
+from etl_sql.project.marks import Rendered, Scope, as_mark, is_template, mark
+from etl_sql.project.packages import Package
 from etl_sql.project.properties import Properties
+from etl_sql.project.resources import find_resources
 from etl_sql.project.settings import Settings, find_root, read_settings
 from etl_sql.project.tables import Tables
 from etl_sql.project.templates import Templates
-from etl_sql.project.unit_tests import read_unit_tests
+from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
 
-FOLDERS = ("models", "seeds", "macros", "tests")
 _TEST_BLOCK = re.compile(r"\{%-?\s*test\s")
 
 
 class Project(NamedTuple):
     settings: Settings
     graph: Graph
-    linker: Linker
-    templates: Templates
-    described: Mapping[str, Section]  # each table's entry in a YAML file
+    compiler: Compiler
+    described: Mapping[str, Section] = {}  # each table's entry in a YAML file
+    start_hooks: Sequence[Hook] = ()
+    end_hooks: Sequence[Hook] = ()
+    notes: Sequence[str] = ()  # on settings and files that have no effect
+
+    @property
+    def linker(self) -> Linker:
+        return self.compiler.linker
+
+    @property
+    def templates(self) -> Templates:
+        return self.compiler.templates
 
     def overridden(self, overrides: Mapping[str, Mapping[str, Any]]) -> "Project":
         """The project with other `vars`, `env_vars` or results of Jinja `macros`."""
-        names = {
-            **self.settings.names,
-            **overrides,
-            "vars": {**self.settings.names["vars"], **overrides.get("vars", {})},
-        }
-        return _load(self.settings._replace(names=names), Problems())
+        own = self.settings.names
+        variables = overrides.get("vars", {})
+        names = {**own, **overrides, "vars": {**own["vars"], **variables}}
+        if "packages" in own:
+            names["packages"] = {package: {**theirs, **variables} for package, theirs in own["packages"].items()}
+        return _Loading(self.settings._replace(names=names), Problems()).project()
 
 
-def load_project(folder: Path, target: str | None, variables: Mapping[str, Any] | str, secrets: Secrets) -> Project:
+def load_project(
+    folder: Path,
+    target: str | None,
+    variables: Mapping[str, Any] | str,
+    secrets: Secrets,
+    profiles_dir: str | None = None,
+) -> Project:
     problems = Problems()
-    return _load(read_settings(find_root(folder), target, variables, secrets, problems), problems)
-
-
-def _load(settings: Settings, problems: Problems) -> Project:
-    secrets = settings.secrets
-    paths = {name: files_under(settings.root, name) for name in FOLDERS}
-    macro_files = read_files(settings.root, with_suffix(paths["macros"], ".sql"), problems)
-    test_paths = [path for path in with_suffix(paths["tests"], ".sql") if not path.startswith("tests/fixtures/")]
-    test_files = read_files(settings.root, test_paths, problems)
-    test_blocks = [file for file in test_files if _TEST_BLOCK.search(file.text)]
-    libraries = [file for file in macro_files if is_template(file.text)] + test_blocks
-    templates = Templates(settings.cache, settings.names, secrets, libraries)
-    properties = Properties(
-        settings.root, with_suffix(paths["models"] + paths["seeds"], ".yml", ".yaml"), templates, problems
-    )
-
-    tables = Tables(settings, templates, properties, problems)
-    tables.find(paths["seeds"], with_suffix(paths["models"], ".sql"))
-    linker = Linker(settings, tables.relations, properties.source_tables, tables.disabled)
-    linker.define_macros(list(_rendered(macro_files, templates, problems)), problems)
-    nodes: list[Node] = [
-        *tables.linked(linker),
-        *_tests([file for file in test_files if file not in test_blocks], properties, templates, linker, problems),
-        *read_exports(settings, templates, linker),
-    ]
-    nodes += list(read_unit_tests(properties.unit_tests, nodes, linker, settings.root))
-    graph = Graph([])
-    with problems.gathering():
-        graph = Graph(nodes)
-    problems.raise_any()
-    return Project(settings, graph, linker, templates, properties.entries)
+    settings = read_settings(find_root(folder), target, variables, secrets, problems, profiles_dir)
+    return _Loading(settings, problems).project()
 
 
 def load_bare_project(
-    folder: Path, target: str | None, variables: Mapping[str, Any] | str, secrets: Secrets
+    folder: Path,
+    target: str | None,
+    variables: Mapping[str, Any] | str,
+    secrets: Secrets,
+    profiles_dir: str | None = None,
 ) -> Project:
     """A project without its nodes: enough to find its database."""
-    settings = read_settings(find_root(folder), target, variables, secrets, Problems())
+    settings = read_settings(find_root(folder), target, variables, secrets, Problems(), profiles_dir)
+    linker = Linker(settings, Directory(settings.target, settings.is_dbt))
     return Project(
-        settings, Graph([]), Linker(settings, {}, {}), Templates(settings.cache, settings.names, secrets), {}
+        settings, Graph([]), Compiler(Templates(settings.cache, settings.names, secrets), linker, Problems())
     )
 
 
-def _rendered(
-    files: Sequence[TextFile], templates: Templates, problems: Problems
-) -> Iterator[tuple[TextFile, Rendered]]:
-    for file in files:
-        with problems.gathering():
-            yield file, templates.sql(file)
+class _Files(NamedTuple):
+    """Those of one package."""
+
+    package: Package
+    paths: Mapping[str, Sequence[str]]
+    macros: Sequence[TextFile]
+    test_blocks: Sequence[TextFile]
+    tests: Sequence[TextFile]
 
 
-def _tests(
-    files: Sequence[TextFile], properties: Properties, templates: Templates, linker: Linker, problems: Problems
-) -> Iterator[Test]:
-    maker = TestMaker(templates, linker)
-    require_distinct_names([(name_of(file.name), Place(file.name)) for file in files], problems)
-    for file, rendered in _rendered(files, templates, problems):
+class _Loading:
+    def __init__(self, settings: Settings, problems: Problems) -> None:
+        self._settings = settings
+        self._problems = problems
+        self._files = [_read(settings.root, package, problems) for package in settings.packages]
+        self._templates = Templates(settings.cache, settings.names, settings.secrets, self._libraries())
+        self._directory = Directory(settings.target, settings.is_dbt)
+        self._compiler = Compiler(self._templates, Linker(settings, self._directory), problems)
+        self._properties = Properties()
+        self._defaults = DbtDefaults(settings.packages)
+        self._tables = Tables(settings, self._templates, self._properties, self._defaults, self._directory, problems)
+
+    def project(self) -> Project:
+        settings = self._settings
+        problems = self._problems
+        compiler = self._compiler
+        for files in self._files:
+            self._properties.read(settings.root, files.package, files.paths, problems)
+        found = (
+            find_resources(settings, files.package, files.paths, self._properties, problems) for files in self._files
+        )
+        self._tables.settle([resource for resources in found for resource in resources])
+        subjects = [*self._table_subjects(), *self._source_subjects()]
+        compiler.linker.define_macros(list(self._sql_macros()), problems)
+        nodes: list[Node] = [
+            *self._tables.linked(compiler),
+            *self._tests(subjects),
+            *read_exports(settings, self._templates, compiler.linker),
+        ]
+        if self._properties.unit_tests:
+            from etl_sql.project.unit_tests import read_unit_tests
+
+            nodes += list(read_unit_tests(self._properties.unit_tests, nodes, compiler, self._defaults, settings.root))
+        self._label_exposed(nodes)
+        self._defaults.note_unused()
+        hooks = [list(self._hooks(key)) for key in ("on-run-start", "on-run-end")]
+        graph = Graph([])
         with problems.gathering():
-            yield from maker.from_file(file, config_call(file, rendered, problems), rendered)
-    for key, entry in properties.entries.items():
-        if key in linker.tables:
-            yield from maker.from_entry(entry, mark(linker.tables[key].name))
-        elif key not in linker.disabled:
-            name = str(entry.data["name"])
-            fix = did_you_mean(name, linker.tables, "Add its file, or remove this entry.")
-            entry.complain("name", f"There is no model, seed or source named '{name}'.", fix)
-    for source, entry in properties.source_entries:
-        yield from maker.from_entry(entry, mark(source, str(entry.data["name"])))
+            graph = Graph(nodes)
+        problems.raise_any()
+        described = {key: entry.section for key, entry in self._tables.entries.items()}
+        return Project(settings, graph, compiler, described, hooks[0], hooks[1], list(problems.notes))
+
+    def _libraries(self) -> Libraries:
+        files = {
+            own.package.name: [file for file in (*own.macros, *own.test_blocks) if is_template(file.text)]
+            for own in self._files
+        }
+        project = self._settings.packages[0]
+        orders = {
+            item.get("macro_namespace", str, required=True) or "": item.texts("search_order")
+            for item in project.file.sections("dispatch")
+        }
+        return Libraries(files, [package.name for package in self._settings.packages if package.is_dbt], orders)
+
+    def _sql_macros(self) -> Iterator[tuple[TextFile, Rendered]]:
+        """Gives the files that may have CREATE MACRO. To dbt, whatever stands outside a block is a comment."""
+        for file in () if self._settings.is_dbt else self._files[0].macros:
+            with self._problems.gathering():
+                yield file, self._compiler.rendered(Text(file), Scope())
+
+    def _table_subjects(self) -> Iterator[Subject]:
+        directory = self._directory
+        for key, entry in self._tables.entries.items():
+            data = entry.section.data
+            name = f"{data['name']}_v{data['v']}" if "v" in data else str(data["name"])
+            yield Subject(entry, mark(key if "." in key or "v" in data else name), name)
+        for (_, key), entry in self._properties.tables.items():
+            if key not in directory.tables and key not in directory.disabled and key not in directory.other_names:
+                name = str(entry.section.data["name"])
+                cause = f"There is no model, seed or source named '{name}'."
+                if entry.package.is_dbt:
+                    self._problems.note(f"{cause} This entry has no effect.", entry.section.place("name"))
+                else:
+                    fix = did_you_mean(name, directory.tables, "Add its file, or remove this entry.")
+                    entry.section.complain("name", cause, fix)
+
+    def _source_subjects(self) -> Iterator[Subject]:
+        if not self._properties.sources:
+            return
+        from etl_sql.project.declared_sources import declare_sources
+
+        with self._problems.gathering():
+            for table in declare_sources(
+                self._properties.sources, self._directory, self._defaults, self._settings, self._templates
+            ):
+                yield Subject(table.entry, mark(table.source, table.name), table.name, table.source, table.tags)
+
+    def _tests(self, subjects: Sequence[Subject]) -> Iterator[Test]:
+        maker = TestMaker(self._settings, self._compiler, self._defaults, self._problems)
+        for package, *_, tests in self._files:
+            require_distinct_names([(name_of(file.name), Place(file.name)) for file in tests], self._problems)
+            for file in tests:
+                with self._problems.gathering():
+                    entry = self._properties.singular_tests.get((package.name, fold(name_of(file.name))))
+                    yield from maker.from_file(package, file, entry)
+        for subject in subjects:
+            yield from maker.from_entry(subject)
+
+    def _label_exposed(self, nodes: Sequence[Node]) -> None:
+        by_key = {node.key: node for node in nodes}
+        for exposure in self._properties.exposures:
+            names = (as_mark(text) for text in exposure.section.texts("depends_on"))
+            for named in filter(None, names):
+                if (key := self._directory.key_if_any(named[1:-1], exposure.package.scope_name)) in by_key:
+                    by_key[key].labels += (f"exposure:{exposure.section.data.get('name')}",)
+
+    def _hooks(self, key: str) -> Iterator[Hook]:
+        """Gives those of the packages, and then the project's own."""
+        settings = self._settings
+        for package in (*settings.packages[1:], settings.packages[0]):
+            if package.is_dbt and key in package.file:
+                from etl_sql.project.extras import read_hooks
+
+                schemas = sorted({relation.schema for relation in self._directory.tables.values()})
+                run = {"schemas": schemas, "database_schemas": [(settings.target.catalog, name) for name in schemas]}
+                scope = Scope(package.scope_name, True, settings.target.engine, node=run)
+                with self._problems.gathering():
+                    yield from read_hooks(package.file, key, scope, self._compiler)
+
+
+def _read(root: Path, package: Package, problems: Problems) -> _Files:
+    paths = package.paths(root)
+    macros = read_files(root, with_suffix(paths["macros"], ".sql"), problems)
+    test_paths = [
+        path for path in with_suffix(paths["tests"], ".sql") if package.route("tests", path)[:1] != ("fixtures",)
+    ]
+    test_blocks: list[TextFile] = []
+    tests: list[TextFile] = []
+    for file in read_files(root, test_paths, problems):
+        is_generic = package.is_dbt and package.route("tests", file.name)[:1] == ("generic",)
+        (test_blocks if is_generic or _TEST_BLOCK.search(file.text) else tests).append(file)
+    return _Files(package, paths, macros, test_blocks, tests)

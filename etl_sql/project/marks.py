@@ -1,19 +1,49 @@
-"""What a template gives: text in which a mark stands for each table that it names."""
+"""What a template is rendered for, and what it gives. In a draft, a mark stands for each table that it names."""
 
 import re
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-# ref() and source() leave these marks, because a table's schema is not known until every model is rendered.
+from etl_sql.core.nodes import MacroSpan
+
+# ref() and source() leave these marks, because a table's schema is not known until every model is drafted.
 MARK = re.compile("\ue000([^\ue000\ue001]*)\ue001")
+_NAME = r"""\s*(?:'[^']*'|"[^"]*")\s*"""
+_REF_OR_SOURCE = re.compile(
+    rf"\s*(ref|source)\s*\({_NAME}(?:,{_NAME})?(?:,\s*v(?:ersion)?\s*=\s*['\"]?([\w.]+)['\"]?\s*)?\)\s*"
+)
 _JINJA = re.compile(r"\{[{%#]")
+
+
+class Scope(NamedTuple):
+    """The node that a template belongs to."""
+
+    package: str = ""  # empty for the project's own
+    is_dbt: bool = False  # It was written for dbt, whose Jinja takes an undefined name as empty.
+    dialect: str = ""  # if it is not the project's
+    this: str | None = None  # the key of its table
+    node: Mapping[str, Any] = {}  # what the template knows as `model`
+    config: Mapping[str, Any] = {}  # its settings
+    is_incremental: bool = False
 
 
 class Rendered(TypedDict):
     value: Any
     config: dict[str, Any]
-    refs: list[str]  # the inside of each mark that was made
+    refs: list[str]  # the inside of a mark for each table that it named
     secret: bool  # it read a secret, the environment or the clock, so nothing made from it may be cached
     secrets: NotRequired[list[str]]  # those that it read
+    is_provisional: NotRequired[bool]  # of a draft: it used something that is known only later
+    is_late: NotRequired[bool]  # it asked the database, and has no value yet
+    looked_up: NotRequired[list[list[str]]]  # of a draft: the schema and name of each table that it asked about
+    resolved: NotRequired[dict[str, Any]]  # what each mark was found to mean, if the value has real names instead
+    spans: NotRequired[list[MacroSpan]]
+    warnings: NotRequired[list[str]]
+    statements: NotRequired[list[str]]  # of a hook: what it ran on the way, other than queries
+
+
+def as_rendered(text: str) -> Rendered:
+    return Rendered(value=text, config={}, refs=[], secret=False)
 
 
 def mark(*names: str) -> str:
@@ -22,6 +52,15 @@ def mark(*names: str) -> str:
 
 def unmark(inside: str) -> list[str]:
     return inside.split("\ue002")
+
+
+def as_mark(value: object) -> str | None:
+    """ref('a') and source('a', 'b') are written without braces in YAML."""
+    call = _REF_OR_SOURCE.fullmatch(value) if isinstance(value, str) else None
+    if not call:
+        return None
+    names = [name.strip()[1:-1] for name in re.findall(_NAME, call[0][: call.start(2) - 1] if call[2] else call[0])]
+    return mark(*names) if call[1] == "source" else mark(".".join(names) + (f".v{call[2]}" if call[2] else ""))
 
 
 def is_template(value: object) -> bool:

@@ -1,60 +1,101 @@
 """The YAML files that describe and test tables, in dbt's layout."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Problems
-from etl_sql.core.nodes import Relation
-from etl_sql.core.text import TextFile
 from etl_sql.project import yaml_file
-from etl_sql.project.templates import Templates
+from etl_sql.project.discovery import name_of, read_files, with_suffix
+from etl_sql.project.packages import Package
 from etl_sql.project.yaml_file import Section
 
 TEST_KEYS = ("data_tests", "tests")
-_TABLE_KEYS = ("name", "description", "config", "columns", "tags", "rules", "max_rejected", *TEST_KEYS)
-_SOURCE_TABLE_KEYS = ("name", "identifier", "description", "columns", *TEST_KEYS)
-_COLUMN_KEYS = ("name", "description", *TEST_KEYS)
+_LISTS = ("models", "seeds", "snapshots", "sources", "unit_tests", "data_tests", "exposures")
+_TABLE_KEYS = (
+    *("name", "description", "config", "columns", "constraints", "tags", "rules", "max_rejected", *TEST_KEYS),
+    *("versions", "latest_version", "relation"),
+)
+_COLUMN_KEYS = ("name", "description", "constraints", "data_type", "quote", "tags", "config", *TEST_KEYS)
 # These are dbt's, and change no row.
-_IGNORED_AT_TOP = ("version", "analyses", "anchors", "exposures", "groups", "macros", "metrics", "semantic_models")
-_IGNORED_ON_TABLES = ("access", "constraints", "deprecation_date", "docs", "group", "meta")
-_IGNORED_ON_COLUMNS = ("config", "constraints", "data_type", "granularity", "meta", "policy_tags", "quote", "tags")
-_IGNORED_ON_SOURCES = ("config", "database", "freshness", "loaded_at_field", "loader", "meta", "quoting", "tags")
+_IGNORED_AT_TOP = (
+    "version",
+    "analyses",
+    "anchors",
+    "groups",
+    "macros",
+    "metrics",
+    "semantic_models",
+    "saved_queries",
+    "functions",
+)
+_IGNORED_ON_TABLES = ("access", "deprecation_date", "docs", "group", "meta", "time_spine")
+_IGNORED_ON_COLUMNS = ("granularity", "meta", "policy_tags")
+_HAS_LIST = re.compile(rf"^\W*({'|'.join(_LISTS)})\W* *:", re.MULTILINE)
+
+
+class Entry(NamedTuple):
+    package: Package
+    route: tuple[str, ...]  # the folders that its file is in
+    section: Section
 
 
 class Properties:
-    def __init__(self, root: Path, paths: Iterable[str], templates: Templates, problems: Problems) -> None:
-        self.entries: dict[str, Section] = {}  # of models, seeds and sources, by key
-        self.source_tables: dict[tuple[str, str], Relation] = {}
-        self.source_entries: list[tuple[str, Section]] = []
-        self.unit_tests: list[Section] = []
-        for path in paths:
+    def __init__(self) -> None:
+        self.tables: dict[tuple[str, str], Entry] = {}  # by package and the folded name of its file
+        self.sources: list[Entry] = []  # dbt's, for tables that others make
+        self.unit_tests: list[Entry] = []
+        self.singular_tests: dict[tuple[str, str], Section] = {}
+        self.exposures: list[Entry] = []
+
+    def read(self, root: Path, package: Package, paths: Mapping[str, Sequence[str]], problems: Problems) -> None:
+        kinds = {path: kind for kind in paths for path in with_suffix(paths[kind], ".yml", ".yaml")}
+        models = {name_of(path) for path in paths["models"]}
+        for file in read_files(root, kinds, problems):
+            kind = kinds[file.name]
+            # Outside dbt, tests/ and macros/ may also hold the files of other tools.
+            if not package.is_dbt and kind in ("tests", "macros") and not _HAS_LIST.search(file.text):
+                continue
             with problems.gathering():
-                top = yaml_file.parse(TextFile.read(root, path), problems)
-                top.allow(("models", "seeds", "sources", "unit_tests"), _IGNORED_AT_TOP)
-                self.unit_tests += top.sections("unit_tests")
-                for entry in top.sections("models") + top.sections("seeds"):
-                    self._add(entry)
-                for source in top.sections("sources"):
-                    if "tables" in source:  # dbt's form, for tables that others make
-                        self._add_source(templates.section(source, keep=("description", "meta", "tables")))
-                    else:
-                        self._add(source)
+                top = yaml_file.parse(file, problems, package.is_dbt).allow(_LISTS, _IGNORED_AT_TOP)
+                self._read_file(Entry(package, package.route(kind, file.name), top), models)
 
-    def _add(self, entry: Section) -> None:
-        name = entry.allow(_TABLE_KEYS, _IGNORED_ON_TABLES).get("name", str, required=True)
-        if name is not None and (first := self.entries.setdefault(fold(name), entry)) is not entry:
-            entry.complain("name", f"'{name}' is also described at {first.place('name')}.", "Join the two entries.")
+    def _read_file(self, file: Entry, models: Collection[str]) -> None:
+        def entries(key: str) -> list[Entry]:
+            return [file._replace(section=section) for section in file.section.sections(key)]
 
-    def _add_source(self, source: Section) -> None:
-        name = (
-            source.allow(("name", "description", "schema", "tables"), _IGNORED_ON_SOURCES).get("name", str, True) or ""
-        )
-        for entry in source.sections("tables"):
-            if table := entry.allow(_SOURCE_TABLE_KEYS, _IGNORED_ON_SOURCES).get("name", str, required=True):
-                relation = Relation(source.get("schema", str) or name, entry.get("identifier", str) or table)
-                self.source_tables[fold(name), fold(table)] = relation
-                self.source_entries.append((name, entry))
+        self.unit_tests += entries("unit_tests")
+        self.exposures += entries("exposures")
+        for section in file.section.sections("data_tests"):
+            name = section.allow(("name", "config"), ("description", "docs", "meta")).get("name", str, required=True)
+            self.singular_tests[file.package.name, fold(name or "")] = section
+        for entry in (*entries("models"), *entries("seeds"), *entries("snapshots")):
+            self._add(entry, models)
+        for entry in entries("sources"):
+            if "tables" in entry.section:
+                self.sources.append(entry)
+            else:  # one of project.yml
+                self._add(entry, models)
+
+    def _add(self, entry: Entry, models: Collection[str]) -> None:
+        name = entry.section.allow(_TABLE_KEYS, _IGNORED_ON_TABLES).get("name", str, required=True)
+        if name is None:
+            return
+        named = [(name, entry.section)]
+        if "versions" in entry.section:
+            from etl_sql.project.dbt.versions import entries_of_versions
+
+            named = list(entries_of_versions(entry.section, models))
+        for file_name, section in named:
+            first = self.tables.setdefault(
+                (entry.package.name, fold(file_name)), entry._replace(section=section)
+            ).section
+            if first is not section:
+                section.complain(
+                    "name", f"'{name}' is also described at {first.place('name')}.", "Join the two entries."
+                )
 
 
 def columns_of(entry: Section) -> Iterator[tuple[str, Section]]:

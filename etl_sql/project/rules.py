@@ -7,9 +7,9 @@ from typing import NamedTuple
 from etl_sql.core.errors import Place
 from etl_sql.core.nodes import Limit, Query, Rule
 from etl_sql.core.text import TextFile
-from etl_sql.project.linker import Linker
-from etl_sql.project.marks import Rendered
-from etl_sql.project.templates import Templates
+from etl_sql.project.compiler import Compiler
+from etl_sql.project.marks import Scope, as_rendered, mark
+from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
 from etl_sql.sql.quoting import identifier, in_dialect
 
@@ -56,19 +56,23 @@ def read_limit(layers: Sequence[Section]) -> Limit | None:
 
 
 def link_rules(
-    table: str, drafts: Sequence[RuleDraft], dialect: str, templates: Templates, linker: Linker
+    table: str, drafts: Sequence[RuleDraft], scope: Scope, compiler: Compiler
 ) -> tuple[tuple[Rule, ...], Query | None]:
     """Each rule alone, which tells whose a mistake is, and all of them together, which is what runs."""
-    rules, flags, source = [], ["*"], f" from {in_dialect(identifier(table), dialect)}"
-    together = Rendered(value="", config={}, refs=[], secret=False)
+    linker = compiler.linker
+    rules = []
+    flags = ["*"]
+    source = f" from {mark(table)}" if scope.is_dbt else f" from {in_dialect(identifier(table), scope.dialect)}"
+    together = as_rendered("")
     for index, draft in enumerate(drafts):
-        rendered = templates.sql(TextFile(draft.place.file, draft.check), place=draft.place)
+        work = Text(TextFile(draft.place.file, draft.check), draft.place)
+        rendered = compiler.rendered(work, scope._replace(this=None))
         # The brackets keep `a > 0 from b` from passing for a condition.
         check, flag = f"({rendered['value'].strip().removesuffix(';')}\n)", f"_etl_sql_broke_{index}"
-        query = linker.query({**rendered, "value": f"select {check} as passes{source}"}, draft.place, dialect)
+        query = linker.query({**rendered, "value": f"select {check} as passes{source}"}, draft.place, scope)
         rules.append(Rule(draft.name, query, draft.on_fail, flag))
         flags.append(f"{check} is not true as {flag}")
         together["refs"] += rendered["refs"]
         together["secret"] |= rendered["secret"]
     together["value"] = f"select {', '.join(flags)}{source}"
-    return tuple(rules), linker.query(together, drafts[0].place, dialect) if drafts else None
+    return tuple(rules), linker.query(together, drafts[0].place, scope) if drafts else None

@@ -1,8 +1,9 @@
-"""Finds the project, and reads project.yml."""
+"""Finds the project, and reads project.yml or dbt_project.yml."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from etl_sql.core.errors import EtlError, Problems, did_you_mean
 from etl_sql.core.nodes import Target
@@ -12,11 +13,13 @@ from etl_sql.engines import DIALECTS, engine_for
 from etl_sql.project import yaml_file
 from etl_sql.project.cache import Cache
 from etl_sql.project.discovery import full_path
+from etl_sql.project.packages import DBT_FILE, Package, installed_packages, read_dbt_package
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
 PROJECT_FILE = "project.yml"
-_KEYS = ("name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports")
+_KEYS_BESIDE_DBT = ("dbt", "vars", "sources", "exports")
+_KEYS = ("dbt", "name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports")
 
 
 class Settings(NamedTuple):
@@ -24,10 +27,16 @@ class Settings(NamedTuple):
     name: str
     target: Target
     names: Mapping[str, Any]  # what templates can read
-    file: Section
+    file: Section  # project.yml, which a dbt project may not have
     cache: Cache
     secrets: Secrets
     dialect: str
+    packages: Sequence[Package]  # the project itself, and then those that it has installed
+    targets: Sequence[str]  # the names of all that are declared
+
+    @property
+    def is_dbt(self) -> bool:
+        return self.packages[0].is_dbt
 
 
 def find_root(start: Path) -> Path:
@@ -36,52 +45,105 @@ def find_root(start: Path) -> Path:
     start = start.resolve()
     require_plain_text(str(start), f"The path {start}")
     for folder in (start, *start.parents):
-        if (folder / PROJECT_FILE).is_file():
+        if (folder / PROJECT_FILE).is_file() or (folder / DBT_FILE).is_file():
             return folder
     fix = "Go to a project's folder, pass --project-dir, or start one with `etl-sql init`."
     if (start / "project.yaml").exists():
         fix = f"Rename project.yaml to {PROJECT_FILE}."
-    raise EtlError(f"No project here: there is no {PROJECT_FILE} in {start} or above it.", fix=fix)
+    raise EtlError(f"No project here: there is no {PROJECT_FILE} or {DBT_FILE} in {start} or above it.", fix=fix)
 
 
 def read_settings(
-    root: Path, target: str | None, variables: Mapping[str, Any] | str, secrets: Secrets, problems: Problems
+    root: Path,
+    target: str | None,
+    variables: Mapping[str, Any] | str,
+    secrets: Secrets,
+    problems: Problems,
+    profiles_dir: str | None = None,
 ) -> Settings:
-    file = yaml_file.parse(TextFile.read(root, PROJECT_FILE), problems).allow(_KEYS, ("version", "description"))
-    name = file.get("name", str, required=True) or "project"
+    file, project = _read_project(root, problems)
+    if isinstance(variables, str):
+        variables = _parsed_variables(variables, problems)
+    if project.is_dbt:  # Those of project.yml come before dbt's.
+        variables = {**file.section("vars").data, **variables}
+    cache = Cache(root / "target", secrets)
+    declared = project.file.section("vars").data
+    for key, value in (*declared.items(), *variables.items()):
+        secrets.add_variable(key, value)
+    names: dict[str, Any] = {
+        "project_name": project.name,
+        "vars": {**_variables_for(project.name, project), **variables},
+    }
+    try:
+        packages = installed_packages(root, project, problems)
+        if project.is_dbt:
+            from etl_sql.project.dbt.profiles import read_profile
+
+            chosen, names["target"], targets = read_profile(
+                root, project, target, profiles_dir, Templates(cache, dict(names), secrets), problems
+            )
+        else:
+            chosen = _read_target(root, file, target, lambda more: Templates(cache, names | more, secrets))
+            names["target"] = {
+                "name": chosen.name,
+                "schema": chosen.schema,
+                "type": chosen.engine,
+                "database": chosen.catalog,
+            }
+            targets = list(file.section("targets"))
+    except EtlError as error:
+        problems.include(error)
+        problems.raise_any()
+        raise
+    dialect = chosen.engine if project.is_dbt else file.choice("dialect", DIALECTS) or DIALECTS[0]
+    if dialect != DIALECTS[0]:
+        names["dialect"] = dialect
+    if packages:
+        names["packages"] = {
+            package.name: {
+                **_variables_for(package.name, package),
+                **_variables_for(package.name, project),
+                **variables,
+            }
+            for package in packages
+        }
+    secrets.add_url(chosen.database)
+    return Settings(root, project.name, chosen, names, file, cache, secrets, dialect, [project, *packages], targets)
+
+
+def _read_project(root: Path, problems: Problems) -> tuple[Section, Package]:
+    """Returns project.yml, and the project as a package."""
+    has_own_file = (root / PROJECT_FILE).is_file()
+    file = yaml_file.parse(TextFile.read(root, PROJECT_FILE) if has_own_file else TextFile(PROJECT_FILE, ""), problems)
+    if not has_own_file or file.get("dbt", bool):
+        file.allow(_KEYS_BESIDE_DBT, ("version", "description"))
+        return file, read_dbt_package(root, "", problems)
+    if "dbt" not in file and (root / DBT_FILE).is_file():
+        problems.note(
+            f"{DBT_FILE} is not read. To read it, set `dbt: true` in {PROJECT_FILE}; `dbt: false` ends this note."
+        )
+    name = file.allow(_KEYS, ("version", "description")).get("name", str, required=True) or "project"
     if set(name) & set('/\\:*?"<>|\n') or name.startswith("."):
         file.complain(
             "name", 'The name is used for the database file, so it cannot hold / \\ : * ? " < > | or start with a dot.'
         )
-    dialect = file.choice("dialect", DIALECTS) or DIALECTS[0]
-    if isinstance(variables, str):
-        require_plain_text(variables, "--vars")
-        variables = yaml_file.parse(TextFile("--vars", variables), problems).data
-        for key in variables:
-            if ":" in key:
-                problems.add(f"--vars sets a variable named '{key}'.", fix="Put a space after the colon.")
-    cache = Cache(root / "target", secrets)
-    declared = file.section("vars").data
-    for key, value in (*declared.items(), *variables.items()):
-        secrets.add_variable(key, value)
-    scoped = (
-        declared[name] if isinstance(declared.get(name), dict) else {}
-    )  # dbt can nest them under the project's name
-    names: dict[str, Any] = {"project_name": name, "vars": {**declared, **scoped, **variables}}
-    try:
-        chosen = _read_target(root, file, target, lambda more: Templates(cache, names | more, secrets))
-    except EtlError as error:
-        problems.add(error.cause, error.place, error.fix)
-        problems.raise_any()
-        raise
-    names["target"] = {
-        "name": chosen.name,
-        "schema": chosen.schema,
-        "type": chosen.engine,
-        "database": chosen.file.stem if chosen.file else "",
-    }
-    secrets.add_url(chosen.database)
-    return Settings(root, name, chosen, names, file, cache, secrets, dialect)
+    return file, Package(name, "", file, is_dbt=False)
+
+
+def _parsed_variables(text: str, problems: Problems) -> Mapping[str, Any]:
+    require_plain_text(text, "--vars")
+    variables = yaml_file.parse(TextFile("--vars", text), problems).data
+    for key, value in variables.items():
+        if ":" in key and value is None:
+            problems.add(f"--vars sets a variable named '{key}'.", fix="Put a space after the colon.")
+    return variables
+
+
+def _variables_for(name: str, declarer: Package) -> dict[str, Any]:
+    """Returns the variables that one package declares for another. Those under that one's name come first."""
+    declared = declarer.file.section("vars").data
+    scoped = declared.get(name)
+    return {**declared, **(scoped if isinstance(scoped, dict) else {})}
 
 
 def _read_target(
@@ -113,6 +175,18 @@ def _read_target(
             )
         database = str(full_path(root, database, section.place("database")))
     place = section.place("settings" if "settings" in section else "database")
+    schema = section.get("schema", str) or schema
+    if engine == DIALECTS[0]:
+        catalog = Path(database).name.partition(".")[0]
+    else:
+        catalog = unquote(database.rpartition("@")[2].partition("?")[0].split("://")[-1].partition("/")[2])
     return Target(
-        name, engine, database, section.get("schema", str) or schema, section.section("settings").data, root, place
+        name,
+        engine,
+        database,
+        schema,
+        section.section("settings").data,
+        root,
+        place,
+        catalog if engine != "spark" else "",
     )

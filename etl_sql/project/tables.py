@@ -1,176 +1,315 @@
-"""Finds the project's seeds, sources and models, and settles each one's settings."""
+"""Settles the settings of the project's seeds, sources and models, and makes a node of each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from etl_sql.connectors.files import formats
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import Place, Problems
+from etl_sql.core.errors import EtlError, Problems
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Relation, Seed, Source, Table
-from etl_sql.core.text import TextFile
-from etl_sql.project.config import COMMON_KEYS, MODEL_KEYS, Defaults, config_call, read_config, without_plus
+from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Query, Relation, Seed, Source, Table
+from etl_sql.project.compiler import Compiler
+from etl_sql.project.config import (
+    COMMON_KEYS,
+    EXTRA_KEYS,
+    MODEL_KEYS,
+    UNRENDERED_KEYS,
+    Defaults,
+    config_call,
+    merged,
+    read_config,
+    without_plus,
+)
 from etl_sql.project.contracts import read_contract
-from etl_sql.project.discovery import name_of, read_files, require_distinct_names
+from etl_sql.project.dbt.defaults import DbtDefaults
+from etl_sql.project.descriptions import Descriptions
+from etl_sql.project.directory import Directory, Disabled, Unknown
+from etl_sql.project.discovery import require_distinct_names
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
 from etl_sql.project.history import read_history
-from etl_sql.project.linker import Linker
-from etl_sql.project.marks import Rendered
-from etl_sql.project.properties import Properties
+from etl_sql.project.labels import described, fqn_of, labels_of
+from etl_sql.project.marks import Rendered, Scope
+from etl_sql.project.properties import Entry, Properties
+from etl_sql.project.resources import Resource
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
 from etl_sql.project.sources import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.templates import Templates
+from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
 
 _INPUT_KEYS = (*COMMON_KEYS, *FILE_KEYS)
 _SOURCE_KEYS = (*_INPUT_KEYS, "full_refresh", "optional_columns")
+_KEYS = {"seed": _INPUT_KEYS, "source": _SOURCE_KEYS, "model": MODEL_KEYS, "snapshot": (*MODEL_KEYS, "target_schema")}
+_KINDS: dict[str, type[Table]] = {"seed": Seed, "source": Source, "model": Model, "snapshot": Model}
 
 
 class _Draft(NamedTuple):
     """A table whose SQL cannot be linked until every table is known."""
 
-    kind: type[Table]
+    resource: Resource
+    entry: Entry | None
+    layers: Sequence[Section]
+    scope: Scope
+    rendered: Rendered | None
     fields: dict[str, Any]
     rules: list[RuleDraft]
-    sql: tuple[TextFile, Rendered] | None
 
 
 class Tables:
-    def __init__(self, settings: Settings, templates: Templates, properties: Properties, problems: Problems) -> None:
-        self._settings, self._templates, self._properties, self._problems = settings, templates, properties, problems
-        self.relations: dict[str, Relation] = {}
-        self.disabled: set[str] = set()
-        self._drafts: list[_Draft] = []
-
-    def find(self, seed_folder: Sequence[str], model_paths: Sequence[str]) -> None:
-        seed_paths, sources = list(self._seed_paths(seed_folder)), self._settings.file.section("sources")
-        places = [(name_of(path), Place(path)) for path in (*seed_paths, *model_paths)]
-        places += [(name, sources.place(name)) for name in sources]
-        require_distinct_names(places, self._problems)
-        # A table is known even if its file is broken, so that one mistake is not reported again by each reader.
-        self.relations = {fold(name): Relation(self._settings.target.schema, name) for name, _ in places}
-        self._find_seeds(seed_paths)
-        self._find_sources(sources)
-        self._find_models(model_paths)
-
-    def linked(self, linker: Linker) -> Iterator[Table]:
-        for kind, fields, rule_drafts, sql in self._drafts:
-            with self._problems.gathering():
-                dialect = fields.pop("dialect", linker.dialect)
-                fields["rules"], fields["flagged"] = link_rules(
-                    fields["name"], rule_drafts, dialect, self._templates, linker
-                )
-                if sql:
-                    fields["query"] = linker.query(sql[1], sql[0], dialect)
-                if sql and fields.get("materialized") == "incremental":
-                    again = self._templates.sql(sql[0], fields["name"], is_incremental=True)
-                    fields["incremental_query"] = linker.query(again, sql[0], dialect)
-                node = kind(**fields)
-                # Its rules and its incremental form read the table itself. Anywhere else, that is a cycle.
-                main = fields.get("query")
-                read = (key for query in node.queries for key in query.tables if query is main or key != node.key)
-                node.reads = tuple(dict.fromkeys(read))
-                yield node
-
-    def _seed_paths(self, paths: Sequence[str]) -> Iterator[str]:
-        """Gives the data files. One whose name does not tell its format needs that setting."""
-        settings = self._settings.file.section("seeds")
-        for path in (path for path in paths if not formats.is_note(path)):
-            if formats.format_of(path) or _sets_format(settings.data, path):
-                yield path
-            else:
-                fix = f"Move it out of seeds/, or set its `format`. These names tell: {', '.join(formats.EXTENSIONS)}."
-                self._problems.add("This name does not tell what format the file is in.", Place(path), fix)
-
-    def _find_seeds(self, paths: Sequence[str]) -> None:
-        defaults = Defaults(self._settings.file.section("seeds"), _INPUT_KEYS, paths, self._settings.name)
-        for path in paths:
-            with self._problems.gathering():
-                layers = self._layers(name_of(path), *defaults.of(path))
-                own: dict[str, Any] = {
-                    "path": self._settings.root / path,
-                    "options": read_file_options(layers),
-                    "data_name": fold(name_of(path)),
-                }
-                self._add(Seed, name_of(path), Place(path), layers, _INPUT_KEYS, own)
-
-    def _find_sources(self, sources: Section) -> None:
-        for name in sources:
-            with self._problems.gathering():
-                keys = (*_SOURCE_KEYS, *ENDPOINT_KEYS, "incremental", "in_place")
-                section = sources.section(name).allow(keys, ("description",))
-                rest = {key: value for key, value in section.data.items() if key in _SOURCE_KEYS}
-                layers = self._layers(name, section.replacing(rest))
-                own: dict[str, Any] = {
-                    "endpoint": read_endpoint(section, self._settings, self._templates),
-                    "options": read_file_options(layers),
-                    "data_name": digest(name, [repr(section.data.get(key)) for key in ASKING_KEYS])[:12],
-                    "in_place": bool(section.get("in_place", bool)),
-                }
-                if "incremental" in section:
-                    own |= read_incremental(self._templates.section(section.section("incremental")))
-                self._add(Source, name, sources.place(name), layers, _SOURCE_KEYS, own)
-
-    def _find_models(self, paths: Sequence[str]) -> None:
-        defaults = Defaults(self._settings.file.section("models"), MODEL_KEYS, paths, self._settings.name)
-        for file in read_files(self._settings.root, paths, self._problems):
-            with self._problems.gathering():
-                name = name_of(file.name)
-                rendered = self._templates.sql(file, this=name)
-                layers = [*self._layers(name, *defaults.of(file.name)), config_call(file, rendered, self._problems)]
-                self._add(Model, name, Place(file.name), layers, MODEL_KEYS, {}, (file, rendered))
-
-    def _layers(self, name: str, *defaults: Section) -> list[Section]:
-        layers = list(defaults)
-        if (entry := self._properties.entries.get(fold(name))) is not None:
-            beside_config = {key: entry.data[key] for key in ("tags", *RULE_KEYS) if key in entry}
-            layers += [entry.replacing(beside_config), without_plus(entry.section("config"))]
-        return [self._templates.section(layer, keep=("description", "meta", "rules")) for layer in layers if layer.data]
-
-    def _add(
+    def __init__(
         self,
-        kind: type[Table],
-        name: str,
-        place: Place,
-        layers: Sequence[Section],
-        keys: Sequence[str],
-        own: dict[str, Any],
-        sql: tuple[TextFile, Rendered] | None = None,
+        settings: Settings,
+        templates: Templates,
+        properties: Properties,
+        dbt_defaults: DbtDefaults,
+        directory: Directory,
+        problems: Problems,
     ) -> None:
-        config, rules = read_config(layers, keys), read_rules(layers)
-        if not config.pop("enabled", True):
-            self.relations.pop(fold(name), None)
-            self.disabled.add(fold(name))
-            return
-        if rules and config.get("materialized") == "view":
-            self._problems.add(
-                "A view stores no rows, so it cannot have rules.", rules[0].place, f"Make {name} a table."
+        self._settings = settings
+        self._templates = templates
+        self._properties = properties
+        self._dbt_defaults = dbt_defaults
+        self._directory = directory
+        self._problems = problems
+        self._defaults: dict[str, Defaults] = {}
+        self._drafts: dict[str, _Draft] = {}
+        self._found: set[tuple[str, str]] = set()
+        self.entries: dict[str, Entry] = {}  # of the tables that are switched on, by key
+
+    def settle(self, resources: Sequence[Resource]) -> None:
+        """Works out each table's settings, and enters it in the directory."""
+        settings = self._settings
+        own = [resource for resource in resources if not resource.is_dbt]
+        require_distinct_names([(resource.name, resource.place) for resource in own], self._problems)
+        self._found = {(resource.package.name, fold(resource.name)) for resource in resources}
+        for kind in () if settings.is_dbt else ("seed", "model"):
+            paths = [resource.place.file for resource in own if resource.kind == kind]
+            packages = [package.name for package in settings.packages]
+            self._defaults[kind] = Defaults(
+                settings.file.section(f"{kind}s"), _KEYS[kind], paths, settings.name, packages
             )
-        materialized = config.get("materialized", "table")
-        config |= read_history(layers, materialized, False, place, self._problems)
-        config["contract"] = read_contract(layers, self._properties.entries.get(fold(name)), materialized)
-        schema = config.setdefault("schema", self._settings.target.schema)
-        self.relations[fold(name)] = Relation(schema, name)
-        sets_lines_aside = "options" in own and own["options"].on_bad_row == "reject"
-        has_rejects = sets_lines_aside or any(rule.on_fail != "warn" for rule in rules)
-        fields: dict[str, Any] = {"name": name, "place": place, "max_rejected": read_limit(layers)}
-        fields |= {"has_rejects": has_rejects, "sets_lines_aside": sets_lines_aside}
-        self._drafts.append(_Draft(kind, fields | config | own, rules, sql))
-        if has_rejects:
-            rejects = Relation(schema, name + REJECTS_SUFFIX)
-            if fold(rejects.name) in self.relations:
+        drafts: list[_Draft] = []
+        for resource in resources:
+            try:
+                drafts += filter(None, [self._draft(resource)])
+            except EtlError as error:
+                self._problems.include(error)
+                # A table is known even if its file is broken, so that one mistake is not reported again by each reader.
+                self._directory.tables[fold(resource.name)] = Relation(settings.target.schema, resource.name)
+        self._enter(drafts)
+
+    def linked(self, compiler: Compiler) -> Iterator[Table]:
+        for draft in self._drafts.values():
+            with self._problems.gathering():
+                yield self._link(draft, compiler)
+
+    def _draft(self, resource: Resource) -> _Draft | None:
+        """Returns the table with its settings, unless it is switched off."""
+        package = resource.package
+        entry = self._entry_of(resource)
+        scope = Scope(package.scope_name, resource.is_dbt, this=fold(resource.name))
+        fqn = fqn_of(resource, entry)
+        layers = self._filled([*self._first_layers(resource, fqn), *_layers_of(entry)], scope)
+        overriding = self._filled(self._dbt_defaults.overriding(package, resource.kind, fqn), scope)
+        rendered = None
+        if resource.sql:
+            early = self._scope(scope, resource, entry, [*layers, *overriding])
+            rendered = self._templates.draft(Text(resource.sql), early)
+            layers.append(config_call(resource.sql, rendered, self._problems, resource.is_dbt))
+        layers = [layer for layer in (*layers, *overriding) if layer.data]
+        scope = self._scope(scope, resource, entry, layers)
+        if not scope.config.get("enabled", True):
+            if not resource.is_dbt:
+                read_config(layers, _KEYS[resource.kind])  # for its mistakes
+            self._directory.disabled.update(map(fold, [resource.name, scope.node["name"]]))
+            return None
+        fields = self._fields(resource, layers, scope)
+        materialized = fields.get("materialized", "table")
+        is_dbt = resource.is_dbt or resource.kind == "snapshot"
+        fields = read_history(layers, materialized, is_dbt, resource.place, self._problems) | fields
+        fields["contract"] = read_contract(layers, entry.section if entry else None, materialized)
+        fields["tags"] = tuple(tag for layer in layers for tag in layer.texts("tags"))
+        rules = read_rules(layers)
+        if rules and materialized in ("view", "ephemeral"):
+            self._problems.add(
+                "A view stores no rows, so it cannot have rules.", rules[0].place, f"Make {resource.name} a table."
+            )
+        fields["max_rejected"] = read_limit(layers)
+        fields["sets_lines_aside"] = "options" in fields and fields["options"].on_bad_row == "reject"
+        fields["has_rejects"] = fields["sets_lines_aside"] or any(rule.on_fail != "warn" for rule in rules)
+        return _Draft(resource, entry, layers, scope, rendered, fields, rules)
+
+    def _entry_of(self, resource: Resource) -> Entry | None:
+        """Returns the table's entry in its own package's YAML, or else in the project's."""
+        entries = self._properties.tables
+        name = fold(resource.name)
+        in_project = (self._settings.name, name)
+        return entries.get((resource.package.name, name)) or (
+            None if in_project in self._found else entries.get(in_project)
+        )
+
+    def _first_layers(self, resource: Resource, fqn: Sequence[str]) -> list[Section]:
+        if resource.kind == "source":
+            section = self._settings.file.section("sources").section(resource.name)
+            return [section.replacing({key: value for key, value in section.data.items() if key in _SOURCE_KEYS})]
+        if not resource.is_dbt and resource.kind in self._defaults:
+            return list(self._defaults[resource.kind].of(resource.place.file))
+        return self._dbt_defaults.own(resource.package, resource.kind, fqn)
+
+    def _filled(self, layers: Sequence[Section], scope: Scope) -> list[Section]:
+        scope = scope._replace(this=None)
+        return [self._templates.section(layer, UNRENDERED_KEYS, scope=scope) for layer in layers if layer.data]
+
+    def _scope(self, scope: Scope, resource: Resource, entry: Entry | None, layers: Sequence[Section]) -> Scope:
+        usual = {"model": "view" if resource.is_dbt else "table", "source": "table"}.get(resource.kind, resource.kind)
+        config = {"materialized": usual, **merged(layers)}
+        if resource.kind != "model":  # dbt passes over what a folder of them is given.
+            config["materialized"] = usual
+        dialect = self._settings.target.engine if resource.is_dbt else self._settings.dialect
+        return scope._replace(
+            dialect=dialect, config=config, node=described(resource, entry, config, self._settings.target)
+        )
+
+    def _fields(self, resource: Resource, layers: Sequence[Section], scope: Scope) -> dict[str, Any]:
+        settings = self._settings
+        if resource.is_dbt:
+            from etl_sql.project.dbt.config import read_dbt_config
+
+            fields = read_dbt_config(layers, scope, resource.place, settings, self._templates)
+        else:
+            fields = {"schema": settings.target.schema, **read_config(layers, _KEYS[resource.kind])}
+            if resource.kind == "snapshot":
+                fields |= {"materialized": "snapshot", "schema": scope.config.get("target_schema") or fields["schema"]}
+            if resource.kind in ("seed", "source"):
+                fields["options"] = read_file_options(layers)
+        if resource.kind == "seed":
+            fields |= {"path": settings.root / resource.place.file, "data_name": fold(resource.name)}
+        elif resource.kind == "source":
+            fields |= self._source_fields(resource.name)
+        elif resource.sql is None:
+            fix = "Write it in SQL, or leave it and its children out with --exclude."
+            fields["refusal"] = EtlError("Python models are not supported.", resource.place, fix)
+        return fields
+
+    def _source_fields(self, name: str) -> dict[str, Any]:
+        keys = (*_SOURCE_KEYS, *ENDPOINT_KEYS, "incremental", "in_place")
+        section = self._settings.file.section("sources").section(name).allow(keys, ("description",))
+        fields: dict[str, Any] = {
+            "endpoint": read_endpoint(section, self._settings, self._templates),
+            "data_name": digest(name, [repr(section.data.get(key)) for key in ASKING_KEYS])[:12],
+            "in_place": bool(section.get("in_place", bool)),
+        }
+        if "incremental" in section:
+            fields |= read_incremental(self._templates.section(section.section("incremental")))
+        return fields
+
+    def _enter(self, drafts: Sequence[_Draft]) -> None:
+        directory = self._directory
+        counts = Counter(fold(draft.resource.name) for draft in drafts)
+        named = []
+        for draft in drafts:
+            resource = draft.resource
+            # A package's node gives way to any other of its name.
+            is_namesake = counts[fold(resource.name)] > 1 and resource.package.folder
+            name = f"{resource.package.name}.{resource.name}" if is_namesake else resource.name
+            named.append((name, resource.place))
+            relation = Relation(draft.fields["schema"], draft.fields.get("alias") or resource.name)
+            if draft.fields.get("materialized") == "ephemeral":
+                directory.ephemeral.add(fold(name))
+                relation = relation._replace(name=f"__dbt__cte__{relation.name}") if resource.is_dbt else relation
+            draft.fields.update(name=name, alias=None if relation.name == name else relation.name)
+            self._enter_one(draft, fold(name), relation)
+        if any(draft.resource.is_dbt for draft in drafts):
+            require_distinct_names(named, self._problems)
+        for key, draft in self._drafts.items():
+            if draft.fields["has_rejects"]:
+                rejects = directory.tables[key]._replace(name=directory.tables[key].name + REJECTS_SUFFIX)
+                if directory.tables.setdefault(key + REJECTS_SUFFIX, rejects) is not rejects:
+                    cause = f"Its rejected rows go to '{rejects.name}', and a file has that name."
+                    self._problems.add(cause, draft.resource.place, "Rename that file.")
+        for key, relation in directory.tables.items():
+            if key in self._drafts and (other := directory.key_at(relation)) != key:
+                cause = f"This would be built as {relation}, and so would '{other}'."
                 self._problems.add(
-                    f"Its rejected rows go to '{rejects.name}', and a file has that name.", place, "Rename that file."
+                    cause, self._drafts[key].resource.place, "Give one of them another `alias` or `schema`."
                 )
-            self.relations[fold(rejects.name)] = rejects
+        directory.disabled -= directory.tables.keys()
+
+    def _enter_one(self, draft: _Draft, key: str, relation: Relation) -> None:
+        directory = self._directory
+        node = {**draft.scope.node, "schema": relation.schema, "alias": relation.name}
+        directory.tables[key] = relation
+        directory.nodes[node["unique_id"]] = node
+        if node["version"] is not None:
+            directory.other_names[fold(f"{node['name']}.v{node['version']}")] = key
+        if node["version"] == node["latest_version"]:
+            directory.other_names.setdefault(fold(node["name"]), key)
+        if draft.resource.kind in ("seed", "source"):
+            directory.loaded.add(key)
+        if draft.entry:
+            self.entries[key] = draft.entry
+        dialect = draft.fields.pop("dialect", draft.scope.dialect)
+        self._drafts[key] = draft._replace(scope=draft.scope._replace(this=key, node=node, dialect=dialect))
+
+    def _link(self, draft: _Draft, compiler: Compiler) -> Table:
+        resource = draft.resource
+        scope = draft.scope
+        fields = dict(draft.fields)
+        fields["rules"], fields["flagged"] = link_rules(fields["name"], draft.rules, scope, compiler)
+        if _KINDS[resource.kind] is Model:
+            fields |= self._queries(draft, compiler)
+        if any(scope.config.get(key) for key in EXTRA_KEYS) and fields.get("materialized") != "ephemeral":
+            from etl_sql.project.extras import read_extras
+
+            entry = draft.entry.section if draft.entry else None
+            fields["extras"] = read_extras(
+                draft.layers, entry, scope, compiler, self._descriptions, self._settings.target.engine
+            )
+        refs = draft.rendered["refs"] if draft.rendered else ()
+        node = _KINDS[resource.kind](
+            **fields, place=resource.place, labels=labels_of(scope.node, refs, self._directory)
+        )
+        # Its rules and its incremental form read the table itself. Anywhere else, that is a cycle.
+        main = fields.get("query")
+        read = [key for query in node.queries for key in query.tables if query is main or key != node.key]
+        read += [key for hook in node.extras.hooks for key in hook.tables] if node.extras else []
+        node.reads = tuple(dict.fromkeys(read))
+        return node
+
+    def _queries(self, draft: _Draft, compiler: Compiler) -> dict[str, Any]:
+        resource = draft.resource
+        scope = draft.scope
+        if not (resource.sql and draft.rendered):
+            return {"query": Query("", resource.place, "", dialect=scope.dialect)}
+        work = Text(resource.sql)
+        try:
+            queries = {"query": compiler.query(work, scope, draft.rendered)}
+            if draft.fields.get("materialized") == "incremental":
+                again = draft.rendered if resource.is_dbt else None
+                queries["incremental_query"] = compiler.query(work, scope._replace(is_incremental=True), again)
+        except EtlError as error:
+            if not resource.is_dbt or isinstance(error, Disabled | Unknown):
+                raise
+            # As under dbt, such a mistake stops only a command that takes this model.
+            inputs = compiler.inputs(draft.rendered, work, scope)
+            return {
+                "query": Query("", resource.sql, "", inputs, dialect=scope.dialect),
+                "refusal": draft.fields.get("refusal") or error,
+            }
+        return queries
+
+    @cached_property
+    def _descriptions(self) -> Descriptions:
+        return Descriptions(self._settings)
 
 
-def _sets_format(settings: Mapping[str, Any], path: str) -> bool:
-    """Tells whether the settings under `seeds:` give a `format` for a file or for a folder that it is in."""
-    names = {fold(name_of(path)), *map(fold, path.split("/")[1:-1])}
-    if "format" in settings or "+format" in settings:
-        return True
-    return any(
-        isinstance(inner, dict) and fold(key) in names and _sets_format(inner, path) for key, inner in settings.items()
-    )
+def _layers_of(entry: Entry | None) -> list[Section]:
+    if entry is None:
+        return []
+    section = entry.section
+    beside_config = {
+        key: section.data[key] for key in ("tags", "meta", "access", "group", *RULE_KEYS) if key in section
+    }
+    return [section.replacing(beside_config), without_plus(section.section("config"))]

@@ -1,7 +1,7 @@
 """YAML that remembers its lines, so that a wrong setting is reported where it stands."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 import yaml
@@ -55,6 +55,7 @@ class _Loader(yaml.CSafeLoader):
     """Leaves NO, 010, 12:30 and 2024-01-31 as the text that was typed. YAML 1.1 would change each of them."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    on_repeat: Callable[[yaml.Node], None] | None = None  # is told of a key that is set twice, if that is no error
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
@@ -72,7 +73,9 @@ def _construct_mapping(loader: _Loader, node: yaml.MappingNode) -> _Mapping:
     for key, _ in node.value:
         if not isinstance(key, yaml.ScalarNode):
             raise yaml.MarkedYAMLError(problem="a value that starts with {{ needs quotes", problem_mark=key.start_mark)
-        if key.value in seen:
+        if key.value in seen and loader.on_repeat:
+            loader.on_repeat(key)
+        elif key.value in seen:
             raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
         seen.add(key.value)
     loader.flatten_mapping(node)
@@ -102,11 +105,20 @@ _Loader.add_constructor("tag:yaml.org,2002:seq", _construct_list)
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: _Fraction(node.value))
 
 
-def parse(file: TextFile, problems: Problems) -> "Section":
+def parse(file: TextFile, problems: Problems, is_dbt: bool = False) -> "Section":
+    """In a file that was written for dbt, what dbt only warns of is a note."""
+
+    def note_repeat(key: yaml.Node) -> None:
+        problems.note(
+            f"'{key.value}' is set twice, and the last one counts.", Place(file.name, key.start_mark.line + 1)
+        )
+
     require_plain_spaces(file)
     try:
         require_within_limits(file.text)
-        data = yaml.load(file.text, _Loader)
+        loader = _Loader(file.text)
+        loader.on_repeat = note_repeat if is_dbt else None
+        data = loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = file.at(mark.line + 1, mark.column + 1) if mark else Place(file.name)
@@ -118,7 +130,7 @@ def parse(file: TextFile, problems: Problems) -> "Section":
         raise EtlError("This is not valid YAML: it has a control character.", place, "Take it out.") from None
     if not isinstance(data, dict | None):
         raise EtlError("Expected settings, written as `name: value`.", file.at(1))
-    return Section(data or {}, file, None, problems)
+    return (DbtSection if is_dbt else Section)(data or {}, file, None, problems)
 
 
 def _fix_for(line: str) -> str:
@@ -160,7 +172,7 @@ class Section:
         """The same place with other values."""
         data = _Mapping(values)
         data.lines = {key: line for key in values if (line := self.line_of(key if key in self.data else f"+{key}"))}
-        return Section(data, self.file, self.line, self.problems)
+        return type(self)(data, self.file, self.line, self.problems)
 
     def get(self, key: Any, kind: type[T], required: bool = False) -> T | None:
         value: Any = self.data.get(key)
@@ -194,18 +206,29 @@ class Section:
         return tuple(text for index in items if (text := items.get(index, str)) is not None)
 
     def section(self, key: Any) -> "Section":
-        return Section(self.get(key, dict) or {}, self.file, self.line_of(key), self.problems)
+        return type(self)(self.get(key, dict) or {}, self.file, self.line_of(key), self.problems)
 
     def items(self, key: str) -> "Section":
         """A list, as a section whose keys are its indexes."""
         values = self.get(key, list) or []
         data = _Mapping(enumerate(values))
         data.lines = getattr(values, "lines", {})
-        return Section(data, self.file, self.line_of(key), self.problems)
+        return type(self)(data, self.file, self.line_of(key), self.problems)
 
     def sections(self, key: str) -> list["Section"]:
         items = self.items(key)
         return [items.section(index) for index in items if items.get(index, dict) is not None]
+
+
+class DbtSection(Section):
+    """Settings that were written for dbt, which passes over any that it does not know."""
+
+    def allow(self, known: Collection[str], ignored: Collection[str] = ()) -> "Section":
+        for key in self.data:
+            if key not in known and key not in ignored:
+                advice = did_you_mean(key, [*known, *ignored])
+                self.problems.note(f"'{key}' has no effect here. {advice}".strip(), self.place(key))
+        return self
 
 
 def as_text(value: object) -> str:

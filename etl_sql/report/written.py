@@ -1,6 +1,5 @@
 """What the user wrote about a node, as it stands in the files. No template is filled in, so no secret is either."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath, PureWindowsPath
@@ -8,34 +7,24 @@ from typing import Any
 
 from etl_sql.core.columns import fold
 from etl_sql.core.endpoints import FileDestination, FileSource, HttpSource
-from etl_sql.core.errors import EtlError, Place, Problems
+from etl_sql.core.errors import EtlError, Place
 from etl_sql.core.nodes import Export, Node, Rule, Source
 from etl_sql.core.text import TextFile
-from etl_sql.project.discovery import files_under, read_files, with_suffix
+from etl_sql.project.descriptions import Descriptions
 from etl_sql.project.loader import Project
 from etl_sql.project.properties import columns_of
 from etl_sql.project.yaml_file import Section, as_text
 
-_DOCS_BLOCK = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}(.*?)\{%-?\s*enddocs\s*-?%\}", re.DOTALL)
-_DOC_CALL = re.compile(r"""\{\{-?\s*doc\(\s*(?:["']\w+["']\s*,\s*)?["'](\w+)["']\s*\)\s*-?\}\}""")
-
 
 class Written:
     def __init__(self, project: Project) -> None:
-        self._project, root = project, project.settings.root
-        paths = [path for folder in ("models", "seeds", "macros") for path in files_under(root, folder)]
-        files = read_files(root, with_suffix(paths, ".md"), Problems())  # One that cannot be read has no blocks.
-        self._blocks = {name: text.strip() for file in files for name, text in _DOCS_BLOCK.findall(file.text)}
+        self._project = project
+        self.description = Descriptions(project.settings).of
         self._rules = {
             (section.file.name, getattr(rule, "lines", {}).get("check"), as_text(rule["name"])): rule
             for section in (project.settings.file, *project.described.values())
             for rule in _rules_in(section.data)
         }
-
-    def description(self, settings: Mapping[str, Any]) -> str:
-        """A call of a block that does not exist stays as it is, where the reader can see it."""
-        text = "" if settings.get("description") is None else as_text(settings["description"])
-        return _DOC_CALL.sub(lambda call: self._blocks.get(call[1], call[0]), text).strip()
 
     def node_description(self, node: Node) -> str:
         entries = (self._project.described.get(node.key), self._transfer(node))

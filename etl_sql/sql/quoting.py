@@ -43,6 +43,17 @@ def rewrite(query: Query, replacement: Callable[[Mention], str | None]) -> str:
     return "".join(pieces) + query.text[done:]
 
 
+def last_name(query: Query, mention: Mention) -> str:
+    """Returns a table's name as it was typed, without its schema."""
+    return str(re.findall(r'"(?:[^"]|"")*"|`[^`]*`|[^.\s]+', query.text[mention.start : mention.end])[-1])
+
+
+def aliased(query: Query, mention: Mention, replacement: str) -> str:
+    """Returns what is to stand for a table, under the name that the rest of the query knows it by."""
+    # The alias is the name as it was typed, so that it is folded just as the names before its columns are.
+    return replacement if mention.aliased or mention.quotes else f"{replacement} AS {last_name(query, mention)}"
+
+
 def _file(mention: Mention) -> str:
     """`from 'rates.csv'` is known as `rates`, whatever its whole path looks like."""
     stem = PurePath(str(mention.subject)).name.partition(".")[0]

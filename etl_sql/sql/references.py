@@ -18,7 +18,7 @@ from etl_sql.sql.findings import Findings, Name, SqlMistake
 from etl_sql.sql.main_tables import main_tables
 
 _WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
-_QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
+QUERY_STARTS = {"select", "with", "from", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer", "("}
 _ONE_SELECT = "Write a single SELECT. A model's table is made from it, with no CREATE or INSERT."
 _TEXTS = {TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.BYTE_STRING, TokenType.NATIONAL_STRING}
 # As in 'now', 'now()', '10:00 today' and '[2020-01-01,"now")'
@@ -26,16 +26,19 @@ _RELATIVE_TIME = r'(?:^|[\[({,"\d])\s*(now|today|tomorrow|yesterday)\b'
 BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}  # how each changes the depth
 
 
-def split_statements(text: str, dialect: str) -> list[list[Token]]:
+def tokens_of(text: str, dialect: str) -> list[Token]:
     tokenizer = Dialect.get_or_raise(dialect).tokenizer()
     try:
-        tokens = tokenizer.tokenize(text)
+        return tokenizer.tokenize(text)
     except SqlglotError:
         read = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
         offset = len(text) - len(text[read:].lstrip())
         raise SqlMistake("A quote or a comment starts here and is never closed.", offset, "Close it.") from None
+
+
+def split_statements(text: str, dialect: str) -> list[list[Token]]:
     statements: list[list[Token]] = [[]]
-    for token in tokens:
+    for token in tokens_of(text, dialect):
         if token.token_type == TokenType.SEMICOLON:
             statements.append([])
         else:
@@ -78,7 +81,7 @@ def examine(text: str, dialect: str = "duckdb", schemas: Collection[int] = ()) -
         tree = None
     if tree is None or tree.find(exp.Command):
         found["unparsed"], found["pivots"] = True, "pivot" in words
-        found["names"] = list(_dotted_words(tokens))
+        found["names"] = list(dotted_words(tokens))
     else:
         _Walk(text, found).visit(tree)
         found["main_tables"] = main_tables(tree)
@@ -86,7 +89,7 @@ def examine(text: str, dialect: str = "duckdb", schemas: Collection[int] = ()) -
 
 
 def _require_select(tokens: Sequence[Token], words: Sequence[str]) -> None:
-    if words[0] not in _QUERY_STARTS:
+    if words[0] not in QUERY_STARTS:
         raise SqlMistake(f"This starts with '{tokens[0].text}', so it is not a SELECT.", tokens[0].start, _ONE_SELECT)
     # A write can follow a WITH clause or stand inside one.
     for index, word in enumerate(words[1:-2], start=1):
@@ -138,7 +141,7 @@ def _is_age_today(words: Sequence[str], at: int) -> bool:
     return True
 
 
-def _dotted_words(tokens: Sequence[Token]) -> Iterator[Name]:
+def dotted_words(tokens: Sequence[Token]) -> Iterator[Name]:
     """Every word and a.b chain that could name a table, for SQL that has no tree."""
     chain: list[Token] = []
     for previous, token in zip([None, *tokens], [*tokens, None], strict=True):

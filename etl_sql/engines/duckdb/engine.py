@@ -24,6 +24,7 @@ from etl_sql.engines.base import (
     KeepWorking,
     Merge,
     Replace,
+    Run,
     SetMacro,
     SetView,
     Stored,
@@ -46,7 +47,14 @@ _NO_FILES = r'No files found that match the pattern "(.*)"'
 @contextmanager
 def connect(target: Target, read_only: bool, wait: float, on_wait: Callable[[str], None]) -> Iterator["DuckDB"]:
     with duckdb_file.opened(Path(target.database), read_only, wait, on_wait) as connection:
-        yield _configured(connection, target)
+        engine = _configured(connection, target)
+        for statement in target.setup:
+            try:
+                engine.execute(statement)
+            except SqlError as error:  # The statement is not shown, since it may hold a password.
+                cause = f"The profile's {statement.split()[0]} failed: {error.cause.splitlines()[0]}"
+                raise EtlError(cause, target.place._replace(text=""), exit_code=FAILED) from None
+        yield engine
 
 
 @contextmanager
@@ -308,6 +316,8 @@ class DuckDB(Engine):
                         self._require_working(view)
                     case Edit():
                         self._edit(change)
+                    case Run():
+                        change.apply(self)
 
     def _drop(self, entry: Stored) -> None:
         self.execute(f"DROP {entry.type} IF EXISTS {self.name(entry.relation)}")

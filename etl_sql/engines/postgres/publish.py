@@ -15,7 +15,7 @@ from typing import NamedTuple
 from etl_sql.core.errors import BUSY, FAILED, EtlError, SqlError
 from etl_sql.core.graph import reach
 from etl_sql.core.nodes import Relation
-from etl_sql.engines.base import BrokenView, Change, Drop, Edit, Engine, Merge, Replace, SetView, Stored, no_rows
+from etl_sql.engines.base import BrokenView, Change, Drop, Edit, Engine, Merge, Replace, Run, SetView, Stored, no_rows
 from etl_sql.sql.quoting import identifier, literal, literals
 
 # Well under the second after which a reader that is waiting for us would be ended as a deadlock.
@@ -66,10 +66,6 @@ class Server(Engine):
     wait: float  # seconds for which to wait for a lock
 
     @abstractmethod
-    def declared_columns(self, select: str) -> dict[str, str]:
-        """Returns a query's columns, with PostgreSQL's own names for their types."""
-
-    @abstractmethod
     def holders(self, condition: str) -> str:
         """Names the other sessions that have been granted such a lock."""
 
@@ -96,12 +92,16 @@ class Publication:
             for name, facts in self._facts.items()
             if not facts.has_attachments and self._olds[name].type != "MERGED"
         }
+        remade |= {
+            engine.name(change.table) for change in self._changes if isinstance(change, Replace) and change.is_remade
+        }
         remade |= {engine.name(change.entry.relation) for change in self._changes if isinstance(change, Drop)}
         staying = (self._reads.keys() | self._facts.keys()) - remade
         self._pinned = reach(staying, lambda name: self._reads.get(name, ()))
         slow = [statement for change in self._changes for statement in self._in_place(change)]
         with engine.transaction():
             engine.execute("SET LOCAL row_security = off")  # so that a policy fails a DELETE instead of narrowing it
+            self._run_hooks("first")
             # Rows are replaced before any reader is made to wait, unless a changed column makes them wait anyway.
             if slow and not self._alters:
                 self._patiently(lambda: self._run_all(slow))
@@ -132,6 +132,12 @@ class Publication:
                 self._set_view(change)
             elif isinstance(change, Edit):
                 self._edit(change)
+        self._run_hooks("last")
+
+    def _run_hooks(self, turn: str) -> None:
+        for change in self._changes:
+            if isinstance(change, Run) and change.turn == turn:
+                change.apply(self._engine)
 
     def _in_place(self, change: Change) -> list[str]:
         engine = self._engine

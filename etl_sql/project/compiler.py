@@ -1,0 +1,126 @@
+"""Makes queries and hooks of templates, each at the earliest time at which it can be rendered."""
+
+import json
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from etl_sql.core.errors import EtlError, Problems
+from etl_sql.core.hashing import digest
+from etl_sql.core.nodes import Database, Hook, Query, Statement
+from etl_sql.project.linker import Linker, Origin
+from etl_sql.project.marks import MARK, Rendered, Scope, as_rendered
+from etl_sql.project.templates import Templates
+from etl_sql.project.works import Text, Work
+
+if TYPE_CHECKING:
+    from etl_sql.project.jinja.rendering import Connection
+
+
+class Compiler:
+    def __init__(self, templates: Templates, linker: Linker, problems: Problems) -> None:
+        self.templates = templates
+        self.linker = linker
+        self._problems = problems
+
+    def rendered(self, work: Work, scope: Scope) -> Rendered:
+        """Returns the text of a template that has no step of its own in which to ask the database."""
+        rendered = self._rendered(work, scope, self.templates.draft(work, scope))
+        if rendered.get("is_late"):
+            raise EtlError("Only a model, a test or a hook can ask the database.", work.place)
+        return rendered
+
+    def query(self, work: Work, scope: Scope, draft: Rendered | None = None, is_private: bool = False) -> Query:
+        """What is found out about a private query is not cached."""
+        draft = draft or self.templates.draft(work, scope)
+        origin = _origin(work)
+        rendered = self._rendered(work, scope, draft)
+        if not rendered.get("is_late"):
+            return self.linker.query({**rendered, "secret": rendered["secret"] or is_private}, origin, scope)
+        keys = self.inputs({**draft, "refs": rendered["refs"]}, work, scope)
+        if scope.is_incremental and scope.this:
+            keys = (*keys, scope.this)
+        return Query(
+            text="",
+            origin=origin,
+            digest=self._digest(work, scope, rendered),
+            tables=keys,
+            dialect=self.linker.dialect_of(scope, origin),
+            late=partial(self._late_query, work, scope, rendered["refs"]),
+        )
+
+    def inputs(self, draft: Rendered, work: Work, scope: Scope) -> tuple[str, ...]:
+        """Returns the keys of the tables that a draft names, and of the seeds that it asks about."""
+        keys = [self.linker.find(inside, _origin(work), scope.package).key for inside in draft["refs"]]
+        looked_up = map(self.linker.key_of, draft.get("looked_up", ()))
+        keys += [key for key in looked_up if key in self.linker.directory.loaded]
+        return tuple(dict.fromkeys(filter(None, keys)))
+
+    def hook(self, work: Text, scope: Scope, in_transaction: bool) -> Hook:
+        draft = self.templates.draft(work, scope)
+        # A hook that a macro wrote while its model was drafted has marks of its own.
+        draft = {**draft, "refs": [*draft["refs"], *MARK.findall(work.content)]}
+        keys = tuple(key for key in self.inputs(draft, work, scope) if key != scope.this)
+        in_transaction = in_transaction and _unwrapped(draft["value"] or "")[1]
+        render = partial(self._statements, work, scope)
+        return Hook(self._digest(work, scope, draft), work.place, keys, in_transaction, render)
+
+    def _rendered(self, work: Work, scope: Scope, draft: Rendered) -> Rendered:
+        rendered = draft
+        if scope.is_dbt or draft.get("is_provisional"):
+            final = self.templates.final(work, scope, self.linker.directory)
+            rendered = {**final, "refs": [*draft["refs"], *final["refs"]]}
+        for warning in () if rendered.get("is_late") else rendered.get("warnings", ()):
+            self._problems.note(warning, work.place)
+        return rendered
+
+    def _digest(self, work: Work, scope: Scope, rendered: Rendered) -> str:
+        named = [self.linker.find(inside, _origin(work), scope.package) for inside in rendered["refs"]]
+        return digest(self.templates.digest_of(work, scope), named)
+
+    def _late(self, work: Work, scope: Scope, database: Database, may_write: bool) -> Rendered:
+        rendered = self.templates.late(
+            work, scope, self.linker.directory, self._connection(work, scope, database, may_write)
+        )
+        for warning in rendered.get("warnings", ()):
+            database.note(warning)
+        return rendered
+
+    def _late_query(self, work: Work, scope: Scope, refs: list[str], database: Database) -> Query:
+        rendered = self._late(work, scope, database, may_write=False)
+        query = self.linker.query({**rendered, "refs": [*refs, *rendered["refs"]]}, _origin(work), scope)
+        if rendered["secret"] and not query.volatile:
+            return query._replace(volatile="reads the environment, the clock or the graph")
+        return query
+
+    def _statements(self, work: Text, scope: Scope, database: Database, is_incremental: bool) -> list[Statement]:
+        scope = scope._replace(is_incremental=is_incremental)
+        rendered = self._late(work, scope, database, may_write=True)
+        texts = [*rendered.get("statements", ()), _unwrapped(rendered["value"])[0]]
+        found = (self.linker.statements({**rendered, "value": text}, work.place, scope) for text in texts)
+        return [statement for statements in found for statement in statements]
+
+    def _connection(self, work: Work, scope: Scope, database: Database, may_write: bool) -> "Connection":
+        from etl_sql.project.jinja.rendering import Connection
+        from etl_sql.sql.statements import is_query
+
+        def link(sql: str) -> Query:
+            # A question may hold values from the data or secrets, so nothing about it is cached.
+            rendered: Rendered = {**as_rendered(sql), "secret": True}
+            return self.linker.query(rendered, work.place, scope, may_be_unparsed=True)
+
+        dialect = self.linker.dialect_of(scope, work.place)
+        return Connection(database, link, partial(is_query, dialect=dialect), may_write)
+
+
+def _origin(work: Work) -> Origin:
+    return work.file if isinstance(work, Text) and not work.is_inline else work.place
+
+
+def _unwrapped(text: str) -> tuple[str, bool]:
+    """Returns a hook's SQL and whether it runs in the transaction. after_commit() and its like give both as JSON."""
+    if text.lstrip().startswith("{"):
+        with suppress(ValueError, KeyError):
+            hook = json.loads(text)
+            return hook["sql"], hook.get("transaction", True)
+    return text, True

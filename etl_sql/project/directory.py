@@ -1,0 +1,101 @@
+"""Which table each ref() and source() means."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from etl_sql.core.columns import fold
+from etl_sql.core.errors import EtlError, did_you_mean
+from etl_sql.core.nodes import Relation, Target
+from etl_sql.project.marks import unmark
+
+
+class Named(NamedTuple):
+    """A table that a template can name. It is plain JSON, so that the cache can tell whether it still holds."""
+
+    schema: str
+    name: str
+    key: str | None = None  # if it is one of the project's
+    database: str | None = None  # if it is not the target's
+    text: str | None = None  # SQL that stands for it, if that is not its name
+    is_ephemeral: bool = False
+
+    @property
+    def relation(self) -> Relation:
+        return Relation(self.schema, self.name)
+
+
+class Disabled(EtlError):
+    """A template names a node or a source that is switched off."""
+
+
+class Unknown(EtlError):
+    """A template names a node or a source that the project does not have."""
+
+
+class Directory:
+    """It is filled in as the project's files are read, and only looked at afterwards."""
+
+    def __init__(self, target: Target, is_dbt: bool) -> None:
+        self.tables: dict[str, Relation] = {}  # the project's own, by key
+        self.ephemeral: set[str] = set()
+        self.loaded: set[str] = set()  # the seeds and sources, which read no other table
+        self.other_names: dict[str, str] = {}  # keys by spellings such as orders.v2
+        self.sources: dict[tuple[str, str], Named] = {}  # as dbt declares them
+        self.source_ids: dict[tuple[str, ...], str] = {}  # each as package.source.table
+        self.disabled: set[str] = set()  # keys, and the insides of sources' marks
+        self.nodes: dict[str, dict[str, Any]] = {}  # what templates know as `graph`, by dbt's ids
+        self._target = target
+        self._is_dbt = is_dbt
+
+    def find(self, inside_mark: str, package: str = "") -> Named:
+        """Returns the table that a mark stands for, in a template of that package."""
+        *source, name = unmark(inside_mark)
+        if source and (declared := self.sources.get((fold(source[0]), fold(name)))):
+            key = None if declared.text else self.key_of(list(filter(None, [declared.database, *declared.relation])))
+            return declared._replace(key=key)
+        wanted = fold(name)
+        spellings = [wanted, f"{fold(package)}.{wanted}", self.other_names.get(wanted, "")]
+        if "." in wanted:  # with a package's name, which only two nodes of one name need
+            short = wanted.partition(".")[2]
+            spellings += [short, self.other_names.get(short, "")]
+        if source and (self._is_dbt or fold(inside_mark) in self.disabled):
+            spellings = [fold(inside_mark)]
+        for key in spellings:
+            if key in self.tables:
+                return Named(*self.tables[key], key, is_ephemeral=key in self.ephemeral)
+        if not self.disabled.isdisjoint(spellings):
+            raise Disabled(f"'{name}' is switched off with `enabled: false`.", fix="Switch it on, or do not read it.")
+        known = [table for _, table in self.sources] if source else self.tables
+        what = "table of a source" if source else "model or seed"
+        raise Unknown(f"There is no {what} named '{name}'.", fix=did_you_mean(name, known))
+
+    def key_if_any(self, inside_mark: str, package: str) -> str | None:
+        try:
+            return self.find(inside_mark, package).key
+        except (Disabled, Unknown):
+            return None
+
+    def key_of(self, parts: Sequence[str]) -> str | None:
+        """Returns the key of the project's table that SQL means by a name, if it means one."""
+        *qualifiers, name = map(fold, parts)
+        target = self._target
+        if not qualifiers and name in self.tables and not self._is_dbt:
+            return name
+        if len(qualifiers) == 2 and qualifiers[0] == fold(target.catalog):
+            del qualifiers[0]
+        schemas = qualifiers or [fold(target.schema)]
+        if len(schemas) > 1:
+            return None
+        if target.file and schemas == [fold(target.catalog)]:
+            schemas.append("main")
+        elif not target.file and not self._is_dbt and schemas == ["main"]:
+            schemas.append(fold(target.schema))  # as a project that began on DuckDB may have it
+        return next(filter(None, (self.key_at(Relation(schema, name)) for schema in schemas)), None)
+
+    def key_at(self, relation: Relation) -> str | None:
+        return self._by_relation.get(relation.folded())
+
+    @cached_property
+    def _by_relation(self) -> dict[Relation, str]:
+        return {relation.folded(): key for key, relation in self.tables.items()}

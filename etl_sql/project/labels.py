@@ -1,0 +1,82 @@
+"""What dbt calls a node: as templates find it in `model` and `graph`, and as selectors pick it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from etl_sql.core.columns import fold
+from etl_sql.core.nodes import Target
+from etl_sql.project.directory import Directory
+from etl_sql.project.marks import unmark
+from etl_sql.project.properties import Entry
+from etl_sql.project.resources import Resource
+from etl_sql.project.yaml_file import as_text
+
+_COLUMN_KEYS = ("name", "description", "data_type", "meta", "tags", "config", "quote")
+
+
+def fqn_of(resource: Resource, entry: Entry | None) -> list[str]:
+    """Returns the fully qualified name: the package, the folders, the node and any version."""
+    is_version = entry is not None and "v" in entry.section
+    names = [entry.section.data["name"], f"v{entry.section.data['v']}"] if entry and is_version else [resource.name]
+    return [resource.package.name, *resource.route, *names]
+
+
+def described(resource: Resource, entry: Entry | None, config: Mapping[str, Any], target: Target) -> dict[str, Any]:
+    """Returns a table as templates see it. Its schema and alias are those of a table that sets neither."""
+    data = entry.section.data if entry else {}
+    version = data.get("v")
+    name = resource.name if version is None else data["name"]
+    file = resource.place.file.removeprefix(resource.package.folder)
+    listed = (column for column in data.get("columns") or () if isinstance(column, dict) and "name" in column)
+    return {
+        "name": name,
+        "alias": resource.name,
+        "schema": target.schema,
+        "database": target.catalog,
+        "resource_type": resource.kind,
+        "package_name": resource.package.name,
+        "unique_id": f"{resource.kind}.{resource.package.name}.{name}" + ("" if version is None else f".v{version}"),
+        "fqn": fqn_of(resource, entry),
+        "path": "/".join([*resource.route, file.rpartition("/")[2]]),
+        "original_file_path": file,
+        "config": {"meta": {}, "tags": [], "enabled": True, **config},
+        "tags": config.get("tags") or [],
+        "meta": config.get("meta") or {},
+        "description": data.get("description") or "",
+        "columns": {
+            column["name"]: {
+                "description": "",
+                "meta": {},
+                **{key: column[key] for key in _COLUMN_KEYS if key in column},
+            }
+            for column in listed
+        },
+        "version": version,
+        "latest_version": data.get("latest_version"),
+    }
+
+
+def labels_of(node: Mapping[str, Any], refs: Iterable[str], directory: Directory) -> tuple[str, ...]:
+    """`refs` are the insides of the marks that the node's template made."""
+    config = node["config"]
+    labels = [
+        f"package:{node['package_name']}",
+        f"resource_type:{node['resource_type']}",
+        f"fqn:{'.'.join(node['fqn'])}",
+    ]
+    labels += _of_settings("config", config)
+    labels += [f"{key}:{config[key]}" for key in ("group", "access") if config.get(key)]
+    if node.get("version") is not None:
+        labels.append("version:latest" if node["version"] == node["latest_version"] else "version:old")
+    for names in map(unmark, refs):
+        if source := directory.source_ids.get(tuple(map(fold, names))):
+            labels.append(f"source:{source}")
+    return tuple(labels)
+
+
+def _of_settings(method: str, settings: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _of_settings(f"{method}.{key}", value)
+        else:
+            yield from (f"{method}.{key}:{as_text(item)}" for item in (value if isinstance(value, list) else [value]))
