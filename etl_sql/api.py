@@ -22,6 +22,7 @@ from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import require_plain_text
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project, load_bare_project, load_project
+from etl_sql.project.selectors import read_selectors
 from etl_sql.project.settings import find_root
 
 Folder = str | os.PathLike[str]
@@ -32,9 +33,11 @@ class Options(TypedDict, total=False):
     """The keyword arguments of the commands. Each is the command-line option of the same name."""
 
     target: str | None
+    profiles_dir: Folder | None
     vars: Mapping[str, Any] | str | None
     select: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
+    selector: str | None
     full_refresh: bool
     adopt: str | Sequence[str] | None
     discard_unsent: str | Sequence[str] | None
@@ -215,7 +218,6 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
     request = Request(
         command=command,
         kinds=kinds,
-        select=_words(options.get("select")),
         exclude=_words(options.get("exclude")),
         full_refresh=options.get("full_refresh", False),
         adopt=_words(options.get("adopt")),
@@ -225,6 +227,7 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
     )
     with _loaded(project_dir, options) as project:
         try:
+            request = request._replace(select=_selectors(project, options))
             result = perform(project, request, options.get("wait", _WAIT_SECONDS), _observer(options))
         finally:
             project.settings.cache.save()
@@ -267,7 +270,27 @@ def _explained(secrets: Secrets) -> Iterator[None]:
 
 
 def _selection(project: Project, options: Options) -> Selection:
-    return choose(project.graph, EVERY_KIND, _words(options.get("select")), _words(options.get("exclude")))
+    return choose(project.graph, EVERY_KIND, _selectors(project, options), _words(options.get("exclude")))
+
+
+def _selectors(project: Project, options: Options) -> tuple[str, ...]:
+    """Returns what to select, where `--selector NAME` and the default of selectors.yml become `selector:NAME`."""
+    select = _words(options.get("select"))
+    name = options.get("selector")
+    if name and select:
+        raise EtlError("--selector and --select cannot be used together.", fix=f"For both: -s selector:{name} ...")
+    file = read_selectors(project.settings.root, project.templates)
+    project.graph.selectors.named = file.definitions
+    if file.default and not (name or select or options.get("exclude")):
+        name = file.default
+        _observer(options).notice(f"Using the default selector '{name}' of selectors.yml.")
+    if not name:
+        return select
+    for pattern in project.graph.selectors.unmatched_in(name):
+        _observer(options).notice(
+            project.settings.secrets.redact(f"In the selector '{name}', '{pattern}' matches nothing.")
+        )
+    return (f"selector:{name}",)
 
 
 def _observer(options: Options) -> Observer:
@@ -290,6 +313,8 @@ def _common_options(project_dir: Folder, options: Options) -> str:
         words += ["--project-dir", os.fspath(project_dir)]
     if target := options.get("target"):
         words += ["--target", target]
+    if profiles_dir := options.get("profiles_dir"):
+        words += ["--profiles-dir", os.fspath(profiles_dir)]
     if variables := options.get("vars"):
         words += ["--vars", variables if isinstance(variables, str) else json.dumps(dict(variables), default=str)]
     return "".join(f" {shlex.quote(word)}" for word in words)

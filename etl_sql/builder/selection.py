@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.graph import Graph, reach
+from etl_sql.core.matching import labels_of
 from etl_sql.core.nodes import Export, Model, Node, Table, Test, UnitTest
 
 EVERY_KIND = ("seed", "source", "model", "test", "export")
+_OWN_LABELS = ("tag:", "resource_type:", "test_type:", "test_name:")  # A test does not share these with its table.
 
 
 class Selection(NamedTuple):
@@ -32,8 +34,11 @@ def choose(
     more_tables: Iterable[str] = (),
 ) -> Selection:
     """Returns the nodes of these kinds that the selectors pick, with all that has to come along."""
-    excluded = graph.select(exclude)
-    matched = (graph.select(select) if select else set(graph.nodes)) - excluded
+    picked = graph.selectors.pick(select)
+    # What a selector of selectors.yml excludes is treated as if --exclude had named it.
+    excluded = graph.select(exclude) | picked.excluded
+    exclude = [*exclude, *picked.exclusions]
+    matched = (picked.keys if select else set(graph.nodes)) - excluded
     asked = {key for key in matched if graph.nodes[key].kind in kinds}
     needed = _brought_along(graph, asked, excluded).union(more_tables)
     # Whatever reads a table through a view is about that table too.
@@ -68,7 +73,8 @@ def _is_left_out(node: Node, exclude: Sequence[str], excluded: set[str]) -> bool
     if node.key not in excluded:
         return False
     words = [word for selector in exclude for word in (selector, *selector.split())]
-    return excluded.isdisjoint(node.inputs) or is_named(words, node.name, *(f"tag:{tag}" for tag in node.tags))
+    labels = [label for label in labels_of(node) if label.startswith(_OWN_LABELS)]
+    return excluded.isdisjoint(node.inputs) or is_named(words, node.name, *labels)
 
 
 def _brought_along(graph: Graph, asked: set[str], excluded: set[str]) -> set[str]:

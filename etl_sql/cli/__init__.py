@@ -18,10 +18,16 @@ Decorator = Callable[[Any], Any]
 
 _MOST_ROWS = 10**18  # A LIMIT cannot be much larger.
 _TARGET_OPTION = click.option("--target", metavar="NAME", help="One of the targets in project.yml.")
-_PROJECT_OPTIONS = [
+_FOLDER_OPTIONS = [
     click.option("--project-dir", default=".", metavar="DIR", help="The project, or any folder inside it."),
+    click.option("--profiles-dir", metavar="DIR", help="For a dbt project: the folder of profiles.yml."),
+]
+_VARS_OPTION = click.option("--vars", metavar="YAML", help="Variables, such as '{min_age: 30}'.")
+_JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+_PROJECT_OPTIONS = [
+    *_FOLDER_OPTIONS,
     _TARGET_OPTION,
-    click.option("--vars", metavar="YAML", help="Variables, such as '{min_age: 30}'."),
+    _VARS_OPTION,
     click.option(
         "--wait",
         type=click.FloatRange(0),
@@ -29,7 +35,7 @@ _PROJECT_OPTIONS = [
         metavar="SECONDS",
         help="How long to wait for a database that is in use (30).",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document."),
+    _JSON_OPTION,
     click.option("-v", "--verbose", is_flag=True, help="Also say why each test runs."),
 ]
 _SELECTING_OPTIONS = [
@@ -37,6 +43,7 @@ _SELECTING_OPTIONS = [
         "-s", "--select", multiple=True, metavar="SELECTOR...", help="name, +name, name+, tag:x, a folder or a glob."
     ),
     click.option("--exclude", multiple=True, metavar="SELECTOR...", help="Leave these out."),
+    click.option("--selector", metavar="NAME", help="One of the selectors in selectors.yml."),
 ]
 _RUNNING_OPTIONS = [
     click.option("--threads", type=click.IntRange(1), metavar="N", help="How many steps run side by side."),
@@ -150,7 +157,7 @@ def check(as_json: bool, verbose: bool, **options: Any) -> None:
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
 
-        result = api.check(**options)
+        result = api.check(observer=console, **options)
         console.checked(result)
     sys.exit(0 if result.ok else 1)
 
@@ -246,7 +253,7 @@ def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: 
 @main.command()
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--project-dir", default=".", hidden=True)
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+@_JSON_OPTION
 def init(folder: str | None, project_dir: str, as_json: bool) -> None:
     """Write a small working project. No file is overwritten."""
     with _reporting(as_json) as console:

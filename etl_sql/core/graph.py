@@ -1,14 +1,11 @@
-"""The order of the nodes, and the selectors that pick among them."""
+"""The order of the nodes, and the ways through them."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
-from pathlib import PurePosixPath
 
-from etl_sql.core.columns import fold
-from etl_sql.core.errors import EtlError, Problems, did_you_mean
+from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Node, Table
+from etl_sql.core.selectors import Selectors
 
 
 class Graph:
@@ -29,6 +26,7 @@ class Graph:
         for key, node in self.nodes.items():
             for parent in node.inputs:
                 self.children[parent].append(key)
+        self.selectors = Selectors(self.nodes, self.children)
 
     def in_order(self, keys: Iterable[str]) -> list[Node]:
         return [self.nodes[key] for key in sorted(keys, key=self.position.__getitem__)]
@@ -60,45 +58,7 @@ class Graph:
 
     def select(self, selectors: Iterable[str]) -> set[str]:
         """Returns everything that any selector matches. Within one selector, commas intersect."""
-        problems, selected = Problems(), set[str]()
-        for selector in selectors:
-            with problems.gathering():
-                # A name with a space or a comma in it is tried whole first.
-                words = [selector] if self._matching(selector.strip("+")) else selector.split() or [selector]
-                for word in words:
-                    terms = [word] if self._matching(word.strip("+")) else word.split(",")
-                    common = set.intersection(*map(self._expand, terms))
-                    if not common:
-                        fix = "A comma keeps what both sides match. To select both, put a space between them."
-                        raise EtlError(f"The selector '{word}' matches nothing.", fix=fix)
-                    selected |= common
-        problems.raise_any()
-        return selected
-
-    def _expand(self, term: str) -> set[str]:
-        pattern = term.strip("+")
-        matched = self._matching(pattern)
-        if not matched:
-            known = [name for node in self.nodes.values() for name in _selectable_as(node)]
-            fix = did_you_mean(pattern, known, "`etl-sql list` shows what there is.")
-            if re.search(r"^\d+\+|\+\d+$|^@|^(?!tag:|path:).*:", term):
-                fix = "The forms are: name, +name, name+, tag:x, a folder and a glob."
-            raise EtlError(f"The selector '{term}' matches nothing.", fix=fix)
-        above = self.upstream(matched) if term.startswith("+") else matched
-        below = self.downstream(matched) if term.endswith("+") else matched
-        return above | below
-
-    def _matching(self, pattern: str) -> set[str]:
-        wanted = fold(re.sub(r"^(path:)?(\./)?", "", pattern.replace("\\", "/")))
-        named = {key for key, node in self.nodes.items() if wanted in (key, fold(node.name))}
-        if not named and wanted in self.makers:  # A table's rejects are built with it.
-            return {self.makers[wanted].key}
-        wanted = wanted.rstrip("/")
-        return named or {
-            key
-            for key, node in self.nodes.items()
-            if any(fold(name) == wanted or fnmatchcase(fold(name), wanted) for name in _selectable_as(node))
-        }
+        return self.selectors.pick(selectors).keys
 
 
 def reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
@@ -109,13 +69,6 @@ def reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> s
         seen |= fresh
         waiting += fresh
     return seen
-
-
-def _selectable_as(node: Node) -> list[str]:
-    """Its name, its tags, its file, and each of its folders with and without the top one."""
-    parts = PurePosixPath(node.place.file).parts
-    paths = ["/".join(parts[first:last]) for first in (0, 1) for last in range(first + 1, len(parts) + 1)]
-    return [node.name, *(f"tag:{tag}" for tag in node.tags), *paths]
 
 
 def _cycle(nodes: list[Node]) -> EtlError:

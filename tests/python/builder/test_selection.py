@@ -33,6 +33,15 @@ def shop(project):
         ("-s stg_*", "stg_a stg_b"),
         ("-s stg_a unused", "stg_a unused"),
         ("--exclude staging mart", "raw unused"),
+        ("-s 1+mart", "stg_a stg_b mart filled"),
+        ("-s raw+1", "raw stg_a stg_b"),
+        ("-s @stg_a", "raw stg_a stg_b mart filled"),
+        ("-s resource_type:seed", "raw unused"),
+        ("-s config.materialized:table --exclude test_type:singular", "stg_a stg_b mart"),
+        ("-s mart,resource_type:test", "filled"),
+        ("-s file:stg_b.sql path:seeds/raw.csv", "stg_b raw"),
+        ("-s fqn:staging.deep", "stg_b"),
+        ("-s stg_a --exclude test_type:unit", "stg_a"),
     ],
 )
 def test_selectors(shop, arguments, expected):
