@@ -12,6 +12,7 @@ __all__ = [
     "build",
     "check",
     "clean",
+    "deps",
     "diff",
     "docs",
     "export",
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etl_sql.api import add, build, check, clean, diff, docs, export, init, run, seed, show, test
+    from etl_sql.api import add, build, check, clean, deps, diff, docs, export, init, run, seed, show, test
     from etl_sql.api import list_steps as list
     from etl_sql.builder.results import Result, Step
     from etl_sql.core.errors import EtlError

@@ -205,6 +205,19 @@ def clean(
     return result
 
 
+def deps(project_dir: Folder = ".", upgrade: bool = False, **options: Unpack[Options]) -> Result:
+    """Installs the packages of packages.yml, at the versions of package-lock.yml unless `upgrade` is true."""
+    from etl_sql.commands.deps.command import install_packages
+
+    began = time.perf_counter()
+    _require_known(options)
+    secrets = Secrets()
+    with _explained(secrets):
+        variables = options.get("vars") or {}
+        steps = install_packages(Path(project_dir), variables, upgrade, secrets, _observer(options).notice)
+    return Result(steps=steps, seconds=_since(began))
+
+
 def init(project_dir: Folder = ".") -> list[Path]:
     """Writes a small working project, and returns the files that it made."""
     from etl_sql.commands.init import write_starter
@@ -238,8 +251,7 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
 @contextmanager
 def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Iterator[Project]:
     """Gives the project. No error leaves the block with a secret in it."""
-    for name in options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}".strip())
+    _require_known(options)
     secrets = Secrets()
     arguments = (Path(project_dir), options.get("target"), options.get("vars") or {}, secrets)
     with _explained(secrets):
@@ -255,6 +267,11 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
         for note in project.notes:
             _observer(options).notice(secrets.redact(note))
         yield project
+
+
+def _require_known(options: Options) -> None:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}".strip())
 
 
 @contextmanager

@@ -251,6 +251,17 @@ def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: 
 
 
 @main.command()
+@click.option("--upgrade", is_flag=True, help="Take the newest versions allowed, and not those of package-lock.yml.")
+@_with(_FOLDER_OPTIONS, [_VARS_OPTION, _JSON_OPTION])
+def deps(as_json: bool, **options: Any) -> None:
+    """Install the dbt packages of packages.yml."""
+    with _reporting(as_json) as console:
+        from etl_sql import api
+
+        console.installed(api.deps(observer=console, **options))
+
+
+@main.command()
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--project-dir", default=".", hidden=True)
 @_JSON_OPTION

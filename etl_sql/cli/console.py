@@ -167,6 +167,16 @@ class Console(Observer):
         self.tell(f"Dropped {len(result.steps):,}." if result.steps else "Nothing was dropped.")
         self.document(result)
 
+    def installed(self, result: Result) -> None:
+        width = max((len(step.name) for step in result.steps), default=0)
+        for step in result.steps:
+            self.tell(f"installed {step.name:<{width}}  {step.reason}")
+        if result.steps:
+            self.tell(f"\nInstalled {counted(len(result.steps), 'package')} in {result.seconds:.2f} s.")
+        else:
+            self.tell("The project asks for no packages. They are listed in packages.yml.")
+        self.document(result)
+
     def _mention_leftovers(self, result: Result) -> None:
         if names := result.leftovers:
             listed = ", ".join(names[:5])

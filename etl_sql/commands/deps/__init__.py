@@ -1,0 +1,1 @@
+"""`deps`: installs dbt packages. Start at command.py."""
