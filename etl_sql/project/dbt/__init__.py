@@ -1,0 +1,1 @@
+"""What only a dbt project or package needs."""
