@@ -253,7 +253,13 @@ def _loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Ite
     """Gives the project. No error leaves the block with a secret in it."""
     _require_known(options)
     secrets = Secrets()
-    arguments = (Path(project_dir), options.get("target"), options.get("vars") or {}, secrets)
+    arguments = (
+        Path(project_dir),
+        options.get("target"),
+        options.get("vars") or {},
+        secrets,
+        options.get("profiles_dir"),
+    )
     with _explained(secrets):
         try:
             project = load_project(*arguments)

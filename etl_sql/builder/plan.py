@@ -110,7 +110,9 @@ def _select(recipes: Recipes, request: Request) -> Selection:
         return selection._replace(needed=set())
     if "model" not in request.kinds:
         return selection
-    affected = views_affected(graph, selection.keys, graph.select(request.exclude))
+    affected = views_affected(
+        graph, selection.keys, graph.select(request.exclude) | graph.selectors.pick(request.select).excluded
+    )
     affected |= views_with_leftover_macros(recipes)
     views = (graph.makers[key] for key in affected - selection.keys)
     edited = [view.key for view in views if recipes.state.record(view) and not recipes.is_as_defined(view)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +65,7 @@ def load_project(
     target: str | None,
     variables: Mapping[str, Any] | str,
     secrets: Secrets,
-    profiles_dir: str | None = None,
+    profiles_dir: str | PathLike[str] | None = None,
 ) -> Project:
     problems = Problems()
     settings = read_settings(find_root(folder), target, variables, secrets, problems, profiles_dir)
@@ -76,7 +77,7 @@ def load_bare_project(
     target: str | None,
     variables: Mapping[str, Any] | str,
     secrets: Secrets,
-    profiles_dir: str | None = None,
+    profiles_dir: str | PathLike[str] | None = None,
 ) -> Project:
     """A project without its nodes: enough to find its database."""
     settings = read_settings(find_root(folder), target, variables, secrets, Problems(), profiles_dir)
@@ -130,6 +131,8 @@ class _Loading:
 
             nodes += list(read_unit_tests(self._properties.unit_tests, nodes, compiler, self._defaults, settings.root))
         self._label_exposed(nodes)
+        for node in nodes:
+            node.labels += ("package:this",) if f"package:{settings.name}" in node.labels else ()
         self._defaults.note_unused()
         hooks = [list(self._hooks(key)) for key in ("on-run-start", "on-run-end")]
         graph = Graph([])

@@ -1,6 +1,7 @@
 """Finds the project, and reads project.yml or dbt_project.yml."""
 
 from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -59,7 +60,7 @@ def read_settings(
     variables: Mapping[str, Any] | str,
     secrets: Secrets,
     problems: Problems,
-    profiles_dir: str | None = None,
+    profiles_dir: str | PathLike[str] | None = None,
 ) -> Settings:
     file, project = _read_project(root, problems)
     if isinstance(variables, str):

@@ -17,6 +17,7 @@ from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile, require_plain_text
 from etl_sql.project import yaml_file
 from etl_sql.project.cache import Cache
+from etl_sql.project.settings import find_root
 from etl_sql.project.templates import Templates
 
 _PROJECT_FILES = ("project.yml", DBT_PROJECT)  # Where both have a setting, the later one counts.
@@ -33,7 +34,7 @@ def install_packages(
     start: Path, variables: Mapping[str, Any] | str, upgrade: bool, secrets: Secrets, notice: Callable[[str], None]
 ) -> list[Step]:
     """Installs what the project at or above `start` asks for, and returns a step for each package."""
-    project = _read_project(_find_root(start), variables, secrets)
+    project = _read_project(find_root(start), variables, secrets)
     root = project.root
     entries = entries_in(root, "", project.templates, secrets)
     if entries is None:
@@ -48,17 +49,6 @@ def install_packages(
             packages, project.destination, work, root / LOCK_FILE, None if is_locked else lock_text(entries, packages)
         )
     return [Step("package", package.name, "installed", _origin(package, secrets)) for package in packages]
-
-
-def _find_root(start: Path) -> Path:
-    if not start.is_dir():
-        raise EtlError(f"There is no folder {start}.", fix="Check --project-dir.")
-    start = start.resolve()
-    for folder in (start, *start.parents):
-        if any((folder / name).is_file() for name in _PROJECT_FILES):
-            return folder
-    cause = f"No project here: there is no {' or '.join(_PROJECT_FILES)} in {start} or above it."
-    raise EtlError(cause, fix="Go to a project's folder, or pass --project-dir.")
 
 
 def _read_project(root: Path, given: Mapping[str, Any] | str, secrets: Secrets) -> _Project:

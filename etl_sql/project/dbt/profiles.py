@@ -51,7 +51,12 @@ class Profile(NamedTuple):
 
 
 def read_profile(
-    root: Path, project: Package, wanted: str | None, folder: str | None, templates: Templates, problems: Problems
+    root: Path,
+    project: Package,
+    wanted: str | None,
+    folder: str | os.PathLike[str] | None,
+    templates: Templates,
+    problems: Problems,
 ) -> Profile:
     file = _read_file(root, folder, problems)
     profile_name = os.environ.get("DBT_PROFILE") or templates.setting(
@@ -83,7 +88,7 @@ def read_profile(
     return Profile(target, names, list(outputs))
 
 
-def _read_file(root: Path, given: str | None, problems: Problems) -> Section:
+def _read_file(root: Path, given: str | os.PathLike[str] | None, problems: Problems) -> Section:
     chosen = given or os.environ.get("DBT_PROFILES_DIR")
     folders = [Path(chosen)] if chosen else [root, Path.cwd(), Path(os.path.expanduser("~/.dbt"))]
     for path in (Path(os.path.abspath(folder / _FILE)) for folder in folders):
