@@ -48,7 +48,7 @@ def run_data_test(names: Names, test: Test, step: Step, subject_rows: int) -> No
             step.status = "passed"
             return
         cause = (
-            f"{test.fail_calc} is {count}."
+            f"Its fail_calc gives {count}."
             if test.fail_calc
             else f"Found {counted(count, 'row')} that should not exist."
         )

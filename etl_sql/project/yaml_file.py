@@ -105,6 +105,17 @@ _Loader.add_constructor("tag:yaml.org,2002:seq", _construct_list)
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: _Fraction(node.value))
 
 
+class _DbtLoader(_Loader):
+    """Also has fractions as plain numbers, and `yes` and `no` as booleans, because dbt's templates get them so."""
+
+
+_DbtLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:bool", re.compile("(?:yes|Yes|YES|on|On|ON|NO|OFF)$"), list("yYoON")
+)
+_DbtLoader.add_constructor("tag:yaml.org,2002:no", lambda *_: False)
+_DbtLoader.add_constructor("tag:yaml.org,2002:float", lambda _, node: float(node.value))
+
+
 def parse(file: TextFile, problems: Problems, is_dbt: bool = False) -> "Section":
     """In a file that was written for dbt, what dbt only warns of is a note."""
 
@@ -116,7 +127,7 @@ def parse(file: TextFile, problems: Problems, is_dbt: bool = False) -> "Section"
     require_plain_spaces(file)
     try:
         require_within_limits(file.text)
-        loader = _Loader(file.text)
+        loader = (_DbtLoader if is_dbt else _Loader)(file.text)
         loader.on_repeat = note_repeat if is_dbt else None
         data = loader.get_single_data()
     except yaml.MarkedYAMLError as error:

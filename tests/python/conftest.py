@@ -1,5 +1,6 @@
 import pytest
 from clusters import spark_connect_url, spark_session, spark_target  # noqa: F401
+from dbt_harness import DbtProject
 from harness import Project
 from loading import Loader
 from servers import mysql_server, mysql_url, postgres_server, postgres_url  # noqa: F401
@@ -28,3 +29,16 @@ def either_size(request, monkeypatch):
     if request.param == "large":
         monkeypatch.setattr(scan, "_ALWAYS_TIDIED_BYTES", 0)
         monkeypatch.setattr(scan, "_SAMPLE_ROWS", 1)
+
+
+@pytest.fixture
+def dbt(tmp_path):
+    """A dbt project on DuckDB."""
+    return DbtProject(tmp_path / "shop")
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def dbt_on_each(request, tmp_path):
+    return DbtProject(
+        tmp_path / "shop", request.getfixturevalue("postgres_url") if request.param == "postgres" else None
+    )

@@ -7,24 +7,13 @@ from typing import Any
 
 from etl_sql.core.errors import EtlError, Place
 from etl_sql.core.nodes import Relation
+from etl_sql.project.dbt.usual_names import usual_alias, usual_schema
 from etl_sql.project.marks import Scope
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
 from etl_sql.project.works import Call
 
 _LONGEST_ALIAS = 63
-
-
-def usual_schema(target_schema: str, custom_schema_name: str | None) -> str:
-    return target_schema if custom_schema_name is None else f"{target_schema}_{custom_schema_name.strip()}"
-
-
-def usual_alias(custom_alias_name: str | None = None, node: Any = None) -> str:
-    if custom_alias_name:
-        return custom_alias_name.strip()
-    if node.get("version") is None:
-        return str(node["name"])
-    return f"{node['name']}_v{str(node['version']).replace('.', '_')}"
 
 
 def relation_of(scope: Scope, place: Place, settings: Settings, templates: Templates) -> Relation:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from etl_sql.project.dbt.naming import usual_alias, usual_schema
+from etl_sql.project.dbt.usual_names import usual_alias, usual_schema
 from etl_sql.project.jinja.adapter import Adapter, is_full_refresh, run_query, statement
 from etl_sql.project.jinja.rendering import current
 
