@@ -5,6 +5,7 @@ from functools import singledispatch
 from etl_sql.builder.candidates import candidate_of
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.producers import DatabaseProducer, FileProducer, HttpProducer, Producer, QueryProducer
+from etl_sql.core.nodes import Seed
 
 
 @singledispatch
@@ -27,6 +28,11 @@ def _select(producer: QueryProducer, job: Job) -> bool:
 
 @produce.register
 def _read_files(producer: FileProducer, job: Job) -> bool:
+    if isinstance(producer.node, Seed) and producer.node.is_dbt:
+        from etl_sql.builder.dbt_seeds import load_dbt_seed
+
+        load_dbt_seed(job, producer.node)
+        return True
     from etl_sql.builder.loading import load_local_files
 
     load_local_files(job, producer.node, producer.files.paths(producer.pattern))
