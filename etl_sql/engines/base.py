@@ -139,6 +139,10 @@ class Engine(ABC):
     def columns(self, select: str) -> Columns:
         """Without running it. A type that DuckDB has no name for keeps the engine's."""
 
+    def declared_columns(self, select: str) -> dict[str, str]:
+        """Returns a query's columns, with any size that `columns` leaves out of a type. `cast` takes these names."""
+        return dict(self.columns(select))
+
     def columns_of(self, name: str) -> Columns:
         """Returns the columns of a table or a view. `name` is SQL that names it."""
         return self.columns(f"SELECT * FROM {name}")
