@@ -14,9 +14,13 @@ from etl_sql.project.loader import Project
 
 
 def unusable_settings(project: Project, files: Files, nodes: Sequence[Node]) -> Iterator[tuple[Node, EtlError]]:
-    """Finds the sources and exports that cannot be used, and the SQL that cannot be translated."""
+    """Finds the settings, sources and exports that cannot be used, and the SQL that cannot be translated."""
     exports = []
     for node in nodes:
+        if node.refusal:
+            yield node, node.refusal
+        if isinstance(node, Table) and node.contract and node.contract.refusal:
+            yield node, node.contract.refusal
         try:
             if isinstance(node, Source):
                 node.endpoint()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from etl_sql.core.columns import fold
 from etl_sql.core.contracts import Contract
 from etl_sql.core.endpoints import Destination, Endpoint
-from etl_sql.core.errors import Place
+from etl_sql.core.errors import EtlError, Place
 from etl_sql.core.history import History
 from etl_sql.core.text import TextFile
 
@@ -161,6 +161,7 @@ class Node:
     place: Place
     tags: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # what else selectors can pick it by, each as method:value
+    refusal: EtlError | None = None
     reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
     inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
 
@@ -306,6 +307,8 @@ class Model(Table):
 
     @property
     def reads_itself(self) -> bool:
+        if self.history.is_always_refreshed:
+            return False
         return self.incremental_query is not None and self.key in self.incremental_query.tables
 
 
