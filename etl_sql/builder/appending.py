@@ -13,7 +13,7 @@ from etl_sql.builder.edits import Edits
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.origins import Data
 from etl_sql.builder.rowsets import RowSet, common_columns
-from etl_sql.core.columns import fold
+from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import counted
 from etl_sql.core.nodes import Model
 
@@ -81,6 +81,14 @@ def _record_widths(job: Job, batch: RowSet, has_known_history: bool) -> None:
     if batch.columns.without(stored.columns):
         widths = sorted({*widths, len(stored.columns)})
     job.facts["widths"] = widths
+
+
+def forget_columns(job: Job, dropped: Columns) -> None:
+    """Takes columns that the table loses out of the record of its earlier widths."""
+    if "widths" in job.facts:
+        names = list(job.stored().columns)
+        widths = {sum(name not in dropped for name in names[:width]) for width in job.facts["widths"]}
+        job.facts["widths"] = sorted(widths - {0})
 
 
 def _keep_only(job: Job, missing: RowSet) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from etl_sql.builder import cursors
 from etl_sql.builder.candidates import candidate_of
-from etl_sql.builder.evolution import require_key_columns, way_out
+from etl_sql.builder.evolution import way_out
 from etl_sql.builder.explaining import column_named, failure_of
 from etl_sql.builder.jobs import Job
+from etl_sql.builder.keys import require_key_columns
 from etl_sql.builder.rowsets import RowSet, common_columns
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import counted

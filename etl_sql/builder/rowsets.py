@@ -1,6 +1,6 @@
 """Rows in an engine, and the few operations on them from which every merge is made. Each builds standard SQL."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etl_sql.core.columns import Columns
@@ -74,6 +74,31 @@ class RowSet:
         listed = ", ".join(f"{replacing.get(name, identifier(name))} AS {identifier(name)}" for name in columns)
         return RowSet(self.engine, f"SELECT {listed} FROM ({self.sql}) AS one", columns)
 
+    def with_computed(self, values: Mapping[str, str]) -> "RowSet":
+        """Returns the rows with more columns, which have SQL's values in whatever types the engine gives them."""
+        if not values:
+            return self
+        listed = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())
+        sql = f"SELECT one.*, {listed} FROM ({self.sql}) AS one"
+        return RowSet(self.engine, sql, self.engine.columns(sql))
+
+    def beside(self, other: "RowSet", key: Sequence[str], taken: Mapping[str, str]) -> "RowSet":
+        """Returns the rows whose key the other has. `taken` names new columns, and the other's that they copy."""
+        listed = ", ".join(f"other.{other.quoted(theirs)} AS {identifier(name)}" for name, theirs in taken.items())
+        join = f"({self.sql}) AS one JOIN ({other.sql}) AS other ON {self._same_key(other, key)}"
+        types = {name: other.columns[theirs] for name, theirs in taken.items()}
+        return RowSet(self.engine, f"SELECT one.*, {listed} FROM {join}", self.columns.plus(types))
+
+    def with_values_of(self, other: "RowSet", key: Sequence[str], taken: Collection[str]) -> "RowSet":
+        """Returns the rows with the other's values in the `taken` columns, wherever it has their key."""
+        values = []
+        for name in self.columns:
+            column = identifier(name)
+            chosen = f"CASE WHEN other.{other.quoted(key[0])} IS NULL THEN one.{column} ELSE other.{column} END"
+            values.append(f"{chosen} AS {column}" if name in taken else f"one.{column}")
+        join = f"({self.sql}) AS one LEFT JOIN ({other.sql}) AS other ON {self._same_key(other, key)}"
+        return self._from(f"SELECT {', '.join(values)} FROM {join}")
+
     def union(self, other: "RowSet") -> "RowSet":
         """Returns these rows and then the other's, which take these columns."""
         rest = other.as_columns(self.columns).sql
@@ -83,11 +108,17 @@ class RowSet:
         """Returns the rows that have no NULL in their key."""
         return self.where(" AND ".join(f"{self.quoted(column)} IS NOT NULL" for column in key))
 
+    def unkeyed(self, key: Sequence[str]) -> "RowSet":
+        """Returns the rows that have a NULL in their key."""
+        return self.where(" OR ".join(f"{self.quoted(column)} IS NULL" for column in key))
+
     def with_keys_in(self, other: "RowSet", key: Sequence[str]) -> "RowSet":
         return self.where(f"EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {self._same_key(other, key)})")
 
-    def with_keys_not_in(self, other: "RowSet", key: Sequence[str]) -> "RowSet":
-        return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {self._same_key(other, key)})")
+    def with_keys_not_in(self, other: "RowSet", key: Sequence[str], condition: str | None = None) -> "RowSet":
+        """Returns the rows whose key the other lacks. With a condition on `one` and `other`, only such pairs count."""
+        same = self._same_key(other, key) + (f" AND {condition}" if condition else "")
+        return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {same})")
 
     def distinct_keys(self, key: Sequence[str]) -> "RowSet":
         return RowSet(
@@ -106,13 +137,14 @@ class RowSet:
     def without_twins_in(self, other: "RowSet", key: Sequence[str] = (), compared: Iterable[str] = ()) -> "RowSet":
         """Returns the rows that have no twin among the other's, by all columns unless some are `compared`.
 
-        The columns must have the same types on both sides. A `key` only makes it quicker.
+        The columns must have the same types on both sides. A twin also has the same `key`.
         """
         columns = self.columns.only(list(compared) or self.columns)
         same = self._equal(self.engine.exact_values("one", columns), self.engine.exact_values("other", columns))
         if key:
             same = f"{self._same_key(other, key)} AND {same}"
-        return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.as_columns(columns).sql}) AS other WHERE {same})")
+        other = other.as_columns(columns.plus(self.columns.only(key)))
+        return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {same})")
 
     def without_fuller_twins_in(self, other: "RowSet", key: Sequence[str], compared: Sequence[str]) -> "RowSet":
         """Returns the rows that none of the other's has the same key as, and the same values wherever they have any."""
@@ -198,7 +230,7 @@ def common_type(one: RowSet, other: RowSet, column: str) -> str | None:
         common = one.engine.common_type(ours, theirs)
     if common and _booleans_in(common) < max(_booleans_in(ours), _booleans_in(theirs)):  # `false` would become 0.
         return None
-    return common if common and _survives(one, column, common) and _survives(other, column, common) else None
+    return common if common and survives(one, column, common) and survives(other, column, common) else None
 
 
 def common_columns(one: RowSet, *others: RowSet) -> Columns:
@@ -213,7 +245,8 @@ def _booleans_in(type_name: str) -> int:
     return list(leaves_of(type_name)).count("BOOLEAN")
 
 
-def _survives(rows: RowSet, column: str, wider: str) -> bool:
+def survives(rows: RowSet, column: str, wider: str) -> bool:
+    """Tells whether a cast to the other type changes none of the column's values."""
     own_type = rows.columns[column]
     value = rows.quoted(column)
     there_and_back = rows.engine.cast(rows.engine.cast(value, wider), own_type)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from etl_sql.core.columns import Columns
-from etl_sql.core.nodes import VALID_TO
+from etl_sql.core.nodes import VALID_FROM, VALID_TO, Table
 from etl_sql.sql.quoting import identifier
 
 
@@ -16,11 +16,63 @@ def as_columns(table: str, has: Columns, wanted: Mapping[str, str], cast: Callab
     return f"SELECT {', '.join(values)} FROM {table}"
 
 
-def is_replaced(old: str, keys: str, key: Sequence[str], is_snapshot: bool) -> str:
-    """Returns the condition that the row `old` has a key of the table `keys`. A snapshot's closed rows never go."""
-    same = " AND ".join(f"{old}.{name} = changed.{name}" for name in map(identifier, key))
-    matched = f"EXISTS (SELECT 1 FROM {keys} AS changed WHERE {same})"
-    return f"({old}.{VALID_TO} IS NULL AND {matched})" if is_snapshot else matched
+def added_columns(node: Table) -> tuple[str, ...]:
+    """Returns the columns that a table has beside those of its query."""
+    if not node.is_snapshot:
+        return ()
+    return node.history.strategy.added_columns if node.history.strategy else (VALID_FROM, VALID_TO)
+
+
+def clock_columns(node: Table) -> tuple[str, ...]:
+    """Returns those of a table's added columns whose values may depend on when it was built."""
+    strategy = node.history.strategy
+    if strategy is None:
+        return added_columns(node)
+    if strategy.updated_at and strategy.hard_deletes == "ignore":
+        return ()
+    return strategy.columns[:-1]
+
+
+def bracketed(expression: str, native: Callable[[str], str]) -> str:
+    """Returns a setting's SQL as one value, even if it ends in a comment. `native` marks it as the engine's own."""
+    return f"({native(expression)}\n)"
+
+
+def key_columns(key: Sequence[str], columns: Columns) -> dict[str, str]:
+    """Returns each part of a key by the name of its column. A part that is an expression gets a name here."""
+    return {
+        columns.real_name(part) if part in columns else f"_unique_key_{number}": part
+        for number, part in enumerate(key, start=1)
+    }
+
+
+def is_open(valid_to: str, current: str | None, native: Callable[[str], str]) -> str:
+    """Returns the condition that a snapshot's row is current. `current` is SQL for what may stand for NULL."""
+    if not current:
+        return f"({valid_to} IS NULL)"
+    return f"({valid_to} IS NULL OR {valid_to} = {bracketed(current, native)})"
+
+
+def is_replaced(node: Table, keys: str, columns: Columns, native: Callable[[str], str]) -> str:
+    """Returns the condition that the row `old` has a key of the table `keys`, which has these columns.
+
+    A snapshot's closed rows never go.
+    """
+    selected = []
+    same = []
+    for number, part in enumerate(node.unique_key):
+        # The subquery has none of the table's names, so that those in an expression mean the columns of `old`.
+        value = identifier(columns.real_name(part)) if part in columns else bracketed(part, native)
+        selected.append(f"{value} AS _etl_sql_part_{number}")
+        same.append(f"{f'old.{value}' if part in columns else value} = changed._etl_sql_part_{number}")
+    changed = f"(SELECT {', '.join(selected)} FROM {keys}) AS changed"
+    matched = f"EXISTS (SELECT 1 FROM {changed} WHERE {' AND '.join(same)})"
+    if not node.is_snapshot:
+        return matched
+    strategy = node.history.strategy
+    valid_to = identifier(columns.real_name(strategy.columns.valid_to if strategy else VALID_TO))
+    current = strategy.valid_to_current if strategy else None
+    return f"({is_open(f'old.{valid_to}', current, native)} AND {matched})"
 
 
 def table_to_be(stored_rows: str, changes: str, replaced: str | None) -> str:

@@ -13,6 +13,11 @@ def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
+def unquoted(text: str) -> str:
+    """Returns the name that a quoted identifier stands for, and any other text as it is."""
+    return text[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")+"', text) else text
+
+
 def in_dialect(name: str, dialect: str) -> str:
     """A name that `identifier` has quoted, as a dialect quotes it."""
     if dialect not in _BACKTICK_DIALECTS:
