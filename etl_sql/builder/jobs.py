@@ -54,7 +54,7 @@ class Job:
     def _continues(self) -> bool:
         """Tells whether this run goes on from the published table. One with no label has been adopted, rows and all."""
         entry = self.state.entry(self.node.relation)
-        if not self.node.keeps_rows or not entry or entry.type != "TABLE":
+        if not self.node.keeps_rows or not entry or entry.type != "TABLE" or self.node.history.is_always_refreshed:
             return False
         label = Label.of(entry)
         if label and label.materialized != self.node.materialized:

@@ -29,6 +29,10 @@ def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
         job.step.take_counts(job.record.counts)
         return Outcome(job.step, contents=job.decision.contents)
     make_storable(job)
+    if node.contract:
+        from etl_sql.builder import contracts
+
+        contracts.conform(job, node.contract)
     apply_rules(job.names, node, job.step, candidate_of(node.relation), candidate_of(node.rejects))
     if job.workspace.recipes.files.have_changed(job.decision.patterns):
         job.decision = in_doubt(job.decision)
@@ -37,6 +41,8 @@ def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
     except RulesBroken:
         _label_as_failed(job)
         raise
+    if node.contract:
+        contracts.verify(job, node.contract, candidate)
     if candidate is None:
         return _unchanged(job)
     _label(job, candidate)
@@ -51,6 +57,10 @@ def _view(job: Job) -> Candidate:
         job.names.define(node.key, sql)
         require_storable_columns(job, job.names.meanings[node.key])
         stored_sql = job.names.stored_sql(node.query)
+    if node.contract:
+        from etl_sql.builder import contracts
+
+        contracts.check_view(job, node.contract)
     # A view that is made again from the same SQL takes no row away. Only its tables can.
     recipe = job.decision.recipe
     before = job.record.recipe if job.record else {}

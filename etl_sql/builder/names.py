@@ -254,5 +254,4 @@ def replaced_by(engine: Engine, candidate: Candidate) -> str | None:
     if not node.unique_key or not candidate.removes_rows:
         return None
     keys = engine.name(candidate.replaced_keys or candidate_of(node.relation))
-    key = list(engine.columns(f"SELECT * FROM {keys}").only(node.unique_key))
-    return merging.is_replaced("old", keys, key, node.is_snapshot)
+    return merging.is_replaced(node, keys, engine.columns(f"SELECT * FROM {keys}"), engine.native)

@@ -20,7 +20,7 @@ def _select(producer: QueryProducer, job: Job) -> bool:
     candidate = candidate_of(model.relation)
     with job.names.running(query) as sql, job.engine.transaction():
         job.step.rows = job.engine.create_table(candidate, sql)
-        if not (model.rules or model.keeps_rows or job.decision.patterns):
+        if not (model.rules or model.contract or model.keeps_rows or job.decision.patterns):
             job.label(candidate, model.materialized)  # Nothing is left to do, and one commit is quicker than two.
     return True
 
