@@ -9,12 +9,13 @@ from etl_sql.builder.state import State
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, counted
 from etl_sql.core.grid import grid
-from etl_sql.core.nodes import VALID_FROM, VALID_TO, Relation, Table
+from etl_sql.core.nodes import Relation, Table
 from etl_sql.core.type_names import SAME_IF_EQUAL, is_numeric, kind_of, leaves_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
 from etl_sql.project.loader import Project
 from etl_sql.sql.json_values import json_text
+from etl_sql.sql.merging import clock_columns
 from etl_sql.sql.quoting import identifier, literal
 
 TOLERANCE = 1e-9  # of the larger value, or of 1 if that is larger still
@@ -33,7 +34,7 @@ class Compared(NamedTuple):
     key: str
     name: str
     kind: str
-    is_snapshot: bool
+    clock_columns: Collection[str]  # folded
 
 
 class Side(NamedTuple):
@@ -52,7 +53,8 @@ def copy_side(project: Project, engine: Engine, state: State, keys: Collection[s
         assert isinstance(node, Table)
         for key, relation in node.outputs.items():
             is_own = key == node.key
-            tables[key] = Compared(key, relation.name, node.kind if is_own else "rejects", is_own and node.is_snapshot)
+            times = [fold(name) for name in clock_columns(node)] if is_own else []
+            tables[key] = Compared(key, relation.name, node.kind if is_own else "rejects", times)
             if state.entry(relation):
                 (own_folder := folder / str(len(rows))).mkdir(parents=True)
                 select = f"SELECT * FROM {engine.name(relation)}"
@@ -141,7 +143,7 @@ def _compared_values(
     floats = {}
     for name, pair in types.items():
         value = identifier(name)
-        if node.is_snapshot and fold(name) in (VALID_FROM, VALID_TO):  # Each target has its own times.
+        if fold(name) in node.clock_columns:  # Each target has its own times.
             values[name] = (f"CASE WHEN {value} IS NOT NULL THEN 'set' END",) * 2
         elif all(map(is_numeric, pair)) and set(pair) & set(_FLOATS):
             values[name] = (f"{value}::DOUBLE",) * 2

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from etl_sql.core.columns import fold
-from etl_sql.core.nodes import VALID_FROM, VALID_TO, Export, Model, Node, Query
+from etl_sql.core.nodes import Export, Model, Node, Query
 from etl_sql.project.loader import Project
 from etl_sql.report.flows import Flow, Outputs, gap, joined, trace
 from etl_sql.report.outline import with_rejects_apart
 from etl_sql.report.written import export_entry
+from etl_sql.sql.merging import added_columns
 
 # The engine names an expression that has no alias by its text, and sqlglot by its position.
 _EXPRESSION, _UNNAMED = re.compile(r"\W|^\d"), re.compile(r"_col_\d+")
@@ -60,7 +61,7 @@ def _of_model(
     forms = [first]
     if model.incremental_query and model.incremental_query.digest != model.query.digest:
         forms.append(_outputs(project, model.incremental_query, names | {model.key: list(types)}))
-    added = (VALID_FROM, VALID_TO) if model.is_snapshot else ()
+    added = [fold(name) for name in added_columns(model)]
     selected = [name for name in types if fold(name) not in added]
     flows = {name: joined(_flow_of(form, selected, index) for form in forms) for index, name in enumerate(selected)}
     return [TracedColumn(name, type, _without(model, flows.get(name, Flow()))) for name, type in types.items()]
