@@ -1,5 +1,6 @@
 import pytest
 from clusters import spark_connect_url, spark_session, spark_target  # noqa: F401
+from days import as_dbt, days  # noqa: F401
 from harness import Project
 from loading import Loader
 from servers import mysql_server, mysql_url, postgres_server, postgres_url  # noqa: F401

@@ -76,6 +76,37 @@ def test_incremental_models_and_snapshots(shop):
     assert "repeated" in shop.write({"seeds/raw.csv": "id,t,v,more\n4,3,a,x\n4,3,b,x\n"}).failure()
 
 
+def test_dbts_snapshots_merges_and_contracts(shop):
+    key = "unique_key=\"id || '-'\""
+    shop.models(
+        kept=f"""{{{{ config(materialized='snapshot', {key}, strategy='timestamp', updated_at='t',
+            hard_deletes='new_record', dbt_valid_to_current="date '9999-12-31'") }}}} from raw""",
+        synced=f"{{{{ config(materialized='incremental', {key}, on_schema_change='sync_all_columns') }}}} from raw",
+        merged="{{ config(materialized='incremental', unique_key='id', merge_exclude_columns=['t']) }} select t, id from raw",
+    ).write(
+        {
+            "models/s.yml": """
+                models:
+                  - name: merged
+                    config: {contract: {enforced: true}}
+                    constraints: [{type: check, expression: id < 4}]
+                    columns: [{name: id, data_type: bigint, constraints: [{type: primary_key}]}, {name: t, data_type: date}]"""
+        }
+    )
+    shop.write({"seeds/raw.csv": "id,t,v\n1,2024-01-01,a\n2,2024-01-01,b\n"}).build()
+    shop.write({"seeds/raw.csv": "id,t\n2,2024-01-02\n3,2024-01-02\n"}).build()
+    assert rows(shop, "merged") == [(1, "2024-01-01"), (2, "2024-01-01"), (3, "2024-01-02")]
+    assert rows(shop, "synced") == [(1, "2024-01-01"), (2, "2024-01-02"), (3, "2024-01-02")]
+    assert rows(shop, "select id, v, dbt_is_deleted, year(dbt_valid_to) = 9999 as is_open from kept") == [
+        (1, "a", "False", False),
+        (1, None, "True", True),
+        (2, "b", "False", False),
+        (2, None, "False", True),
+        (3, None, "False", True),
+    ]
+    assert "check (id < 4)" in shop.write({"seeds/raw.csv": "id,t\n4,2024-01-03\n"}).failure()
+
+
 def test_batches_rejects_and_deletes(shop, tmp_path):
     url = f"sqlite:///{tmp_path}/in.db"
     run_sql(url, "create table t as select 1 as id, 1 as changed union select 2, 2 union select 5, 5")
