@@ -52,14 +52,21 @@ def _candidate(job: Job, produce: Callable[[Job], bool]) -> Candidate | None:
         job.is_as_fetched = True
         return None
     make_storable(job)
+    if node.contract:
+        from etl_sql.builder import contracts
+
+        contracts.conform(job, node.contract)
     apply_rules(job.names, node, job.step, candidate_of(node.relation), candidate_of(node.rejects))
     if job.workspace.recipes.files.have_changed(job.decision.patterns):
         job.decision = in_doubt(job.decision)
     try:
-        return _FINISHERS[node.materialized](job)
+        candidate = _FINISHERS[node.materialized](job)
     except RulesBroken:
         _label_as_failed(job)
         raise
+    if node.contract:
+        contracts.verify(job, node.contract, candidate)
+    return candidate
 
 
 def _view(job: Job) -> Candidate:
@@ -71,6 +78,10 @@ def _view(job: Job) -> Candidate:
         job.names.define(node.key, sql)
         require_storable_columns(job, job.names.meanings[node.key])
         stored_sql = "" if node.is_ephemeral else job.names.stored_sql(query)
+    if node.contract:
+        from etl_sql.builder import contracts
+
+        contracts.check_view(job, node.contract)
     # A view that is made again from the same SQL takes no row away. Only its tables can.
     recipe = job.decision.recipe
     before = job.record.recipe if job.record else {}

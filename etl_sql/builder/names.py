@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from etl_sql.builder import explaining
-from etl_sql.builder.candidates import Candidate, candidate_of
+from etl_sql.builder.candidates import Candidate, candidate_of, work_table
 from etl_sql.builder.state import CANDIDATE_PREFIX
 from etl_sql.builder.tables import Rendering, Tables
 from etl_sql.core.columns import fold
@@ -94,7 +94,7 @@ class Names(ABC):
             with self.prepared(query) as sql:
                 self.define(key, sql)
         elif candidate and candidate.form == "dropped":
-            raise NotBuilt(f"A hook drops the {node.kind} '{relation.name}'.", exit_code=FAILED)
+            self.point(key, work_table(node, "dropped"))  # There is no such table.
         elif candidate and candidate.form == "changes" and key == node.key:
             self.define(key, self.merged(candidate, relation))
         elif candidate and relation in (node.relation, *candidate.companions):
@@ -231,7 +231,7 @@ class Shadowing(Names):
             with self._explained(query, sql):
                 yield sql
             return
-        for key in self._unshadowed.intersection(query.tables) - _named_in_full(query):
+        for key in self._unshadowed.intersection(_found_by_name(query)):
             self.define(key, f"SELECT * FROM {self.meanings[key]}")
         for name in query.functions:
             if name in self.tables.leftover_macros and not self.engine.is_built_in(name):
@@ -278,12 +278,11 @@ class Shadowing(Names):
         return aliased(query, mention, name)
 
 
-def _named_in_full(query: Query) -> set[str]:
-    """Returns the tables that a query names only with their schemas, so that they need no temporary view."""
+def _found_by_name(query: Query) -> Collection[str | None]:
+    """Returns the tables that need a temporary view. One that is named with its schema can be replaced instead."""
     if query.opaque or query.macros or query.pivots or not TABLE_TAKERS.isdisjoint(query.functions):
-        return set()
-    in_full = {mention.key for mention in query.mentions if mention.key and mention.form == "qualified"}
-    return in_full - {mention.key for mention in query.mentions if mention.form == "bare" or mention.quotes}
+        return query.tables
+    return {mention.key for mention in query.mentions if mention.form == "bare" or mention.quotes}
 
 
 def replaced_by(engine: Engine, candidate: Candidate) -> str | None:
@@ -292,5 +291,4 @@ def replaced_by(engine: Engine, candidate: Candidate) -> str | None:
     if not node.unique_key or not candidate.removes_rows:
         return None
     keys = engine.name(candidate.replaced_keys or candidate_of(node.relation))
-    key = list(engine.columns(f"SELECT * FROM {keys}").only(node.unique_key))
-    return merging.is_replaced("old", keys, key, node.is_snapshot)
+    return merging.is_replaced(node, keys, engine.columns(f"SELECT * FROM {keys}"), engine.native)

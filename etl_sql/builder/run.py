@@ -49,6 +49,10 @@ class _Run:
         work = [node for node in nodes if not isinstance(node, Export)]
         exports = [node for node in nodes if isinstance(node, Export)]
         self._create_schemas()
+        if any(query.late for node in self._project.graph.nodes.values() for query in node.queries) or any(
+            table.extras for table in self._tables
+        ):
+            self._stored().functions()  # Templates need the list, and no worker may use this thread's connection.
         with self._workspace:
             if not self._plan.request.is_tested:
                 self._statements = self._project_hooks(self._project.start_hooks, is_before=True)

@@ -416,6 +416,8 @@ class Model(Table):
 
     @property
     def reads_itself(self) -> bool:
+        if self.history.is_always_refreshed:
+            return False
         return self.incremental_query is not None and self.key in self.incremental_query.tables
 
 

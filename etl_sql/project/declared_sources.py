@@ -106,6 +106,9 @@ def _named(node: Mapping[str, Any], source: Section, table: Section, settings: S
     database = None if fold(names["database"]) == fold(settings.target.catalog) else names["database"]
     named = Named(names["schema"], names["identifier"], database=database)
     values = {**node["config"], **node["meta"]}
+    for holder in (source, table):  # A table's own comes before its source's, in whichever place each stands.
+        config = holder.section("config")
+        values |= {**holder.section("meta").data, **config.section("meta").data, **config.data}
     if "plugin" in values:
         table.complain("name", f"This source needs the plugin '{values['plugin']}', and plugins are not supported.")
     if not values.get("external_location"):

@@ -30,7 +30,7 @@ from etl_sql.project.file_options import FILE_KEYS, read_file_options
 from etl_sql.project.history import read_history
 from etl_sql.project.labels import described, fqn_of, labels_of
 from etl_sql.project.marks import Rendered, Scope
-from etl_sql.project.properties import Entry, Properties
+from etl_sql.project.properties import TEST_KEYS, Entry, Properties
 from etl_sql.project.resources import Resource
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
@@ -129,7 +129,7 @@ class Tables:
         materialized = fields.get("materialized", "table")
         is_dbt = resource.is_dbt or resource.kind == "snapshot"
         fields = read_history(layers, materialized, is_dbt, resource.place, self._problems) | fields
-        fields["contract"] = read_contract(layers, entry.section if entry else None, materialized)
+        fields["contract"] = read_contract(layers, self._for_contract(entry, scope), materialized)
         fields["tags"] = tuple(tag for layer in layers for tag in layer.texts("tags"))
         rules = read_rules(layers)
         if rules and materialized in ("view", "ephemeral"):
@@ -149,6 +149,17 @@ class Tables:
         return entries.get((resource.package.name, name)) or (
             None if in_project in self._found else entries.get(in_project)
         )
+
+    def _for_contract(self, entry: Entry | None, scope: Scope) -> Section | None:
+        """Returns the entry, with the templates filled in that a contract may have."""
+        if entry is None or not scope.config.get("contract"):
+            return None
+        section = entry.section
+        unused = ("description", "meta", "config", *TEST_KEYS)
+        scope = Scope(scope.package, scope.is_dbt)
+        columns = [self._templates.section(column, unused, scope=scope).data for column in section.sections("columns")]
+        filled = self._templates.section(section, (*unused, "columns", "rules"), scope=scope)
+        return filled.replacing({**filled.data, "columns": columns})
 
     def _first_layers(self, resource: Resource, fqn: Sequence[str]) -> list[Section]:
         if resource.kind == "source":

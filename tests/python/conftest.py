@@ -1,5 +1,6 @@
 import pytest
 from clusters import spark_connect_url, spark_session, spark_target  # noqa: F401
+from days import as_dbt, days  # noqa: F401
 from dbt_harness import DbtProject
 from harness import Project
 from loading import Loader

@@ -1,7 +1,7 @@
 """A small dbt project, on either engine that dbt projects can have."""
 
 import textwrap
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import yaml
 from harness import Project
@@ -22,7 +22,7 @@ class DbtProject(Project):
         if not self.url:
             return {"type": "duckdb", "path": "dev.duckdb"}
         parts = urlsplit(self.url)
-        login = {"user": parts.username, "password": parts.password or ""}
+        login = {"user": parts.username, "password": unquote(parts.password or "")}
         return {
             "type": "postgres",
             "host": parts.hostname,

@@ -194,7 +194,7 @@ class _Config:
     def get(self, name: str, default: Any = None, validator: Any = None) -> Any:
         rendering = current()
         rendering.guess()
-        settings = {**rendering.scope.config, **rendering.result["config"]}
+        settings = {**rendering.scope.config, **(rendering.result["config"] if rendering.is_draft else {})}
         # Packages change what they are given.
         return default if settings.get(name) is None else copy.deepcopy(settings[name])
 

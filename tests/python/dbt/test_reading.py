@@ -209,7 +209,7 @@ def test_profiles_are_found_as_dbt_finds_them(dbt, tmp_path, monkeypatch):
 
 def test_a_profile_attaches_and_sets(dbt, project):
     project.sql("create table people as select 7 as id")
-    output = f"{{type: duckdb, path: dev.duckdb, settings: {{default_order: desc}}, attach: [{{path: '{project.database}', alias: crm}}]}}"
+    output = f'{{type: duckdb, path: dev.duckdb, settings: {{default_order: desc}}, attach: [{{path: "{project.database}", alias: crm}}]}}'
     dbt.write({"profiles.yml": f"shop: {{target: dev, outputs: {{dev: {output}}}}}"})
     dbt.write({"models/s.yml": "sources: [{name: crm, database: crm, schema: main, tables: [{name: people}]}]"})
     dbt.models(

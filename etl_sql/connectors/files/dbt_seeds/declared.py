@@ -20,7 +20,9 @@ _BITS_OF_A_SINGLE = 24
 # Types with a time of day, and the digits that each keeps of a second.
 _CLOCKS = {
     **dict.fromkeys(["timestamp", "timestamptz", "datetime", "timestamp_us", "time", "timetz"], 6),
-    "timestamp_s": 0, "timestamp_ms": 3, "timestamp_ns": 9,
+    "timestamp_s": 0,
+    "timestamp_ms": 3,
+    "timestamp_ns": 9,
 }
 
 
