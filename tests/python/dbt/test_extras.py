@@ -2,6 +2,7 @@
 
 import pytest
 from harness import built, statuses, step
+from servers import run_sql
 
 import etl_sql
 
@@ -110,12 +111,12 @@ def test_indexes_comments_and_vacuum_on_each_run(dbt_on_each, materialized):
     assert table.startswith("It's a table.\n") and (column, indexes) == ("The key", 1)
 
 
-def test_grants(dbt_on_each):
+def test_grants(dbt_on_each, request):
     project = dbt_on_each.models(a="select 1 as id")
     if not project.url:
         assert "`grants` has no effect" in project.configure("models: {+grants: {select: [reader]}}").notices()
         return
-    project.sql("drop role if exists dbt_one, dbt_two; create role dbt_one; create role dbt_two")
+    run_sql(request.getfixturevalue("postgres_server"), "create role dbt_one; create role dbt_two")
     may_read = (
         "select has_table_privilege('dbt_one', 'main.a', 'select'), has_table_privilege('dbt_two', 'main.a', 'select')"
     )

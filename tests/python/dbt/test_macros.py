@@ -129,7 +129,7 @@ def test_relations_and_columns(dbt_on_each):
 
 
 def test_information_schema_shows_the_tables_as_they_will_be(dbt_on_each):
-    asked = "select table_name from {{ target.database }}.information_schema.tables where table_name like '%part%' order by 1"
+    asked = "select table_name from {{ target.database }}.information_schema.tables where table_schema = 'main' and table_name like '%part%' order by 1"
     sql = f"""
         -- depends_on: {{{{ ref('part_1') }}}} {{{{ ref('part_v') }}}}
         {{% call statement('parts', fetch_result=true) %}} {asked} {{% endcall %}}
