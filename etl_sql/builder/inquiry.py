@@ -61,6 +61,8 @@ class Inquiry:
         try:
             return self.columns_of_query(table)
         except NotBuilt:
+            if key != self._owner:
+                raise
             return {}
         except NotFound as error:
             if error.code not in ("table", "schema"):
@@ -72,7 +74,10 @@ class Inquiry:
         if key is not None and not self._is_settled(key):
             entry = self._published(key)
             return entry.type.lower() if entry else None
-        if not self.columns(table):
+        try:
+            if not self.columns(table):
+                return None
+        except NotBuilt:
             return None
         if key is not None:
             return "view" if self._graph.is_view(key) else "table"

@@ -167,22 +167,28 @@ class Steps:
             names = self._workspace.names_for(test)
             run_data_test(names, test, step, rows or 0)
         except NotBuilt as error:
-            if not self._is_about_nothing_built(test):
+            if not (unbuilt := self._unbuilt_excuse(test)):
                 # Where the command builds a table, the way on is to build both, which is said when the step ends.
                 raise (failure_of(test, error.cause) if self._workspace.candidates else error) from None
             step.status = "skipped"
-            step.reason = f"{self._graph.makers[test.subject or ''].name} has not been built"
+            step.reason = f"{unbuilt.name} has not been built"
             return decision
         if step.rows and step.status != "passed":
             self._tell_how_to_see(step, test.key if fold(test.name) in self._graph.makers else test.name)
         return after_rendering(decision, test.query, names.rendering(test.query).query)
 
-    def _is_about_nothing_built(self, test: Test) -> bool:
-        """Tells whether a test came along only for a table that it looks things up in, and its own is not there."""
-        subject = self._graph.makers.get(test.subject or "")
-        if subject is None or self._plan.request.read_only or subject.key in self._workspace.candidates:
-            return False
-        return self._workspace.state.entry(subject.relation) is None
+    def _unbuilt_excuse(self, test: Test) -> Table | None:
+        """Returns a table that is not there, if the test came along only for another table that it reads.
+
+        That is the test's own table or, as under dbt, one that the command excludes.
+        """
+        workspace = self._workspace
+        request = self._plan.request
+        keys = [test.subject] if test.subject and not request.read_only else []
+        if workspace.project.settings.is_dbt:
+            keys += sorted(self._graph.select(request.exclude).intersection(self._graph.read_by(test)))
+        tables = (self._graph.makers[key] for key in keys if key not in workspace.candidates)
+        return next((table for table in tables if workspace.state.entry(table.relation) is None), None)
 
     def _tables_behind(self, test: Test) -> str | None:
         """Says so if a failed test also reads a table that is out of date and not selected, and how to build both."""

@@ -10,7 +10,7 @@ import jinja2
 from jinja2.runtime import Macro
 from jinja2.utils import missing
 
-from etl_sql.core.errors import EtlError, Place, UnsetVariable, did_you_mean
+from etl_sql.core.errors import EtlError, NotBuilt, Place, UnsetVariable, did_you_mean
 from etl_sql.core.nodes import MacroSpan
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile, require_plain_text
@@ -258,7 +258,7 @@ class Sandbox:
         place = trail[-1] if trail else place
         caller = f"\nReached from {first}." if first.file != place.file else ""
         if isinstance(error, EtlError):
-            kind = type(error) if isinstance(error, Disabled | Unknown | UnsetVariable) else EtlError
+            kind = type(error) if isinstance(error, Disabled | Unknown | UnsetVariable | NotBuilt) else EtlError
             return kind(error.cause, place, (error.fix + caller).strip(), error.exit_code)
         if isinstance(error, Return):
             return EtlError("return() works only inside a macro.", place)

@@ -193,3 +193,10 @@ def test_a_project_with_nothing_to_do_loads_no_library(dbt):
     for _ in range(3):
         _, imports = dbt.start("build", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).communicate()
     assert "yaml" in imports and not any(f" {name}\n" in imports for name in ("jinja2", "sqlglot", "duckdb"))
+
+
+def test_a_test_on_an_excluded_model_is_left_out(dbt):
+    columns = "{{ adapter.get_columns_in_relation(ref('odd')) | length }}"
+    dbt.write({"tests/t.sql": f"select * from {{{{ ref('a') }}}} where {columns} = 0"})
+    dbt.models(a="select 1", odd="{{ config(materialized='external') }} select 1")
+    assert statuses(dbt.build(exclude="odd")) == {"a": "built", "t": "skipped"}
