@@ -71,7 +71,7 @@ class TestMaker:
         layers = [entry.section("config")] if entry is not None else []
         route = package.route("tests", file.name)
         draft = _Draft(package, name, name, Place(file.name), route, layers, ("test_type:singular",))
-        rendered = self._templates.draft(Text(file), self._scope(draft))
+        rendered = self._compiler.first_look(Text(file), self._scope(draft))
         keys = [key for key in _CONFIG_KEYS if key != "where"]
         layers.append(
             config_call(file, rendered, self._problems, package.is_dbt).allow([*keys, "dialect"], _IGNORED_KEYS)
@@ -141,7 +141,7 @@ class TestMaker:
         else:
             if not scope.is_dbt and work.column:
                 work = work._replace(column=unquoted(work.column))
-            rendered: Rendered = self._templates.draft(work, scope)
+            rendered: Rendered = self._compiler.first_look(work, scope)
             draft.layers.insert(0, given.replacing(rendered["config"]).allow(_CONFIG_KEYS, _IGNORED_KEYS))
             scope = self._scope(draft)
             tests = self._finished(draft, scope, rendered["refs"], lambda: self._compiler.query(work, scope, rendered))

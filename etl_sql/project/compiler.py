@@ -16,6 +16,8 @@ from etl_sql.project.works import Text, Work
 if TYPE_CHECKING:
     from etl_sql.project.jinja.rendering import Connection
 
+_SHAPE_THE_TEST = {"where", "store_failures", "dialect"}  # settings that change what its template gives
+
 
 class Compiler:
     def __init__(self, templates: Templates, linker: Linker, problems: Problems) -> None:
@@ -29,6 +31,14 @@ class Compiler:
         if rendered.get("is_late"):
             raise EtlError("Only a model, a test or a hook can ask the database.", work.place)
         return rendered
+
+    def first_look(self, work: Work, scope: Scope) -> Rendered:
+        """Returns a test's draft. Every table is known by now, so where it can be, that is its final text too."""
+        with suppress(EtlError):  # A draft tells whether the test is switched off, and so may fail.
+            final = self.templates.final(work, scope, self.linker.directory)
+            if not final.get("is_late") and _SHAPE_THE_TEST.isdisjoint(final["config"]):
+                return final
+        return self.templates.draft(work, scope)
 
     def query(self, work: Work, scope: Scope, draft: Rendered | None = None, is_private: bool = False) -> Query:
         """What is found out about a private query is not cached."""
@@ -67,7 +77,7 @@ class Compiler:
 
     def _rendered(self, work: Work, scope: Scope, draft: Rendered) -> Rendered:
         rendered = draft
-        if scope.is_dbt or draft.get("is_provisional"):
+        if "resolved" not in draft and (scope.is_dbt or draft.get("is_provisional")):
             final = self.templates.final(work, scope, self.linker.directory)
             rendered = {**final, "refs": [*draft["refs"], *final["refs"]]}
         for warning in () if rendered.get("is_late") else rendered.get("warnings", ()):

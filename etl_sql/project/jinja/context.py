@@ -194,7 +194,9 @@ class _Config:
     def get(self, name: str, default: Any = None, validator: Any = None) -> Any:
         rendering = current()
         rendering.guess()
-        settings = {**rendering.scope.config, **(rendering.result["config"] if rendering.is_draft else {})}
+        own = rendering.result["config"]
+        # Once it has been drafted, a node's settings have its own among them, and some that override those.
+        settings = {**rendering.scope.config, **own} if rendering.is_draft else {**own, **rendering.scope.config}
         # Packages change what they are given.
         return default if settings.get(name) is None else copy.deepcopy(settings[name])
 

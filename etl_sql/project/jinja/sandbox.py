@@ -24,7 +24,7 @@ from etl_sql.project.jinja.macros import Macros, Namespace
 from etl_sql.project.jinja.relations import TableName
 from etl_sql.project.jinja.rendering import Connection, NeedsDatabase, Rendering, as_current, current
 from etl_sql.project.libraries import Libraries
-from etl_sql.project.marks import MARK, Rendered, Scope, is_template, unmark
+from etl_sql.project.marks import MARK, Rendered, Scope, as_mark, is_template, unmark
 from etl_sql.project.works import Call, GenericTest, Setting, Text, Work
 from etl_sql.sql.quoting import identifier
 
@@ -168,6 +168,8 @@ class Sandbox:
             return list(map(self._filled, value))
         if isinstance(value, str) and MARK.fullmatch(value):
             return self._named(value)
+        if (named := as_mark(value)) and not self._macros.of_node(value.strip().partition("(")[0]):
+            return self._named(named)
         if isinstance(value, str) and _BARE_CALL.fullmatch(value):
             return self._value_of(f"{{{{ {value} }}}}")
         return self._value_of(value) if is_template(value) else value
