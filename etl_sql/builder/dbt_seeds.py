@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+import duckdb
+
 from etl_sql.builder.candidates import candidate_of
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
@@ -158,7 +160,7 @@ def _is_about_the_seed(error: SqlError) -> bool:
     """Tells a bad value or type from an interruption or a failure of the database."""
     if error.sqlstate:
         return error.sqlstate.startswith(("22", "23", "42"))
-    return error.is_about_values or "constraint" in error.cause.lower() or error.statement.startswith("CREATE")
+    return error.is_about_values or isinstance(error.__context__, duckdb.IntegrityError | duckdb.ProgrammingError)
 
 
 def _explained(job: Job, file: SeedFile, contents: Contents, error: SqlError) -> EtlError:

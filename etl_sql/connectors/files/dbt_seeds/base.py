@@ -42,6 +42,7 @@ class Reading(NamedTuple):
     plain: str | None = None
     rewrites: Mapping[str, str | None] = {}  # cells that an engine would refuse or misread, and the text to cast
     note: str | None = None  # what follows the column's name in a sentence
+    is_double: bool = False  # If so, a cell is also plain when it is just how a double is printed.
 
 
 class Column(NamedTuple):

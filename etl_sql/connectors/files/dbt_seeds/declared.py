@@ -17,6 +17,7 @@ _INTEGER = re.compile(r"u?(tiny|small|big|huge)?int(eger|\d+)?|(small|big)?seria
 _DECIMALS = ("decimal", "numeric", "dec")
 _DUCKDB_DEFAULT_SCALE = 3
 _BITS_OF_A_SINGLE = 24
+_MOST_REPEATS = 1000  # in one of DuckDB's regular expressions
 # Types with a time of day, and the digits that each keeps of a second.
 _CLOCKS = {
     **dict.fromkeys(["timestamp", "timestamptz", "datetime", "timestamp_us", "time", "timetz"], 6),
@@ -32,6 +33,7 @@ class _Limit(NamedTuple):
     plain: str  # a regular expression for cells that it surely holds
     changes: Callable[[str], object]  # tells of any other cell whether it is changed
     verb: str = "rounds"
+    is_double: bool = False
 
 
 def as_declared(type_name: str, counts: Counts, engine: str) -> Reading:
@@ -42,10 +44,10 @@ def as_declared(type_name: str, counts: Counts, engine: str) -> Reading:
     is_plain = re.compile(limit.plain).fullmatch
     changed = [cell for cell in counts if not is_plain(cell) and limit.changes(cell)]
     if not changed:
-        return Reading(type_name, limit.plain)
+        return Reading(type_name, limit.plain, is_double=limit.is_double)
     values = counted(sum(counts[cell] for cell in changed), "value")
     note = f"is declared as {type_name}, which {limit.verb} {values}, such as {quoted(min(changed))}."
-    return Reading(type_name, limit.plain, note=note)
+    return Reading(type_name, limit.plain, note=note, is_double=limit.is_double)
 
 
 def calendar_type(type_name: str) -> str | None:
@@ -86,14 +88,18 @@ def _places(scale: int) -> _Limit:
         sign, digits, exponent = number.as_tuple()
         return isinstance(exponent, int) and places_of(Decimal((sign, digits, exponent + scale))) > 0
 
-    plain = rf"-?[0-9]*(\.[0-9]{{0,{scale}}}0*)?" if 0 <= scale < 1000 else "0"
-    return _Limit(plain, _of_a_number(changes))
+    changes_cell = _of_a_number(changes)
+    if not 0 <= scale < _MOST_REPEATS:
+        return _Limit("0", changes_cell)
+    # The usual cell that is rounded can be told by its look, which is several times quicker.
+    is_too_long = re.compile(r"-?[0-9]*\.[0-9]+").fullmatch
+    return _Limit(rf"-?[0-9]*(\.[0-9]{{0,{scale}}}0*)?", lambda cell: is_too_long(cell) or changes_cell(cell))
 
 
 def _float(is_single: bool) -> _Limit:
     sure_digits = 6 if is_single else 15
     plain = f"-?[0-9.]{{1,{sure_digits}}}"
-    return _Limit(plain, _of_a_number(lambda number: not survives(number, is_single)))
+    return _Limit(plain, _of_a_number(lambda number: not survives(number, is_single)), is_double=not is_single)
 
 
 def _of_a_number(changes: Callable[[Decimal], bool]) -> Callable[[str], bool]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from etl_sql.connectors.files.dbt_seeds.base import Column, Execute, SeedFile
+from etl_sql.connectors.files.dbt_seeds.base import Column, Execute, Reading, SeedFile
 from etl_sql.connectors.files.dbt_seeds.columns import column_of, names_of, notes_on, with_date_formats
 from etl_sql.connectors.files.dbt_seeds.declared import ANYTHING
 from etl_sql.sql.quoting import literal
@@ -88,10 +88,9 @@ def _unusual_cells(execute: Execute, source: str, columns: Sequence[Column]) -> 
     """Returns the cells that are not plain, with their counts, by the place of each column that has any."""
     doubts = []
     for at, column in enumerate(columns):
-        plain = column.reading.plain
-        if plain != ANYTHING:
-            is_plain = f"regexp_full_match(c{at}, {literal(plain)})" if plain else "false"
-            doubts.append(f"CASE WHEN NOT {is_plain} THEN c{at} END AS c{at}")
+        cell = f"c{at}"
+        if column.reading.plain != ANYTHING:
+            doubts.append(f"CASE WHEN {_is_plain(column.reading, cell)} THEN NULL ELSE {cell} END AS {cell}")
     if not doubts:
         return {}
     cells = f"(SELECT {', '.join(doubts)} FROM {source}) UNPIVOT (cell FOR name IN (COLUMNS(*)))"
@@ -99,6 +98,15 @@ def _unusual_cells(execute: Execute, source: str, columns: Sequence[Column]) -> 
     for name, cell, count in execute(f"SELECT name, cell, count(*) FROM {cells} GROUP BY ALL ORDER BY ALL"):
         found.setdefault(int(name[1:]), {})[cell] = count
     return found
+
+
+def _is_plain(reading: Reading, cell: str) -> str:
+    if not reading.plain:
+        return "false"
+    matches = f"regexp_full_match({cell}, {literal(reading.plain)})"
+    if reading.is_double:
+        return f"{matches} OR (contains({cell}, '.') AND CAST(TRY_CAST({cell} AS DOUBLE) AS VARCHAR) = {cell})"
+    return matches
 
 
 def _value(file: SeedFile, column: Column, cell: str) -> str | None:

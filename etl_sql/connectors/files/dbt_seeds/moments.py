@@ -10,6 +10,7 @@ _PLAIN_DATE = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
 _PLAIN_TIME = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
 _PLAIN_SPACED = f"{_PLAIN_DATE} {_PLAIN_TIME}"
 _PLAIN_ISO = rf"{_PLAIN_DATE}T{_PLAIN_TIME}(\.[0-9]{{1,6}})?(Z|\+00:00)?"
+_PLAIN_ZONED = rf"{_PLAIN_DATE}T{_PLAIN_TIME}(\.[0-9]{{1,6}})?(Z|[-+][01][0-9]:[0-5][0-9])?"
 
 _DATE = r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})"
 _SPACED = re.compile(rf"{_DATE}\s+([0-9]{{1,2}}):([0-9]{{1,2}}):([0-9]{{1,2}})")
@@ -36,7 +37,7 @@ def as_moments(cells: Collection[str], engine: str) -> Reading | None:
     zoned = next(filter(_OFFSET.search, moments), None)
     if zoned and engine == "duckdb":  # On PostgreSQL dbt converts it, which keeps the instant.
         note = f"is TIMESTAMPTZ, because dbt would drop the offset of {quoted(zoned)}."
-        return Reading("TIMESTAMPTZ", _PLAIN_ISO, rewrites, note)
+        return Reading("TIMESTAMPTZ", _PLAIN_ZONED, rewrites, note)
     return Reading("TIMESTAMP", _PLAIN_ISO, rewrites)
 
 

@@ -15,15 +15,14 @@ _BARE = re.compile(rf"{_DIGITS}|[-+]?(?i:nan|inf|infinity)")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[,_][0-9]{3})+(?:\.[0-9]*)?")
 _PADDED = re.compile(r"[-+]?0[0-9]")
 _SHORT_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,8}")
-_SHORT_FRACTION = re.compile(r"(?=.{3,16}\Z)-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9]0*")
+_FRACTION = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9]0*")
+_DIGITS_OF_A_DOUBLE = 15  # It holds any number with no more.
 _MOST_WHOLE_DIGITS = 28  # With more, dbt makes a double even of a whole number.
 _MOST_DECIMAL_DIGITS = 38
 
 _PLAIN_INTEGER = r"(0|-?[1-9][0-9]{0,8})(\.0*)?"
 _PLAIN_BIGINT = r"(0|-?[1-9][0-9]{0,14})(\.0*)?"
-_PLAIN_DOUBLE = "-?({})".format(
-    "|".join([r"0(\.[0-9]{0,14})?", *(rf"[1-9][0-9]{{{n}}}(\.[0-9]{{0,{14 - n}}})?" for n in range(10))])
-)
+_PLAIN_DOUBLE = r"-?(0|[1-9][0-9]{0,8})(\.[0-9]{0,6}0*)?"
 _PLAIN_CODE = r"[0-9]+(\.[0-9]+)?"
 
 
@@ -33,18 +32,23 @@ def as_numbers(cells: Collection[str], engine: str) -> Reading | None:
     numbers: dict[str, Decimal] = {}
     has_fractions = False
     for cell in unusual:
-        if _SHORT_FRACTION.fullmatch(cell):
+        if _FRACTION.fullmatch(cell) and (len(cell) <= _DIGITS_OF_A_DOUBLE or repr(float(cell)) == cell):
             has_fractions = True
         elif (number := _number(cell)) is not None:
             numbers[cell] = number
         else:
             return None
+    if len(numbers) == len(cells) and not any(number.is_finite() for number in numbers.values()):
+        return _as_text(f"it has {quoted(next(iter(numbers)))} and no number", None)
     if damage := _damage(cells, numbers, engine):
         return _as_text(damage, _PLAIN_CODE)
     if has_fractions or any(map(_needs_a_double, numbers.values())):
         reading = _as_fractions(cells, numbers)
     else:
         reading = _as_integers(numbers)
+    infinite = next((cell for cell, number in numbers.items() if number.is_infinite()), None)
+    if infinite and engine == "postgres" and not reading.note:
+        reading = reading._replace(note=f"keeps {quoted(infinite)}, of which dbt would make NaN.")
     signed = next((cell for cell in numbers if _sign_of(cell)), None)
     if signed and reading.type != "VARCHAR":
         note = f"loses its {_sign_of(signed)}, as in dbt: {quoted(signed)} is {numbers[signed]}."
@@ -106,8 +110,6 @@ def _damage(cells: Collection[str], numbers: Mapping[str, Decimal], engine: str)
             return f"dbt would make {number} of {quoted(cell)}"
         if bare.startswith("+") and bare[1:].isdigit() and number >= 2**31:
             return f"a number would lose the + of {quoted(cell)}"
-    if len(numbers) == len(cells) and numbers and not any(number.is_finite() for number in numbers.values()):
-        return f"it has {quoted(next(iter(numbers)))} and no number"
     signs = dict.fromkeys(filter(None, map(_sign_of, numbers)))
     if len(signs) > 1:
         return f"dbt would drop the signs that tell {' from '.join(list(signs)[:2])}"
@@ -135,7 +137,7 @@ def _as_fractions(cells: Collection[str], numbers: Mapping[str, Decimal]) -> Rea
     rewrites = {cell: str(number) for cell, number in numbers.items()}
     harmed = next((cell for cell, number in numbers.items() if not survives(number)), None)
     if harmed is None:
-        return Reading("DOUBLE", _PLAIN_DOUBLE, rewrites)
+        return Reading("DOUBLE", _PLAIN_DOUBLE, rewrites, is_double=True)
     reason = f"the double that dbt would choose does not hold every digit of {quoted(harmed)}"
     every = [numbers[cell] if cell in numbers else Decimal(cell) for cell in cells]
     scale = max(map(places_of, every))

@@ -125,10 +125,9 @@ def _unquote_as_duckdb(execute: Execute, file: SeedFile, columns: Sequence[Colum
     for at, texts in enumerate(zip(*rows, strict=True)):
         if not columns[at].is_declared and columns[at].reading.type != "VARCHAR":
             continue
-        changed = [(ours, its) for ours, its in zip(values[at], texts, strict=True) if ours and ours != its]
+        changed = [its for ours, its in zip(values[at], texts, strict=True) if ours and ours != its]
         if changed:
             values[at] = [its if ours else ours for ours, its in zip(values[at], texts, strict=True)]
-            before, after = changed[0]
-            example = f"{quoted(before)} is {quoted(after) if after else 'NULL'}"
-            notes.append(f"Column '{columns[at].name}' has quotes that are read as dbt reads them: {example}.")
+            example = quoted(changed[0]) if changed[0] else "NULL"
+            notes.append(f"Column '{columns[at].name}' has unusual quotes. As in dbt, one cell is read as {example}.")
     return notes
