@@ -43,7 +43,7 @@ def run_data_test(names: Names, test: Test, step: Step, subject_rows: int) -> No
         if _holds(engine, test.error_if, count):
             step.status = "failed"
         elif _holds(engine, test.warn_if, count):
-            step.status = "warned"
+            step.status = "failed" if test.warnings_fail else "warned"
         else:
             step.status = "passed"
             return

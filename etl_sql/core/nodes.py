@@ -431,6 +431,7 @@ class Test(Node):
     unique_column: str | None = None  # if all that it asks is that this column of its subject is unique
     error_if: str | None = "!= 0"  # conditions on the number of rows
     warn_if: str = "!= 0"
+    warnings_fail: bool = False
     fail_calc: str | None = None  # SQL for that number, if it is not count(*)
     limit: int | None = None  # how many rows are looked at
     failures: Relation | None = None  # where the rows are stored
@@ -441,7 +442,15 @@ class Test(Node):
 
     @property
     def settings(self) -> tuple[object, ...]:
-        return self.query.dialect, self.error_if, self.warn_if, self.fail_calc, self.limit, self.failures
+        return (
+            self.query.dialect,
+            self.error_if,
+            self.warn_if,
+            self.warnings_fail,
+            self.fail_calc,
+            self.limit,
+            self.failures,
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -131,6 +131,8 @@ class Secrets:
 
 def without_credentials(text: str) -> str:
     """Hides what is a secret by its look alone: a URL's password, and the value after a secret's name."""
+    if not any(sign in text for sign in ":="):  # Every pattern below has one, and most reasons do not.
+        return text
     text = without_password(text)
     found = [match.span(2) for match in re.finditer(_URL_PARAMETER, text) if names_a_secret(unquote(match[1]))]
     found += [match.span(2) for match in re.finditer(_REST_OF_A_YAML_LINE, text) if is_secret(match[1], match[2])]

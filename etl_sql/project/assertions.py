@@ -64,6 +64,7 @@ class TestMaker:
         self._linker = compiler.linker
         self._defaults = defaults
         self._problems = problems
+        self._flags = settings.names.get("flags", {})
         self._taken: set[str] = set()
 
     def from_file(self, package: Package, file: TextFile, entry: Section | None) -> Iterator[Test]:
@@ -178,6 +179,8 @@ class TestMaker:
     def _scope(self, draft: _Draft) -> Scope:
         package = draft.package
         config = merged(self._layers(draft))
+        if self._flags.get("store_failures"):
+            config.setdefault("store_failures", True)
         node = {
             "name": draft.name,
             "resource_type": "test",
@@ -225,12 +228,18 @@ class TestMaker:
             refusal=refusal,
             labels=(*draft.labels, "test_type:data", *labels_of(scope.node, refs, self._linker.directory)),
             failures=self._failures(draft, layers, scope),
+            warnings_fail=self._flags.get("warn_error", False),
             **_grading(layers, scope.is_dbt),
         )
 
     def _failures(self, draft: _Draft, layers: Sequence[Section], scope: Scope) -> Relation | None:
         form = last(layers, "store_failures_as", str)
-        if not (form in ("table", "view") if form else last(layers, "store_failures", bool)):
+        is_stored = last(layers, "store_failures", bool)
+        if form:
+            is_stored = form != "ephemeral"
+        elif is_stored is None:
+            is_stored = self._flags.get("store_failures")
+        if not is_stored:
             return None
         config = {"schema": _FAILURES_SCHEMA, "alias": draft.alias, **scope.config}
         if not scope.is_dbt and "schema" in scope.config:

@@ -99,6 +99,8 @@ def read_settings(
     dialect = chosen.engine if project.is_dbt else file.choice("dialect", DIALECTS) or DIALECTS[0]
     if dialect != DIALECTS[0]:
         names["dialect"] = dialect
+    if project.is_dbt:
+        names["flags"] = _read_flags(project.file.section("flags"))
     if packages:
         names["packages"] = {
             package.name: {
@@ -129,6 +131,26 @@ def _read_project(root: Path, problems: Problems) -> tuple[Section, Package]:
             "name", 'The name is used for the database file, so it cannot hold / \\ : * ? " < > | or start with a dot.'
         )
     return file, Package(name, "", file, is_dbt=False)
+
+
+def _read_flags(flags: Section) -> dict[str, bool]:
+    """Returns those of dbt's flags that take effect here. The rest are about its logs, parsing and warnings."""
+    if flags.get("full_refresh", bool):
+        flags.complain("full_refresh", "The flag `full_refresh` is not supported.", "Pass --full-refresh instead.")
+    if flags.get("indirect_selection", str) not in (None, "eager"):
+        flags.problems.note(
+            "`indirect_selection` has no effect: a test runs with any table that it reads.",
+            flags.place("indirect_selection"),
+        )
+    options = flags.section("warn_error_options")
+    errors = {*options.texts("error"), *options.texts("include")}
+    spared = {*options.texts("warn"), *options.texts("exclude"), *options.texts("silence")}
+    return {
+        "warn_error": bool(
+            flags.get("warn_error", bool) or (errors & {"all", "*", "LogTestResult"} and "LogTestResult" not in spared)
+        ),
+        **{name: bool(flags.get(name, bool)) for name in ("store_failures", "enable_truthy_nulls_equals_macro")},
+    }
 
 
 def _parsed_variables(text: str, problems: Problems) -> Mapping[str, Any]:

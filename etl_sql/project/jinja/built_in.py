@@ -10,8 +10,9 @@ from etl_sql.project.jinja.adapter import Adapter, is_full_refresh, run_query, s
 from etl_sql.project.jinja.rendering import current
 
 
-def built_in_macros(adapter: Adapter, target: Mapping[str, Any]) -> Callable[[str], Mapping[str, Callable[..., Any]]]:
+def built_in_macros(adapter: Adapter, names: Mapping[str, Any]) -> Callable[[str], Mapping[str, Callable[..., Any]]]:
     """Returns a function that gives them for a dialect."""
+    target = names.get("target", {})
 
     def generate_schema_name(custom_schema_name: str | None = None, node: Any = None) -> str:
         return usual_schema(target["schema"], custom_schema_name)
@@ -29,6 +30,10 @@ def built_in_macros(adapter: Adapter, target: Mapping[str, Any]) -> Callable[[st
     def get_quoted_csv(column_names: Sequence[str]) -> str:
         return ", ".join(map(adapter.quote, column_names))
 
+    def get_intervals_between(start_date: str, end_date: str, datepart: str) -> Any:
+        table = run_query(f"select {for_dialect(adapter.type())['datediff'](start_date, end_date, datepart)}")
+        return table[0][0] if table else 1
+
     macros: dict[str, Callable[..., Any]] = {
         "after_commit": lambda sql: json.dumps({"sql": sql, "transaction": False}),
         "before_begin": lambda sql: json.dumps({"sql": sql, "transaction": False}),
@@ -42,6 +47,7 @@ def built_in_macros(adapter: Adapter, target: Mapping[str, Any]) -> Callable[[st
         "get_columns_in_query": get_columns_in_query,
         "get_columns_in_relation": adapter.get_columns_in_relation,
         "get_empty_subquery_sql": lambda select_sql: f"select * from (\n{select_sql}\n) as empty where false limit 0",
+        "get_intervals_between": get_intervals_between,
         "get_quoted_csv": get_quoted_csv,
         "get_where_subquery": _get_where_subquery,
         "is_incremental": lambda: current().scope.is_incremental,
@@ -61,9 +67,10 @@ def built_in_macros(adapter: Adapter, target: Mapping[str, Any]) -> Callable[[st
 
     @cache
     def for_dialect(dialect: str) -> Mapping[str, Callable[..., Any]]:
-        from etl_sql.project.dbt.cross_database import macros_for
+        from etl_sql.project.dbt.cross_database import macros_for, null_safe_equals
 
-        return {**macros_for("postgres" if dialect == "postgres" else "duckdb"), **macros}
+        flagged = {"equals": null_safe_equals} if names.get("flags", {}).get("enable_truthy_nulls_equals_macro") else {}
+        return {**macros_for("postgres" if dialect == "postgres" else "duckdb"), **macros, **flagged}
 
     return for_dialect
 

@@ -58,7 +58,7 @@ class Sandbox:
             self._dialect,
         )
         adapter = Adapter(self._macros, self._dialect)
-        built_in = built_in_macros(adapter, names.get("target", {}))
+        built_in = built_in_macros(adapter, names)
         self._names = Names(names, secrets, adapter, self._value_of)
         self._overrides = {name: partial(_constant, value) for name, value in names.get("macros", {}).items()}
         self._context = Namespace(lambda: iter(self._names.fixed), self._in_context)

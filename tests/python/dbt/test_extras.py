@@ -175,3 +175,18 @@ def test_arguments_are_sql_and_templates_as_in_dbt(dbt_on_each):
         "warned",
         "passed",
     ]
+
+
+def test_flags(dbt):
+    dbt.models(
+        a="select {{ dbt.equals('null', 'null') }} as same, {{ get_intervals_between(dbt.date(2024, 1, 1), dbt.date(2024, 1, 4), 'day') }} as days"
+    )
+    dbt.write({"tests/t.sql": "{{ config(severity='warn') }} from {{ ref('a') }}"}).build()
+    assert dbt.rows("a") == [(None, 3)]
+    assert (
+        "Found 1 row"
+        in dbt.configure(
+            "flags: {warn_error: true, store_failures: true, enable_truthy_nulls_equals_macro: true}"
+        ).failure()
+    )
+    assert dbt.rows("main_dbt_test__audit.t") == [(True, 3)]
