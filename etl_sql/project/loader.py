@@ -214,7 +214,11 @@ class _Loading:
                 from etl_sql.project.extras import read_hooks
 
                 schemas = sorted({relation.schema for relation in self._directory.tables.values()})
-                run = {"schemas": schemas, "database_schemas": [(settings.target.catalog, name) for name in schemas]}
+                run = {
+                    "results": [],
+                    "schemas": schemas,
+                    "database_schemas": [(settings.target.catalog, name) for name in schemas],
+                }
                 scope = Scope(package.scope_name, True, settings.target.engine, node=run)
                 with self._problems.gathering():
                     yield from read_hooks(package.file, key, scope, self._compiler)

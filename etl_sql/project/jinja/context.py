@@ -98,7 +98,7 @@ class Names:
         if name in ("model", "schema", "database") and scope.node:
             rendering.guess()
             return copy.deepcopy(scope.node) if name == "model" else scope.node.get(name)
-        if name in ("schemas", "database_schemas") and name in scope.node:
+        if name in ("schemas", "database_schemas", "results") and name in scope.node:
             return scope.node[name]
         return default
 

@@ -14,7 +14,6 @@ from servers import run_sql
 import etl_sql
 from etl_sql.builder import dbt_seeds
 from etl_sql.connectors.files.dbt_seeds import large
-from etl_sql.core.nodes import Seed
 
 SHORT_NAMES = {
     "varchar": "text",
@@ -27,17 +26,15 @@ SHORT_NAMES = {
 class Seeds:
     """A project with the one seed `s`, on one engine."""
 
-    def __init__(self, project, url, settings):
-        self.project, self.url, self.settings = project, url, settings
-        if url:
-            project.configure(f"targets: {json.dumps({'dev': {'database': url, 'schema': 'main'}})}")
+    def __init__(self, project):
+        self.project = project
+        self.url = project.url
 
     def by_engine(self, on_duckdb, on_postgres):
         return on_postgres if self.url else on_duckdb
 
     def write(self, content, **settings):
-        self.settings.clear()
-        self.settings.update(settings)
+        self.project.configure(f"seeds: {json.dumps({f'+{key}': value for key, value in settings.items()})}")
         return self.project.write({"seeds/s.csv": content if isinstance(content, bytes) else content.encode()})
 
     def load(self, content, **settings):
@@ -72,28 +69,8 @@ class Seeds:
 
 
 @pytest.fixture
-def dbt_settings(monkeypatch):
-    """Makes every seed a dbt project's, with the settings that a test puts in the dict."""
-    settings = {}
-    plain_init = Seed.__init__
-
-    def init(seed, **fields):
-        plain_init(seed, **fields)
-        seed.is_dbt = True
-        seed.quote_columns = settings.get("quote_columns", True)
-        seed.options = seed.options._replace(
-            column_types=settings.get("column_types", {}), delimiter=settings.get("delimiter")
-        )
-
-    monkeypatch.setattr(Seed, "__init__", init)
-    return settings
-
-
-@pytest.fixture(params=["duckdb", "postgres"])
-def seeds(request, project, dbt_settings):
-    return Seeds(
-        project, request.getfixturevalue("postgres_url") if request.param == "postgres" else None, dbt_settings
-    )
+def seeds(dbt_on_each):
+    return Seeds(dbt_on_each)
 
 
 @pytest.fixture(params=["small", "large"])
@@ -306,7 +283,8 @@ def test_the_reader_of_other_files_is_not_imported():
     assert "etl_sql.builder.dbt_seeds" in modules and "etl_sql.connectors.files.load" not in modules
 
 
-def test_check_knows_the_columns(seeds):
+def test_check_knows_the_columns(dbt):
+    seeds = Seeds(dbt)
     project = seeds.write("a,doc,n\n1,{},2\n", column_types={"doc": seeds.by_engine("json", "jsonb"), "n": "float"})
     assert etl_sql.check(project.models(m="select a + n as total, doc from s").root).ok
     assert not etl_sql.check(project.models(m="select missing from s").root).ok

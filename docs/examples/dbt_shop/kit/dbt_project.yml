@@ -1,0 +1,3 @@
+name: kit
+
+vars: {currency: USD}

@@ -1,0 +1,1 @@
+select cast('{{ var('currency') }}' as {{ dbt.type_string() }}) as code
