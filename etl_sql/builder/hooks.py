@@ -1,5 +1,6 @@
 """Runs hooks without breaking all-or-nothing: whatever readers would see of a hook waits for the publish."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from etl_sql.builder.inquiry import Inquiry
@@ -13,9 +14,9 @@ from etl_sql.sql.quoting import rewrite
 
 _TRANSACTION_VERBS = ("begin", "start", "commit", "end")  # The publish is the one transaction.
 _OUTSIDE_TRANSACTIONS = ("vacuum", "checkpoint", "force")
-_SESSION_VERBS = ("set", "reset", "pragma", "load", "install", "attach", "use", "call")
-# Before a step, these prepare something that it may need, and change no rows.
-_PREPARING_VERBS = (*_SESSION_VERBS, "create", "select")
+_SESSION_VERBS = ("set", "reset", "pragma", "load", "install", "attach", "use")
+_PREPARING_VERBS = ("create", "call", "select")
+_CHANGES_NO_TABLE = re.compile(r"(?i)create\s+(or\s+replace\s+)?(temp|table\s+if\s+not\s+exists)")
 
 
 def statements_of(
@@ -34,12 +35,11 @@ def run_or_put_off(names: Names, hook: Hook, statement: Statement, is_before: bo
         name = project.graph.makers[statement.key].name
         cause = f"This hook changes '{name}', whose tests and readers would not see that."
         raise EtlError(cause, hook.place, f"Make it a hook of {name}, or a part of its SQL.", FAILED)
-    if not statement.key and (_is_read(project, statement.table) or (is_before and statement.verb in _PREPARING_VERBS)):
+    is_needed = _is_read(project, statement.table) or (is_before and _prepares(names, statement))
+    if statement.verb in _SESSION_VERBS or (is_needed and not statement.key):
         run_now(names, hook, statement)
         return []
-    if statement.verb in _SESSION_VERBS:
-        run_now(names, hook, statement)
-        return []
+    names.tables.put_off.add(statement.table[-1:])
     turn: Turn = "first" if is_before else "last"
     if statement.verb in _OUTSIDE_TRANSACTIONS or not (hook.in_transaction or is_before):
         turn = "afterwards"
@@ -63,6 +63,14 @@ def run_project_hooks(workspace: Workspace, hooks: Sequence[Hook], is_before: bo
     return left
 
 
+def _prepares(names: Names, statement: Statement) -> bool:
+    """Tells whether a statement makes something that a step may need, such as a macro, and changes no table."""
+    if not statement.table:
+        return statement.verb in _PREPARING_VERBS
+    # The statements about one table have to keep their order.
+    return statement.table[-1:] not in names.tables.put_off and bool(_CHANGES_NO_TABLE.match(statement.query.text))
+
+
 def _creates_table(statement: Statement) -> bool:
     return statement.verb == "create" and "index" not in statement.query.text.lower().split()[:3]
 
@@ -72,5 +80,8 @@ def _is_read(project: Project, table: Sequence[str]) -> bool:
     if not table:
         return False
     declared = (source.name.lower() for source in project.linker.directory.sources.values())
-    named = (parts[-1] for node in project.graph.nodes.values() for query in node.queries for parts in query.others)
-    return table[-1] in {*declared, *named}
+    queries = [query for node in project.graph.nodes.values() for query in node.queries]
+    named = (parts[-1] for query in queries for parts in query.others)
+    # Of a template that has yet to ask the database, there is only its own text to go by.
+    words = (word for query in queries if query.late for word in re.findall(r"\w+", query.origin.text.lower()))
+    return table[-1] in {*declared, *named, *words}

@@ -10,6 +10,10 @@ from etl_sql.core.nodes import Answer, Query
 from etl_sql.engines.base import Stored
 
 _MOST_ROWS = 1_000_000
+_OTHER_CATALOGS = {
+    *("duckdb_columns", "duckdb_tables", "duckdb_views", "sqlite_master", "sqlite_schema"),
+    *("pg_attribute", "pg_class", "pg_tables", "pg_views", "to_regclass"),
+}
 
 
 def render_late(names: Connection, query: Query) -> tuple[Query, list[str]]:
@@ -39,6 +43,7 @@ class Inquiry:
     def rows(self, query: Query) -> Answer:
         engine = self._names.engine
         self.account_for(query)
+        self._require_true_catalog(query)
         if any(mention.form == "catalog" for mention in query.mentions):
             query = query._replace(tables=(*query.tables, *self._inputs))
         with self._names.running(query) as sql:
@@ -103,6 +108,18 @@ class Inquiry:
         functions = {relation.name for relation in self._tables.state.functions()} if query.functions else set()
         if query.volatile or query.files or query.macros or not functions.isdisjoint(query.functions):
             self.volatile = query.volatile or "reads a file or calls a macro"
+
+    def _require_true_catalog(self, query: Query) -> None:
+        """Stops a question to a part of the catalog that would show the template's inputs as they were."""
+        names = {*query.functions, *(parts[-1] for parts in query.others)}
+        makers = self._graph.makers
+        is_stale = not self._tables.candidates.keys().isdisjoint(makers[key].key for key in self._inputs)
+        if is_stale and (asked := sorted(names & _OTHER_CATALOGS)):
+            cause = f"This asks {asked[0]}, which does not show the tables that are still to be published."
+            fix = (
+                "Ask information_schema.tables or information_schema.columns, or use adapter.get_columns_in_relation()."
+            )
+            raise EtlError(cause, fix=fix, exit_code=FAILED)
 
     def _described(self, select: str, query: Query) -> Mapping[str, str]:
         engine = self._names.engine

@@ -21,6 +21,7 @@ class Tables:
     common_options: str = ""  # for the commands that messages suggest
     is_full_refresh: bool = False
     unfinished: set[str] = field(default_factory=set)  # the nodes that may yet get a candidate
+    put_off: set[tuple[str, ...]] = field(default_factory=set)  # the tables that hooks are to write in the publish
     # What each template that asks the database has given, by the id of its query.
     renderings: dict[int, "Rendering"] = field(default_factory=dict)
 

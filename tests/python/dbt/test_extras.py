@@ -190,3 +190,12 @@ def test_flags(dbt):
         ).failure()
     )
     assert dbt.rows("main_dbt_test__audit.t") == [(True, 3)]
+
+
+def test_a_pre_hook_that_replaces_a_table_of_its_own_waits(dbt):
+    hook = "{% if load_relation(this) %} create or replace table backup as from {{ this }} {% endif %}"
+    dbt.configure(f"models: {{+materialized: table, +pre-hook: '{hook}'}}")
+    for n in (1, 2):
+        dbt.models(a=f"select {n} as n").build()
+    dbt.models(a="select 3 as n").write({"tests/t.sql": "from {{ ref('a') }}"}).failure()
+    assert dbt.rows("backup") == [(1,)]

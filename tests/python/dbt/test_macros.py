@@ -200,3 +200,10 @@ def test_a_test_on_an_excluded_model_is_left_out(dbt):
     dbt.write({"tests/t.sql": f"select * from {{{{ ref('a') }}}} where {columns} = 0"})
     dbt.models(a="select 1", odd="{{ config(materialized='external') }} select 1")
     assert statuses(dbt.build(exclude="odd")) == {"a": "built", "t": "skipped"}
+
+
+def test_a_catalog_that_would_show_the_old_tables_is_not_asked(dbt):
+    asked = "{{ run_query('select count(*) from duckdb_columns()')[0][0] if execute }}"
+    assert (
+        "information_schema.columns" in dbt.models(b="select 1", a=f"select {asked} from {{{{ ref('b') }}}}").failure()
+    )

@@ -4,7 +4,7 @@ models:
     config:
       contract: {enforced: true}
     columns:
-      - {name: id, data_type: bigint, constraints: [{type: not_null}]}
+      - {name: id, data_type: integer, constraints: [{type: not_null}]}
       - {name: name, data_type: text}
       - {name: name_hash, data_type: text}
   - name: orders
