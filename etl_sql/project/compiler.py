@@ -1,6 +1,7 @@
 """Makes queries and hooks of templates, each at the earliest time at which it can be rendered."""
 
 import json
+import re
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from etl_sql.project.works import Text, Work
 if TYPE_CHECKING:
     from etl_sql.project.jinja.rendering import Connection
 
+_PLAIN_SELECT = re.compile(r"(?i)\s*select\s[^;]*")  # It is known for one without loading sqlglot.
 _SHAPE_THE_TEST = {"where", "store_failures", "dialect"}  # settings that change what its template gives
 
 
@@ -112,15 +114,20 @@ class Compiler:
 
     def _connection(self, work: Work, scope: Scope, database: Database, may_write: bool) -> "Connection":
         from etl_sql.project.jinja.rendering import Connection
-        from etl_sql.sql.statements import is_query
-
-        def link(sql: str) -> Query:
-            # A question may hold values from the data or secrets, so nothing about it is cached.
-            rendered: Rendered = {**as_rendered(sql), "secret": True}
-            return self.linker.query(rendered, work.place, scope, may_be_unparsed=True)
 
         dialect = self.linker.dialect_of(scope, work.place)
-        return Connection(database, link, partial(is_query, dialect=dialect), may_write)
+
+        def link(sql: str, is_secret: bool) -> Query:
+            return self.linker.query({**as_rendered(sql), "secret": is_secret}, work.place, scope, may_be_unparsed=True)
+
+        def is_query(sql: str) -> bool:
+            if _PLAIN_SELECT.fullmatch(sql):
+                return True
+            from etl_sql.sql import statements
+
+            return statements.is_query(sql, dialect)
+
+        return Connection(database, link, is_query, may_write)
 
 
 def _origin(work: Work) -> Origin:

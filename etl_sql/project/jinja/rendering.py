@@ -17,9 +17,12 @@ class Connection(NamedTuple):
     """The way to the database, for a template whose step has started."""
 
     database: Database
-    link: Callable[[str], Query]
+    link_sql: Callable[[str, bool], Query]  # It is told whether the SQL may hold a secret.
     is_query: Callable[[str], bool]
     may_write: bool = False  # A hook's statements are gathered, for the build to run.
+
+    def link(self, sql: str) -> Query:
+        return self.link_sql(sql, current().result["secret"])
 
 
 class NeedsDatabase(BaseException):
