@@ -176,6 +176,8 @@ class Sandbox:
 
     def _value_of(self, text: str) -> Any:
         """Renders a setting. One that is a single {{ expression }} keeps its type."""
+        if current().scope.is_dbt:  # dbt's Jinja drops the line end that YAML's `>` and `|` leave.
+            text = text.removesuffix("\n")
         expression = _ONE_EXPRESSION.fullmatch(text.strip())
         source = f"{{% set result = {expression[1]} %}}" if expression else text
         template = self._template(source, TextFile(_INLINE, text), current().scope.is_dbt)

@@ -1,0 +1,16 @@
+"""Ways of writing that real projects and packages rely on."""
+
+
+def test_a_folded_setting_loses_its_line_end(dbt_on_each):
+    sources = """
+        sources:
+          - name: raw
+            schema: main
+            tables:
+              - name: teams
+                identifier: >
+                  {% if target.type == 'other' %}TEAMS{% else %}{{ var('table', 's') }}{% endif %}
+    """
+    project = dbt_on_each.write({"seeds/s.csv": "id\n1\n", "models/sources.yml": sources})
+    project.models(a="select * from {{ source('raw', 'teams') }}").build()
+    assert project.rows("a") == [(1,)]
