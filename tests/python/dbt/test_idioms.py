@@ -14,3 +14,9 @@ def test_a_folded_setting_loses_its_line_end(dbt_on_each):
     project = dbt_on_each.write({"seeds/s.csv": "id\n1\n", "models/sources.yml": sources})
     project.models(a="select * from {{ source('raw', 'teams') }}").build()
     assert project.rows("a") == [(1,)]
+
+
+def test_a_seed_may_quote_a_column_itself(dbt_on_each):
+    project = dbt_on_each.configure("seeds: {+quote_columns: false}")
+    project.write({"seeds/s.csv": 'id,"""Order"""\n1,2\n'}).build()
+    assert project.sql('select "Order" from main.s') == [(2,)]

@@ -13,6 +13,7 @@ from etl_sql.core.errors import SqlError
 from etl_sql.sql.quoting import literals
 
 _PLAIN_BOOLEAN = "true|false|True|False|TRUE|FALSE"
+_QUOTED_NAME = re.compile(r'"([^"]|"")+"')
 _TEXT_TYPE = re.compile(r"(?i)\s*(text|string|n?varchar|n?char|character|bpchar)\b")
 
 
@@ -104,6 +105,8 @@ def _stored_name(file: SeedFile, name: str) -> str:
     if file.quote_columns:
         return name
     bare = name.strip() or name
+    if _QUOTED_NAME.fullmatch(bare):  # dbt puts it into SQL as it stands.
+        return bare[1:-1].replace('""', '"')
     return fold(bare) if file.engine == "postgres" else bare
 
 
