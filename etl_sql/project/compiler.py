@@ -49,7 +49,8 @@ class Compiler:
         rendered = self._rendered(work, scope, draft)
         if not rendered.get("is_late"):
             return self.linker.query({**rendered, "secret": rendered["secret"] or is_private}, origin, scope)
-        keys = self.inputs({**draft, "refs": rendered["refs"]}, work, scope)
+        looked_up = [*draft.get("looked_up", ()), *rendered.get("looked_up", ())]
+        keys = self.inputs({**rendered, "looked_up": looked_up}, work, scope)
         if scope.is_incremental and scope.this:
             keys = (*keys, scope.this)
         return Query(

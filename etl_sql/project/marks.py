@@ -35,7 +35,7 @@ class Rendered(TypedDict):
     secrets: NotRequired[list[str]]  # those that it read
     is_provisional: NotRequired[bool]  # of a draft: it used something that is known only later
     is_late: NotRequired[bool]  # it asked the database, and has no value yet
-    looked_up: NotRequired[list[list[str]]]  # of a draft: the schema and name of each table that it asked about
+    looked_up: NotRequired[list[list[str]]]  # the schema and name of each table that it asked about too early
     resolved: NotRequired[dict[str, Any]]  # what each mark was found to mean, if the value has real names instead
     spans: NotRequired[list[MacroSpan]]
     warnings: NotRequired[list[str]]

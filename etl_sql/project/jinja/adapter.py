@@ -30,8 +30,10 @@ class Adapter:
         return self.load_relation(TableName.create(database, schema, identifier))
 
     def load_relation(self, relation: TableName) -> TableName | None:
+        rendering = current()
+        if rendering.connection is None:
+            rendering.result.setdefault("looked_up", []).append([str(relation.schema), str(relation.identifier)])
         if not (connection := _connection()):
-            current().result.setdefault("looked_up", []).append([str(relation.schema), str(relation.identifier)])
             return None
         kind = connection.database.kind(_all_of(connection, relation))
         return relation.incorporate(type=kind) if kind else None

@@ -20,3 +20,10 @@ def test_a_seed_may_quote_a_column_itself(dbt_on_each):
     project = dbt_on_each.configure("seeds: {+quote_columns: false}")
     project.write({"seeds/s.csv": 'id,"""Order"""\n1,2\n'}).build()
     assert project.sql('select "Order" from main.s') == [(2,)]
+
+
+def test_a_seed_that_is_looked_for_under_execute_is_an_input(dbt_on_each):
+    found = "execute and adapter.get_relation(target.database, target.schema, 's') is not none"
+    project = dbt_on_each.write({"seeds/s.csv": "id\n1\n"})
+    project.models(a=f"select {{{{ 1 if {found} else 0 }}}} as found").build()
+    assert project.rows("a") == [(1,)]
