@@ -1,7 +1,7 @@
 """The result of a query, in the shape of the table that dbt's run_query() gives."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -73,9 +73,30 @@ class ResultTable(Named):
         self.rows = Named(self._values)
         self.columns = Named([ResultColumn(name, [row[at] for row in self]) for at, name in enumerate(names)], names)
 
+    def rename(self, column_names: Mapping[str, str] | Iterable[str] | None = None) -> "ResultTable":
+        if column_names is None:
+            return self
+        if isinstance(column_names, Mapping):
+            column_names = [column_names.get(name, name) for name in self.column_names]
+        return ResultTable(Answer(list(column_names), list(self)))
+
+    def select(self, key: str | Iterable[str]) -> "ResultTable":
+        names = _names_in(key)
+        return ResultTable(Answer(names, [tuple(row[name] for name in names) for row in self]))
+
+    def exclude(self, key: str | Iterable[str]) -> "ResultTable":
+        unwanted = _names_in(key)
+        return self.select(name for name in self.column_names if name not in unwanted)
+
     def print_table(self, *_: Any, **__: Any) -> str:
         """Prints nothing, like log()."""
         return ""
+
+    print_csv = print_json = print_structure = print_table
+
+
+def _names_in(key: str | Iterable[str]) -> list[str]:
+    return [key] if isinstance(key, str) else list(key)
 
 
 def _as_dbt_has_it(value: Any) -> Any:

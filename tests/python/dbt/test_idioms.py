@@ -27,3 +27,15 @@ def test_a_seed_that_is_looked_for_under_execute_is_an_input(dbt_on_each):
     project = dbt_on_each.write({"seeds/s.csv": "id\n1\n"})
     project.models(a=f"select {{{{ 1 if {found} else 0 }}}} as found").build()
     assert project.rows("a") == [(1,)]
+
+
+def test_a_result_can_have_its_columns_renamed_and_picked(dbt):
+    model = """
+        {% if execute %}
+          {% set result = run_query('select 1 as "A", 2 as "B", 3 as "C"') %}
+          {% set result = result.rename(result.column_names | map('lower')).rename({'c': 'd'}).exclude('a') %}
+          select '{{ result.column_names | join }}' as names, {{ result.select(['d'])[0][0] }} as d
+        {% endif %}
+    """
+    dbt.models(a=model).build()
+    assert dbt.rows("a") == [("bd", 3)]
