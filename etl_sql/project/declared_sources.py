@@ -9,6 +9,7 @@ from etl_sql.core.errors import EtlError
 from etl_sql.project.config import last, merged
 from etl_sql.project.dbt.defaults import DbtDefaults
 from etl_sql.project.directory import Directory, Named
+from etl_sql.project.labels import described_columns
 from etl_sql.project.marks import Scope, mark
 from etl_sql.project.properties import TEST_KEYS, Entry
 from etl_sql.project.settings import Settings
@@ -58,7 +59,10 @@ def declare_sources(
             if directory.sources.setdefault((fold(source_name), fold(name)), named) != named:
                 table.complain("name", f"Another source is also named {source_name}.{name}.", "Rename one of them.")
             own_id = directory.source_ids[fold(source_name), fold(name)] = f"{package.name}.{source_name}.{name}"
-            directory.nodes[f"source.{own_id}"] = node
+            directory.nodes[f"source.{own_id}"] = node | {
+                "unique_id": f"source.{own_id}",
+                "original_file_path": table.place("name").file.removeprefix(package.folder),
+            }
             with_freshness += [section for section in (source, table, *layers) if "freshness" in section]
             yield SourceTable(source_name, name, entry._replace(section=table), tuple(node["tags"]))
     for section in with_freshness[:1]:
@@ -91,6 +95,11 @@ def _described(source: Section, table: Section, config: Mapping[str, Any], setti
         "database": source.get("database", str) or settings.target.catalog,
         "schema": source.get("schema", str) or source.get("name", str),
         "identifier": table.get("identifier", str) or name,
+        "description": table.data.get("description") or "",
+        "source_description": source.data.get("description") or "",
+        "loader": source.data.get("loader") or "",
+        "loaded_at_field": table.data.get("loaded_at_field") or source.data.get("loaded_at_field"),
+        "columns": described_columns(table.data),
         "config": config,
         "tags": [*source.texts("tags"), *table.texts("tags"), *config.get("tags", ())],
         "meta": {**source.section("meta").data, **(config.get("meta") or {}), **table.section("meta").data},

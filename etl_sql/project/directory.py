@@ -1,6 +1,6 @@
 """Which table each ref() and source() means."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ class Directory:
         self.source_ids: dict[tuple[str, ...], str] = {}  # each as package.source.table
         self.disabled: set[str] = set()  # keys, and the insides of sources' marks
         self.nodes: dict[str, dict[str, Any]] = {}  # what templates know as `graph`, by dbt's ids
+        self.ids: dict[str, str] = {}  # dbt's id for each key
+        self.code: dict[str, tuple[str, Sequence[str]]] = {}  # by id: a template, and the insides of its marks
         self._target = target
         self._is_dbt = is_dbt
 
@@ -75,6 +77,25 @@ class Directory:
             return self.find(inside_mark, package).key
         except (Disabled, Unknown):
             return None
+
+    def with_code(self, node: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns a node of `graph` with its template and the nodes that it names."""
+        if node.get("unique_id") not in self.code:
+            return dict(node)
+        text, marks = self.code[node["unique_id"]]
+        named = [unmark(inside) for inside in marks]
+        parents = (self._id_of(inside, node["package_name"]) for inside in marks)
+        return {
+            **node,
+            "raw_code": text.strip(),
+            "depends_on": {"nodes": list(dict.fromkeys(filter(None, parents)))},
+            "sources": [list(names) for names in named if len(names) > 1],
+        }
+
+    def _id_of(self, inside_mark: str, package: str) -> str | None:
+        if source := self.source_ids.get(tuple(map(fold, unmark(inside_mark)))):
+            return f"source.{source}"
+        return self.ids.get(self.key_if_any(inside_mark, package) or "")
 
     def key_of(self, parts: Sequence[str]) -> str | None:
         """Returns the key of the project's table that SQL means by a name, if it means one."""

@@ -27,7 +27,6 @@ def described(resource: Resource, entry: Entry | None, config: Mapping[str, Any]
     version = data.get("v")
     name = resource.name if version is None else data["name"]
     file = resource.place.file.removeprefix(resource.package.folder)
-    listed = (column for column in data.get("columns") or () if isinstance(column, dict) and "name" in column)
     return {
         "name": name,
         "alias": resource.name,
@@ -43,16 +42,18 @@ def described(resource: Resource, entry: Entry | None, config: Mapping[str, Any]
         "tags": config.get("tags") or [],
         "meta": config.get("meta") or {},
         "description": data.get("description") or "",
-        "columns": {
-            column["name"]: {
-                "description": "",
-                "meta": {},
-                **{key: column[key] for key in _COLUMN_KEYS if key in column},
-            }
-            for column in listed
-        },
+        "columns": described_columns(data),
         "version": version,
         "latest_version": data.get("latest_version"),
+    }
+
+
+def described_columns(data: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns the columns of a table's YAML entry, by name."""
+    listed = (column for column in data.get("columns") or () if isinstance(column, dict) and "name" in column)
+    return {
+        column["name"]: {"description": "", "meta": {}, **{key: column[key] for key in _COLUMN_KEYS if key in column}}
+        for column in listed
     }
 
 

@@ -253,6 +253,9 @@ class Tables:
         node = {**draft.scope.node, "schema": relation.schema, "alias": relation.name}
         directory.tables[key] = relation
         directory.nodes[node["unique_id"]] = node
+        directory.ids[key] = node["unique_id"]
+        sql = draft.resource.sql
+        directory.code[node["unique_id"]] = (sql.text if sql else "", draft.rendered["refs"] if draft.rendered else ())
         if node["version"] is not None:
             directory.other_names[fold(f"{node['name']}.v{node['version']}")] = key
         if node["version"] == node["latest_version"]:

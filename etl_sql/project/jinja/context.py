@@ -97,7 +97,9 @@ class Names:
             return self._table(scope.this)
         if name in ("model", "schema", "database") and scope.node:
             rendering.guess()
-            return copy.deepcopy(scope.node) if name == "model" else scope.node.get(name)
+            if name != "model":
+                return scope.node.get(name)
+            return copy.deepcopy(rendering.directory.with_code(scope.node) if rendering.directory else scope.node)
         if name in ("schemas", "database_schemas", "results") and name in scope.node:
             return scope.node[name]
         return default
@@ -242,8 +244,12 @@ class _Graph(Mapping[str, Any]):
             return {}
         rendering.result["secret"] = True  # It may change with any file of the project.
         is_source = name == "sources"
-        nodes = rendering.directory.nodes.items() if is_source or name == "nodes" else ()
-        return {key: copy.deepcopy(node) for key, node in nodes if key.startswith("source.") == is_source}
+        directory = rendering.directory
+        return {
+            key: copy.deepcopy(directory.with_code(node))
+            for key, node in directory.nodes.items()
+            if key.startswith("source.") == is_source
+        }
 
     def __iter__(self) -> Iterator[str]:
         return iter(("nodes", "sources"))

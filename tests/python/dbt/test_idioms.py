@@ -39,3 +39,18 @@ def test_a_result_can_have_its_columns_renamed_and_picked(dbt):
     """
     dbt.models(a=model).build()
     assert dbt.rows("a") == [("bd", 3)]
+
+
+def test_the_graph_has_code_dependencies_and_the_columns_of_sources(dbt):
+    sources = "sources: [{name: raw, schema: main, tables: [{name: s, columns: [{name: id}]}]}]"
+    code = "select * from {{ source('raw', 's') }}"
+    report = """
+        -- depends_on: {{ ref('a') }}
+        {% if execute %}
+          {% set a = graph.nodes[model.depends_on.nodes[0]] %}
+          {% set source = graph.sources[a.depends_on.nodes[0]] %}
+          select $${{ a.raw_code }}$$ as code, '{{ source.unique_id }}' as id, '{{ source.columns | join }}' as names
+        {% endif %}
+    """
+    dbt.write({"seeds/s.csv": "id\n1\n", "models/sources.yml": sources}).models(a=code, report=report).build()
+    assert dbt.rows("report") == [(code, "source.shop.raw.s", "id")]
