@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from etl_sql.core.text import require_plain_text
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.selectors import read_selectors
-from etl_sql.project.settings import find_root
+from etl_sql.project.settings import find_root, is_dbt_project
 
 Folder = str | os.PathLike[str]
 _WAIT_SECONDS = 30
@@ -170,7 +171,11 @@ def add(file: Folder, project_dir: Folder = ".", **options: Unpack[Options]) -> 
     from etl_sql.commands import add as adding
 
     with system_errors():
-        seed_file = adding.copy_into_seeds(Path(file), find_root(Path(project_dir)))
+        root = find_root(Path(project_dir))
+        if is_dbt_project(root):
+            fix = "Copy a CSV there yourself. For any other file, add a source to a project.yml with `dbt: true`."
+            raise EtlError("`add` does not work on a dbt project's seeds.", fix=fix)
+        seed_file = adding.copy_into_seeds(Path(file), root)
     with _loaded(project_dir, options) as project:
         return adding.preview(project, seed_file)
 
@@ -231,7 +236,6 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
     request = Request(
         command=command,
         kinds=kinds,
-        exclude=_words(options.get("exclude")),
         full_refresh=options.get("full_refresh", False),
         adopt=_words(options.get("adopt")),
         discard_unsent=_words(options.get("discard_unsent")),
@@ -240,7 +244,11 @@ def _execute(command: str, kinds: Collection[str], project_dir: Folder, options:
     )
     with _loaded(project_dir, options) as project:
         try:
-            request = request._replace(select=_selectors(project, options))
+            request = request._replace(
+                select=_selectors(project, options),
+                exclude=_excluded(project, options),
+                full_refresh=request.full_refresh or project.settings.full_refresh,
+            )
             result = perform(project, request, options.get("wait", _WAIT_SECONDS), _observer(options))
         finally:
             project.settings.cache.save()
@@ -293,7 +301,7 @@ def _explained(secrets: Secrets) -> Iterator[None]:
 
 
 def _selection(project: Project, options: Options) -> Selection:
-    return choose(project.graph, EVERY_KIND, _selectors(project, options), _words(options.get("exclude")))
+    return choose(project.graph, EVERY_KIND, _selectors(project, options), _excluded(project, options))
 
 
 def _selectors(project: Project, options: Options) -> tuple[str, ...]:
@@ -314,6 +322,18 @@ def _selectors(project: Project, options: Options) -> tuple[str, ...]:
             project.settings.secrets.redact(f"In the selector '{name}', '{pattern}' matches nothing.")
         )
     return (f"selector:{name}",)
+
+
+def _excluded(project: Project, options: Options) -> tuple[str, ...]:
+    """Returns what to leave out. Under dbt, a job may exclude a tag that nothing has at the moment."""
+    words = _words(options.get("exclude"))
+    if not project.settings.is_dbt:
+        return words
+    tags = {f"tag:{tag}" for node in project.graph.nodes.values() for tag in node.tags}
+    unused = [word for word in words if re.fullmatch(r"tag:[\w-]+", word) and word not in tags]
+    for word in unused:
+        _observer(options).notice(f"The selector '{word}' matches nothing.")
+    return tuple(word for word in words if word not in unused)
 
 
 def _observer(options: Options) -> Observer:

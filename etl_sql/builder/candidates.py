@@ -35,6 +35,13 @@ class Candidate(NamedTuple):
         return [*held, self.replaced_keys] if self.replaced_keys else held
 
 
+class Comment(NamedTuple):
+    """A table's description. The publish puts it before the table's label, which shares the comment."""
+
+    key: str
+    text: str
+
+
 def candidate_of(relation: Relation) -> Relation:
     """Returns where a table's candidate is: beside it, because DuckDB cannot move a table to another schema."""
     return Relation(relation.schema, CANDIDATE_PREFIX + relation.name)

@@ -1,13 +1,15 @@
 """Runs a data test, and describes the rows that it finds."""
 
+import math
 import operator
+from decimal import Decimal
 from typing import Any
 
 from etl_sql.builder.names import Names
 from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import sample_of
 from etl_sql.builder.state import FAILURES
-from etl_sql.core.errors import EtlError, counted
+from etl_sql.core.errors import FAILED, EtlError, counted
 from etl_sql.core.nodes import Relation, Test
 from etl_sql.engines.base import Drop, Engine, Stored
 
@@ -27,7 +29,7 @@ _COMPARISONS = {
 def run_data_test(names: Names, test: Test, step: Step, subject_rows: int) -> None:
     """`subject_rows` is roughly how many rows the tested table has."""
     engine = names.engine
-    with names.running(test.query) as sql:
+    with names.reading(test.query) as sql:
         if test.limit is not None:
             sql = f"SELECT * FROM (\n{sql}\n) AS limited LIMIT {test.limit}"
         if test.failures:
@@ -39,6 +41,8 @@ def run_data_test(names: Names, test: Test, step: Step, subject_rows: int) -> No
             measure = engine.native(test.fail_calc) if test.fail_calc else "count(*)"
             found = engine.execute(f"SELECT {measure}\nFROM (\n{sql}\n) AS failing")
             count = (found and found[0][0]) or 0  # A sum of no rows is NULL.
+        if not isinstance(count, int | float | Decimal) or not math.isfinite(count):
+            raise EtlError(f"Its fail_calc gives {count!r}, which is not a number.", test.place, exit_code=FAILED)
         step.rows = int(count)
         if _holds(engine, test.error_if, count):
             step.status = "failed"

@@ -172,6 +172,11 @@ class DryRun:
                 return f"it calls {functions[0]}, which is only in the database"
         if not isinstance(error, NotFound):
             return None
+        if error.code != "column" and (
+            self.project.start_hooks
+            or any(table.extras and table.extras.hooks for table in self.project.graph.makers.values())
+        ):
+            return f"a hook may make {error.name}"
         if error.code == "column":
             is_partly_known = not self.partly_known.isdisjoint({node.key, *node.inputs})
             if is_partly_known and not error.suggestion:

@@ -1,22 +1,29 @@
 """Runs hooks without breaking all-or-nothing: whatever readers would see of a hook waits for the publish."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from etl_sql.builder.candidates import Comment
 from etl_sql.builder.inquiry import Inquiry
 from etl_sql.builder.names import Names
+from etl_sql.builder.staleness import require_no_write_put_off
+from etl_sql.builder.tables import PutOff
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import Hook, Statement
+from etl_sql.core.nodes import Hook, Statement, StepResult
 from etl_sql.engines.base import Run, Turn
 from etl_sql.project.loader import Project
-from etl_sql.sql.quoting import rewrite
+from etl_sql.sql.quoting import identifier, rewrite
 
 _TRANSACTION_VERBS = ("begin", "start", "commit", "end")  # The publish is the one transaction.
 _OUTSIDE_TRANSACTIONS = ("vacuum", "checkpoint", "force")
 _SESSION_VERBS = ("set", "reset", "pragma", "load", "install", "attach", "use")
 _PREPARING_VERBS = ("create", "call", "select")
-_CHANGES_NO_TABLE = re.compile(r"(?i)create\s+(or\s+replace\s+)?(temp|table\s+if\s+not\s+exists)")
+_CREATE = r"(?i)create\s+(?:or\s+replace\s+)?"
+_TEMPORARY = re.compile(rf"{_CREATE}temp")
+_ONLY_IF_MISSING = re.compile(rf"{_CREATE}table\s+if\s+not\s+exists")
+_MACRO = re.compile(rf"{_CREATE}(?:macro|function)\s+(?:if\s+not\s+exists\s+)?(?=[^\s.(]+\s*\()")
+_WRITES = r"(?i)\b(update|delete\s+from|insert\s+into|merge\s+into|truncate(\s+table)?)\s+\S*"
 
 
 def statements_of(
@@ -28,60 +35,96 @@ def statements_of(
         yield from ((hook, statement) for statement in statements if statement.verb not in _TRANSACTION_VERBS)
 
 
-def run_or_put_off(names: Names, hook: Hook, statement: Statement, is_before: bool) -> list[Run]:
+def replaces_rows(statement: Statement) -> bool:
+    """Tells whether a statement changes, drops or makes anew the table that it names."""
+    creates = statement.verb == "create" and "index" not in statement.query.text.lower().split()[:3]
+    return statement.changes_rows or statement.verb == "drop" or creates
+
+
+def run_or_put_off(names: Names, hook: Hook, statement: Statement, is_before: bool) -> list[Run | Comment]:
     """Runs a statement that the build needs, or returns it for the publish. It does not change its own table's rows."""
-    project = names.tables.project
-    if statement.key and (statement.changes_rows or statement.verb == "drop" or _creates_table(statement)):
-        name = project.graph.makers[statement.key].name
-        cause = f"This hook changes '{name}', whose tests and readers would not see that."
-        raise EtlError(cause, hook.place, f"Make it a hook of {name}, or a part of its SQL.", FAILED)
-    is_needed = _is_read(project, statement.table) or (is_before and _prepares(names, statement))
-    if statement.verb in _SESSION_VERBS or (is_needed and not statement.key):
+    text = statement.query.text
+    _require_no_other_table_changed(names.tables.project, hook, statement)
+    if statement.key and statement.comment is not None:
+        return [Comment(statement.key, statement.comment)]
+    if macro := _as_temporary_macro(names, statement):
+        # Published views may call the stored one, so until the publish each connection has a temporary one.
+        names.tables.session.append(Run(macro, "first", hook.place))
+        names.resolve(())
+        return [Run(text, "first", hook.place)]
+    if statement.verb in _SESSION_VERBS or _TEMPORARY.match(text) or (is_before and _prepares(names, statement)):
         run_now(names, hook, statement)
         return []
-    names.tables.put_off.add(statement.table[-1:])
+    if statement.table and not statement.key:
+        owner = next(iter(names.step_of), None)
+        names.tables.put_off.append(
+            PutOff(statement.table[-1], owner, hook.place, statement.verb not in ("create", "drop", "alter"))
+        )
     turn: Turn = "first" if is_before else "last"
     if statement.verb in _OUTSIDE_TRANSACTIONS or not (hook.in_transaction or is_before):
         turn = "afterwards"
-    return [Run(statement.query.text, turn, hook.place)]
+    return [Run(text, turn, hook.place)]
 
 
 def run_now(names: Names, hook: Hook, statement: Statement) -> None:
     """Runs a statement on the tables as they will be."""
     query = statement.query
     names.resolve(query.tables)
-    Run(rewrite(query, lambda mention: names.meanings.get(mention.key or "")), "first", hook.place).apply(names.engine)
+    require_no_write_put_off(names, query, statement.reads)
+    sql = rewrite(query, lambda mention: names.meanings.get(mention.key or ""))
+    # The transaction that this would last for has not begun. The step sets the connection back.
+    Run(re.sub(r"(?i)^set\s+local\b", "SET", sql), "first", hook.place).apply(names.engine)
 
 
-def run_project_hooks(workspace: Workspace, hooks: Sequence[Hook], is_before: bool, is_read_only: bool) -> list[Run]:
-    """Deals with on-run-start or on-run-end, and returns what is left for the publish."""
+def run_project_hooks(
+    workspace: Workspace, hooks: Sequence[Hook], results: Mapping[str, StepResult] | None, is_read_only: bool
+) -> list[Run | Comment]:
+    """Deals with on-run-start or, given the `results`, on-run-end. Returns what is left for the publish."""
     names = workspace.fresh_names()
+    inquiry = Inquiry(names, (), None)
+    inquiry.step_results = results or {}
     left = []
-    for hook, statement in statements_of(hooks, Inquiry(names, (), None)):
-        if not is_read_only or statement.verb in _SESSION_VERBS:
-            left += run_or_put_off(names, hook, statement, is_before)
+    for hook, statement in statements_of(hooks, inquiry):
+        if not is_read_only or statement.verb in _SESSION_VERBS or _as_temporary_macro(names, statement):
+            left += run_or_put_off(names, hook, statement, is_before=results is None)
     return left
 
 
+def _require_no_other_table_changed(project: Project, hook: Hook, statement: Statement) -> None:
+    if statement.key and replaces_rows(statement):
+        name = project.graph.makers[statement.key].name
+        cause = f"This hook changes '{name}', whose tests and readers would not see that."
+        raise EtlError(cause, hook.place, f"Make it a hook of {name}, or a part of its SQL.", FAILED)
+    for node in project.graph.makers.values() if statement.verb in ("do", "call", "execute") else ():
+        if re.search(_WRITES + re.escape(identifier(*node.relation)), statement.query.text):
+            cause = f"This hook changes '{node.name}' inside a block, where its tests and readers would not see that."
+            raise EtlError(cause, hook.place, "Write the statement by itself.", FAILED)
+
+
+def _as_temporary_macro(names: Names, statement: Statement) -> str | None:
+    text = statement.query.text
+    start = _MACRO.match(text) if names.engine.dialect == "duckdb" and not statement.query.tables else None
+    return f"CREATE OR REPLACE TEMP MACRO {text[start.end() :]}" if start else None
+
+
 def _prepares(names: Names, statement: Statement) -> bool:
-    """Tells whether a statement makes something that a step may need, such as a macro, and changes no table."""
+    """Tells whether a statement before a step makes something that a step may need, such as its raw data."""
     if not statement.table:
         return statement.verb in _PREPARING_VERBS
-    # The statements about one table have to keep their order.
-    return statement.table[-1:] not in names.tables.put_off and bool(_CHANGES_NO_TABLE.match(statement.query.text))
-
-
-def _creates_table(statement: Statement) -> bool:
-    return statement.verb == "create" and "index" not in statement.query.text.lower().split()[:3]
-
-
-def _is_read(project: Project, table: Sequence[str]) -> bool:
-    """Tells whether any SQL of the project may read a table of that name."""
-    if not table:
+    name = statement.table[-1]
+    # The statements about one table have to keep their order. A view would keep the name of a candidate.
+    is_view_of_ours = statement.query.tables and "view" in statement.query.text.lower().split()[:4]
+    if statement.key or is_view_of_ours or any(write.name == name for write in names.tables.put_off):
         return False
+    return bool(_ONLY_IF_MISSING.match(statement.query.text)) or _is_read(names.tables.project, name)
+
+
+def _is_read(project: Project, name: str) -> bool:
+    """Tells whether any SQL of the project may read a table or a file of that name."""
     declared = (source.name.lower() for source in project.linker.directory.sources.values())
     queries = [query for node in project.graph.nodes.values() for query in node.queries]
     named = (parts[-1] for query in queries for parts in query.others)
+    files = (path.lower().rpartition("/")[2] for query in queries for path in query.files)
     # Of a template that has yet to ask the database, there is only its own text to go by.
     words = (word for query in queries if query.late for word in re.findall(r"\w+", query.origin.text.lower()))
-    return table[-1] in {*declared, *named, *words}
+    return name in {*declared, *named, *files, *words}

@@ -5,15 +5,12 @@ from typing import Any
 
 from etl_sql.builder.catalog import Connection
 from etl_sql.builder.explaining import declare_input
+from etl_sql.builder.staleness import require_no_write_put_off, require_true_catalog
 from etl_sql.core.errors import FAILED, EtlError, NotBuilt, NotFound
-from etl_sql.core.nodes import Answer, Query
+from etl_sql.core.nodes import Answer, Query, StepResult
 from etl_sql.engines.base import Stored
 
 _MOST_ROWS = 1_000_000
-_OTHER_CATALOGS = {
-    *("duckdb_columns", "duckdb_tables", "duckdb_views", "sqlite_master", "sqlite_schema"),
-    *("pg_attribute", "pg_class", "pg_tables", "pg_views", "to_regclass"),
-}
 
 
 def render_late(names: Connection, query: Query) -> tuple[Query, list[str]]:
@@ -33,6 +30,7 @@ class Inquiry:
         """If it `is_strict`, a question about a table that may be built at the same time is an error."""
         self.volatile = ""  # why the same inputs may give other answers
         self.notes: list[str] = []
+        self.step_results: Mapping[str, StepResult] = {}
         self._names = names
         self._tables = names.tables
         self._graph = names.tables.project.graph
@@ -43,7 +41,8 @@ class Inquiry:
     def rows(self, query: Query) -> Answer:
         engine = self._names.engine
         self.account_for(query)
-        self._require_true_catalog(query)
+        require_true_catalog(self._names, query, self._inputs)
+        require_no_write_put_off(self._names, query)
         if any(mention.form == "catalog" for mention in query.mentions):
             query = query._replace(tables=(*query.tables, *self._inputs))
         with self._names.running(query) as sql:
@@ -55,6 +54,7 @@ class Inquiry:
 
     def columns_of_query(self, query: Query) -> Mapping[str, str]:
         self.account_for(query)
+        require_no_write_put_off(self._names, query, reads_rows=False)
         with self._names.running(query) as sql:
             return self._described(sql, query)
 
@@ -95,6 +95,15 @@ class Inquiry:
             self.volatile = "was rendered for a full refresh"
         return self._tables.is_full_refresh
 
+    def command(self) -> str:
+        return self._tables.command
+
+    def results(self) -> Mapping[str, StepResult]:
+        return self.step_results
+
+    def rerun_always(self, reason: str) -> None:
+        self.volatile = reason
+
     def note(self, text: str) -> None:
         self.notes.append(text)
 
@@ -108,18 +117,6 @@ class Inquiry:
         functions = {relation.name for relation in self._tables.state.functions()} if query.functions else set()
         if query.volatile or query.files or query.macros or not functions.isdisjoint(query.functions):
             self.volatile = query.volatile or "reads a file or calls a macro"
-
-    def _require_true_catalog(self, query: Query) -> None:
-        """Stops a question to a part of the catalog that would show the template's inputs as they were."""
-        names = {*query.functions, *(parts[-1] for parts in query.others)}
-        makers = self._graph.makers
-        is_stale = not self._tables.candidates.keys().isdisjoint(makers[key].key for key in self._inputs)
-        if is_stale and (asked := sorted(names & _OTHER_CATALOGS)):
-            cause = f"This asks {asked[0]}, which does not show the tables that are still to be published."
-            fix = (
-                "Ask information_schema.tables or information_schema.columns, or use adapter.get_columns_in_relation()."
-            )
-            raise EtlError(cause, fix=fix, exit_code=FAILED)
 
     def _described(self, select: str, query: Query) -> Mapping[str, str]:
         engine = self._names.engine

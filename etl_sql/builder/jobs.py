@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 from typing import Any, NamedTuple
 
-from etl_sql.builder.candidates import Candidate, candidate_of, work_table
+from etl_sql.builder.candidates import Candidate, Comment, candidate_of, work_table
 from etl_sql.builder.decisions import Contents, Decision, after_rendering
 from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import RowSet
@@ -24,7 +24,8 @@ class Outcome(NamedTuple):
     contents: Contents | None = None  # what its table will hold
     temporary: tuple[Relation, ...] = ()  # tables that it made, to be dropped unless they are part of the candidate
     evidence: Candidate | None = None  # of a step that failed: rows that show why
-    statements: tuple[Run, ...] = ()  # of its hooks, grants and comments, for the publish
+    statements: tuple[Run | Comment, ...] = ()  # of its hooks, grants and comments, for the publish
+    in_use: tuple[Relation, ...] = ()  # tables that those read, and then drop
 
 
 class Job:
@@ -49,7 +50,8 @@ class Job:
         self.has_sound_key = False  # its key is known to be neither NULL nor repeated
         self.deleted_keys: RowSet | None = None  # the keys that the source no longer has
         self.published = self.node.relation  # or a copy of it, which a hook has changed
-        self.statements: list[Run] = []
+        self.statements: list[Run | Comment] = []
+        self.in_use: list[Relation] = []
         self.continues = self._continues()
         # On an empty table, `where t > (select max(t) from this)` would never let a row in.
         self.merges = self.continues and not self.stored().is_empty()
@@ -62,7 +64,9 @@ class Job:
         if not self.node.keeps_rows or not entry or entry.type != "TABLE" or self.node.history.is_always_refreshed:
             return False
         label = Label.of(entry)
-        if label and label.materialized != self.node.materialized:
+        # Under dbt, an incremental model goes on from the table that it used to be.
+        was_table = label and label.materialized == "table" and self.workspace.project.settings.is_dbt
+        if label and label.materialized != self.node.materialized and not (was_table and not self.node.is_snapshot):
             return False
         return not (self.decision.is_refreshed and self.node.can_be_refreshed)
 

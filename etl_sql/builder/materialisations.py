@@ -35,7 +35,7 @@ def _outcome(job: Job, candidate: Candidate | None) -> Outcome:
         outcome = Outcome(job.step, contents=job.decision.contents)
     else:
         outcome = _unchanged(job)
-    return outcome._replace(statements=tuple(job.statements))
+    return outcome._replace(statements=tuple(job.statements), in_use=tuple(job.in_use))
 
 
 def _candidate(job: Job, produce: Callable[[Job], bool]) -> Candidate | None:

@@ -29,6 +29,7 @@ class Names(ABC):
         self.verifies_inputs = False  # for queries that may read more than their text shows
         self.step_of: Collection[str] = ()  # the node whose step is using it, if any
         self.tables = tables
+        self._statements_run = 0  # of the session's
         self._project = tables.project
         self._graph = tables.project.graph
 
@@ -70,8 +71,23 @@ class Names(ABC):
                 self._require_no_hidden_inputs(query, sql)
             yield sql
 
+    @contextmanager
+    def reading(self, query: Query) -> Iterator[str]:
+        """Is like `running`, for a step that goes on to read the rows."""
+        query = self.rendering(query).query
+        with self.running(query) as sql:
+            if self.tables.put_off or (query.opaque and self._project.settings.is_dbt):
+                from etl_sql.builder import staleness
+
+                staleness.require_no_write_put_off(self, query)
+                staleness.require_true_catalog(self, query, query.tables if self._project.settings.is_dbt else ())
+            yield sql
+
     def resolve(self, keys: Collection[str]) -> None:
         """Gives the tables their meanings, after those that they read through views."""
+        for statement in self.tables.session[self._statements_run :]:
+            statement.apply(self.engine)
+            self._statements_run += 1
         makers = self._graph.makers
 
         def unresolved(key: str) -> list[str]:

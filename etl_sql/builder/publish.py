@@ -5,7 +5,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from etl_sql.builder.candidates import REJECTS, WAITING, Candidate, candidate_of, stored_macros
+from etl_sql.builder.candidates import REJECTS, WAITING, Candidate, Comment, candidate_of, stored_macros
 from etl_sql.builder.names import replaced_by
 from etl_sql.builder.plan import views_with_leftover_macros
 from etl_sql.builder.state import State
@@ -13,10 +13,11 @@ from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Relation
 from etl_sql.engines.base import BrokenView, Change, Drop, KeepWorking, Merge, Replace, Run, SetMacro, SetView, Stored
+from etl_sql.sql.quoting import literal
 
 
 def publish(
-    workspace: Workspace, drops: Sequence[Change], records: Sequence[Change], statements: Sequence[Run]
+    workspace: Workspace, drops: Sequence[Change], records: Sequence[Change], statements: Sequence[Run | Comment]
 ) -> None:
     """Puts the workspace's candidates in the place of their tables, and stores the `records` of that."""
     graph = workspace.project.graph
@@ -29,7 +30,8 @@ def publish(
         KeepWorking(view.relation) for view in views if not view.is_ephemeral and workspace.state.version(view.relation)
     ]
     try:
-        first, last = ([each for each in statements if each.turn == turn] for turn in ("first", "last"))
+        runs = [_commenting(workspace, each) if isinstance(each, Comment) else each for each in statements]
+        first, last = ([each for each in runs if each.turn == turn] for turn in ("first", "last"))
         workspace.engine.apply([*first, *dict.fromkeys(changes), *last, *records])
     except BrokenView as error:
         cause = f"This view would stop working: {error.cause.splitlines()[0]}"
@@ -71,6 +73,16 @@ def _changes_for(workspace: Workspace, candidate: Candidate) -> Iterator[Change]
         yield Replace(node.relation, candidate_of(node.relation), state.entry(node.relation), candidate.is_remade)
     for table in candidate.companions:
         yield Replace(table, candidate_of(table), state.entry(table))
+
+
+def _commenting(workspace: Workspace, comment: Comment) -> Run:
+    state = workspace.state
+    node = workspace.project.graph.makers[comment.key]
+    candidate = workspace.candidates.get(node.key)
+    label = state.label(node.materialized, candidate.version if candidate else state.version(node.relation) or "")
+    text = literal(f"{comment.text}\n\n{label}".lstrip())
+    table = workspace.engine.name(node.outputs[comment.key])
+    return Run(f"COMMENT ON {'VIEW' if node.is_view else 'TABLE'} {table} IS {text}", "last", node.place)
 
 
 def _leftover_macros(workspace: Workspace) -> list[Change]:

@@ -31,7 +31,7 @@ class Step:
 
     @classmethod
     def of(cls, graph: Graph, node: Node, status: str, reason: str | None = None) -> "Step":
-        inputs = [graph.makers[key].outputs[key].name for key in node.reads]
+        inputs = [graph.makers[key].name + key.removeprefix(graph.makers[key].key) for key in node.reads]
         has_rules = isinstance(node, Table) and bool(node.rules or node.has_rejects)
         return cls(node.kind, node.name, status, reason, inputs=inputs, has_rules=has_rules)
 

@@ -1,11 +1,11 @@
 """Carries out a plan: builds what is out of date, tests it, publishes all of it or none, and then exports."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from etl_sql.builder import debts
-from etl_sql.builder.candidates import candidate_of, replaced_keys_of
+from etl_sql.builder.candidates import Comment, candidate_of, replaced_keys_of
 from etl_sql.builder.database import current_state
 from etl_sql.builder.ledger import Ledger, draw_up
 from etl_sql.builder.plan import Plan, Request, make_plan
@@ -17,7 +17,7 @@ from etl_sql.builder.steps import Steps
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import BUSY, EtlError
-from etl_sql.core.nodes import Export, Hook, Node, Table, Test
+from etl_sql.core.nodes import Export, Hook, Node, StepResult, Table, Test
 from etl_sql.engines.base import Engine, Run
 
 
@@ -38,7 +38,8 @@ class _Run:
         self._project = plan.recipes.project
         self._workspace = Workspace(plan.recipes, engine, plan.request.common_options)
         self._workspace.tables.is_full_refresh = plan.request.full_refresh
-        self._statements: list[Run] = []  # of on-run-start, for the publish
+        self._workspace.tables.command = plan.request.command
+        self._statements: list[Run | Comment] = []  # of on-run-start, for the publish
         self._steps = Steps(self._workspace, plan, observer)
         self._tables = [node for node in plan.nodes if isinstance(node, Table)]
         self._result = Result()
@@ -55,7 +56,7 @@ class _Run:
             self._stored().functions()  # Templates need the list, and no worker may use this thread's connection.
         with self._workspace:
             if not self._plan.request.is_tested:
-                self._statements = self._project_hooks(self._project.start_hooks, is_before=True)
+                self._statements = self._project_hooks(self._project.start_hooks, None)
             self._take(work, self._plan.request.threads)
             if self._plan.request.read_only:
                 return self._result
@@ -70,12 +71,12 @@ class _Run:
             self._export(exports, ledger)
         return self._result
 
-    def _project_hooks(self, hooks: Sequence[Hook], is_before: bool) -> list[Run]:
+    def _project_hooks(self, hooks: Sequence[Hook], results: Mapping[str, StepResult] | None) -> list[Run | Comment]:
         if not hooks:
             return []
         from etl_sql.builder.hooks import run_project_hooks
 
-        return run_project_hooks(self._workspace, hooks, is_before, self._plan.request.read_only or not self._tables)
+        return run_project_hooks(self._workspace, hooks, results, self._plan.request.read_only or not self._tables)
 
     def _take(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> None:
         steps = self._steps.run(nodes, threads, obstacle)
@@ -126,13 +127,16 @@ class _Run:
             forget += state.keys_under(UNPUBLISHED)
         if not records and not doomed:
             return
+        kept = [table for candidate in candidates.values() for table in candidate.tables]
         drops = discarding(
-            state, doomed, kept=[table for candidate in candidates.values() for table in candidate.tables]
+            state, doomed, [*kept, *(table for each in self._steps.outcomes.values() for table in each.in_use)]
         )
         outcomes = (self._steps.outcomes[node.key] for node in work if node.key in self._steps.outcomes)
         statements = [*self._statements, *(each for outcome in outcomes for each in outcome.statements)]
         try:
-            statements += self._project_hooks(self._project.end_hooks, is_before=False)
+            steps = ((key, outcome.step) for key, outcome in self._steps.outcomes.items())
+            results = {key: StepResult(step.status, step.rows, step.seconds, step.message) for key, step in steps}
+            statements += self._project_hooks(self._project.end_hooks, results)
             with uninterrupted():
                 publish(self._workspace, drops, state.writing(records, forget), statements)
                 self._state = None
@@ -146,7 +150,7 @@ class _Run:
             self._stop(f"Could not publish: {error}".replace(CANDIDATE_PREFIX, ""))
             return
         try:
-            for statement in (each for each in statements if each.turn == "afterwards"):
+            for statement in (each for each in statements if isinstance(each, Run) and each.turn == "afterwards"):
                 statement.apply(self._engine)
         except EtlError as error:
             self._stop(f"The tables were published, and then a hook failed: {error}")
@@ -158,7 +162,7 @@ class _Run:
         outcomes = self._steps.outcomes
         left = (outcome.candidate or outcome.evidence for outcome in outcomes.values())
         kept = [table for candidate in left if candidate for table in candidate.tables]
-        doomed = [table for outcome in outcomes.values() for table in outcome.temporary]
+        doomed = [table for outcome in outcomes.values() for table in (*outcome.temporary, *outcome.in_use)]
         for node in self._tables:
             doomed += [*map(candidate_of, (*node.outputs.values(), waiting_of(node))), replaced_keys_of(node)]
         records = {

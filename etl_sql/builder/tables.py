@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from etl_sql.builder.candidates import Candidate
 from etl_sql.builder.state import State
+from etl_sql.core.errors import Place
 from etl_sql.core.nodes import Query
+from etl_sql.engines.base import Run
 from etl_sql.project.loader import Project
 
 
@@ -21,9 +23,23 @@ class Tables:
     common_options: str = ""  # for the commands that messages suggest
     is_full_refresh: bool = False
     unfinished: set[str] = field(default_factory=set)  # the nodes that may yet get a candidate
-    put_off: set[tuple[str, ...]] = field(default_factory=set)  # the tables that hooks are to write in the publish
+    command: str = "build"
+    put_off: list["PutOff"] = field(default_factory=list)
+    session: list[Run] = field(default_factory=list)  # temporary macros that hooks have made, for every connection
     # What each template that asks the database has given, by the id of its query.
     renderings: dict[int, "Rendering"] = field(default_factory=dict)
+
+    def as_rendered(self, query: Query) -> Query:
+        return self.renderings[id(query)].query if id(query) in self.renderings else query
+
+
+class PutOff(NamedTuple):
+    """A hook's write to a table or a file outside the project, which waits for the publish."""
+
+    name: str  # its last, folded
+    owner: str | None  # the node whose hook it is
+    place: Place
+    changes_only_rows: bool
 
 
 class Rendering(NamedTuple):

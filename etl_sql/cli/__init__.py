@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 _MOST_ROWS = 10**18  # A LIMIT cannot be much larger.
-_TARGET_OPTION = click.option("--target", metavar="NAME", help="One of the targets in project.yml.")
+_TARGET_OPTION = click.option("-t", "--target", metavar="NAME", help="One of the targets in project.yml.")
 _FOLDER_OPTIONS = [
     click.option("--project-dir", default=".", metavar="DIR", help="The project, or any folder inside it."),
     click.option("--profiles-dir", metavar="DIR", help="For a dbt project: the folder of profiles.yml."),

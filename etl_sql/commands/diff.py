@@ -51,7 +51,7 @@ def copy_side(project: Project, engine: Engine, state: State, keys: Collection[s
     types = {}
     for node in project.graph.in_order(project.graph.makers.keys() & keys):
         assert isinstance(node, Table)
-        for key, relation in node.outputs.items():
+        for key, relation in () if node.is_ephemeral else node.outputs.items():
             is_own = key == node.key
             times = [fold(name) for name in clock_columns(node)] if is_own else []
             tables[key] = Compared(key, relation.name, node.kind if is_own else "rejects", times)

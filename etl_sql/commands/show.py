@@ -39,6 +39,9 @@ def look(
 def _query_for(project: Project, engine: Engine, state: State, text: str) -> Query:
     key = fold(text.strip())
     place = Place("the query")
+    aliases = [own for own, table in project.linker.tables.items() if fold(table.name) == key]
+    if key not in project.graph.makers and len(aliases) == 1:
+        key = aliases[0]
     if key in project.graph.makers:
         return project.linker.own_query(f"SELECT * FROM {mark(key)} AS shown", place)
     node = project.graph.nodes.get(key) or project.graph.nodes.get(f"test:{key}")

@@ -128,6 +128,13 @@ class Answer(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
+class StepResult(NamedTuple):
+    status: str
+    rows: int | None
+    seconds: float
+    message: str | None
+
+
 class Database(Protocol):
     """What a template may ask. The project's tables are as they will be."""
 
@@ -144,6 +151,14 @@ class Database(Protocol):
 
     def is_full_refresh(self) -> bool: ...
 
+    def command(self) -> str: ...
+
+    def results(self) -> Mapping[str, "StepResult"]:
+        """Returns what the steps have come to, by key. Only on-run-end has any."""
+
+    def rerun_always(self, reason: str) -> None:
+        """Notes that the template has read something of which there is no digest."""
+
     def note(self, text: str) -> None:
         """Passes on a template's warning."""
 
@@ -156,6 +171,8 @@ class Statement(NamedTuple):
     changes_rows: bool  # or columns, of its `table`
     table: tuple[str, ...]  # the folded name of what it writes, creates, alters or drops
     key: str | None  # if that is one of the project's tables
+    reads: frozenset[str] = frozenset()  # the folded last names of the other tables and files that it may read
+    comment: str | None = None  # if it sets that of its `table`
 
 
 class Hook(NamedTuple):

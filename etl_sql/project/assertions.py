@@ -148,6 +148,14 @@ class TestMaker:
             tests = self._finished(draft, scope, rendered["refs"], lambda: self._compiler.query(work, scope, rendered))
         for test in tests:
             key = self._linker.find(work.table[1:-1], work.place).key
+            directory = self._linker.directory
+            arguments_given = {**work.arguments, "column_name": work.column} if work.column else dict(work.arguments)
+            package, _, kind = work.name.rpartition(".")
+            directory.nodes[directory.ids[test.key]] |= {
+                "test_metadata": {"name": kind, "namespace": package or None, "kwargs": arguments_given},
+                "column_name": work.column,
+                "attached_node": directory.ids.get(key or ""),
+            }
             test.subject = key if key in test.reads else None
             if work.name == "unique" and work.column and test.query.dialect == STANDARD and not work.arguments:
                 test.unique_column = unquoted(work.column)
@@ -189,7 +197,7 @@ class TestMaker:
             "fqn": [package.name, *draft.route, draft.name],
             "path": f"{draft.name}.sql",
             "original_file_path": draft.place.file.removeprefix(package.folder),
-            "config": config,
+            "config": {"severity": "ERROR", "enabled": True, **config},
             "tags": config.get("tags", []),
         }
         dialect = self._settings.target.engine if package.is_dbt else self._settings.dialect
@@ -220,13 +228,18 @@ class TestMaker:
         if query is None:
             return
         layers = self._layers(draft)
+        name = self._free_name(draft.name)
+        directory = self._linker.directory
+        own_id = directory.ids[f"test:{fold(name)}"] = f"test.{draft.package.name}.{name}"
+        directory.nodes[own_id] = {**scope.node, "unique_id": own_id}
+        directory.code[own_id] = (query.origin.text, refs)
         yield Test(
-            name=self._free_name(draft.name),
+            name=name,
             place=draft.place,
             query=query,
             reads=query.tables,
             refusal=refusal,
-            labels=(*draft.labels, "test_type:data", *labels_of(scope.node, refs, self._linker.directory)),
+            labels=(*draft.labels, "test_type:data", *labels_of(scope.node, refs, directory)),
             failures=self._failures(draft, layers, scope),
             warnings_fail=self._flags.get("warn_error", False),
             **_grading(layers, scope.is_dbt),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -75,7 +76,7 @@ class Compiler:
         draft = {**draft, "refs": [*draft["refs"], *MARK.findall(work.content)]}
         keys = tuple(key for key in self.inputs(draft, work, scope) if key != scope.this)
         in_transaction = in_transaction and _unwrapped(draft["value"] or "")[1]
-        render = partial(self._statements, work, scope)
+        render = partial(self._statements, work, scope, list(draft.get("environment", ())))
         return Hook(self._digest(work, scope, draft), work.place, keys, in_transaction, render)
 
     def _rendered(self, work: Work, scope: Scope, draft: Rendered) -> Rendered:
@@ -89,7 +90,7 @@ class Compiler:
 
     def _digest(self, work: Work, scope: Scope, rendered: Rendered) -> str:
         named = [self.linker.find(inside, _origin(work), scope.package) for inside in rendered["refs"]]
-        return digest(self.templates.digest_of(work, scope), named)
+        return digest(self.templates.digest_of(work, scope), named, rendered.get("environment"))
 
     def _late(self, work: Work, scope: Scope, database: Database, may_write: bool) -> Rendered:
         rendered = self.templates.late(
@@ -103,15 +104,24 @@ class Compiler:
         rendered = self._late(work, scope, database, may_write=False)
         query = self.linker.query({**rendered, "refs": [*refs, *rendered["refs"]]}, _origin(work), scope)
         if rendered["secret"] and not query.volatile:
-            return query._replace(volatile="reads the environment, the clock or the graph")
+            return query._replace(volatile="reads the environment or the clock")
         return query
 
-    def _statements(self, work: Text, scope: Scope, database: Database, is_incremental: bool) -> list[Statement]:
+    def _statements(
+        self, work: Text, scope: Scope, known: Collection[str], database: Database, is_incremental: bool
+    ) -> list[Statement]:
+        """`known` are the environment variables that the hook's digest covers."""
         scope = scope._replace(is_incremental=is_incremental)
         rendered = self._late(work, scope, database, may_write=True)
+        if rendered.get("environment", {}).keys() - known:
+            database.rerun_always("reads the environment")
         texts = [*rendered.get("statements", ()), _unwrapped(rendered["value"])[0]]
-        found = (self.linker.statements({**rendered, "value": text}, work.place, scope) for text in texts)
-        return [statement for statements in found for statement in statements]
+        found = [
+            each for text in texts for each in self.linker.statements({**rendered, "value": text}, work.place, scope)
+        ]
+        if rendered["secret"] and any(each.changes_rows and each.key == scope.this for each in found if each.key):
+            database.rerun_always("reads the environment or the clock")
+        return found
 
     def _connection(self, work: Work, scope: Scope, database: Database, may_write: bool) -> "Connection":
         from etl_sql.project.jinja.rendering import Connection

@@ -41,11 +41,11 @@ def without_plus(section: Section) -> Section:
 def merged(layers: Sequence[Section]) -> dict[str, Any]:
     """Returns the settings as templates see them."""
     config: dict[str, Any] = {}
-    for key, value in (item for layer in layers for item in layer.data.items()):
+    for layer, key, value in ((each, *item) for each in layers for item in each.data.items()):
         if key in _ADDING_UP and value is not None:
             value = [*config.get(key, ()), *(value if isinstance(value, list) else [value])]
-        elif key in _UPDATED and isinstance(value, dict):
-            value = {**(config.get(key) or {}), **value}
+        elif key in _UPDATED:
+            value = {**config.get(key, {}), **layer.section(key).data}
         config[key] = value
     if (enabled := last(layers, "enabled", bool)) is not None:
         config["enabled"] = enabled

@@ -72,15 +72,15 @@ def declare_sources(
 def _with_overrides(entries: Sequence[Entry]) -> Iterator[Entry]:
     """Gives the sources, each with whatever another one that `overrides` it has set."""
     overriding = {
-        (entry.section.data.get("overrides"), entry.section.data.get("name")): entry.section for entry in entries
+        (entry.section.get("overrides", str), entry.section.get("name", str)): entry.section for entry in entries
     }
     for entry in (entry for entry in entries if "overrides" not in entry.section):
-        if (other := overriding.get((entry.package.name, entry.section.data.get("name")))) is None:
+        if (other := overriding.get((entry.package.name, entry.section.get("name", str)))) is None:
             yield entry
             continue
-        changes = {table.data.get("name"): table.data for table in other.sections("tables")}
+        changes = {table.get("name", str): table.data for table in other.sections("tables")}
         tables = [
-            {**table.data, **changes.get(table.data.get("name"), {})} for table in entry.section.sections("tables")
+            {**table.data, **changes.get(table.get("name", str), {})} for table in entry.section.sections("tables")
         ]
         yield entry._replace(section=entry.section.replacing({**entry.section.data, **other.data, "tables": tables}))
 
@@ -124,7 +124,7 @@ def _named(node: Mapping[str, Any], source: Section, table: Section, settings: S
         return named
     try:
         location = _formatted(str(values["external_location"]), {**values, **names, "name": node["name"]})
-    except (KeyError, ValueError, IndexError, TypeError) as error:
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
         cause = f"This source's external_location cannot be filled in: {error}."
         raise EtlError(cause, table.place("name"), "Set `formatter: oldstyle` if its braces are SQL.") from None
     return named._replace(text=location if "(" in location or location.startswith("'") else f"'{location}'")

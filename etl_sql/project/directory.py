@@ -1,6 +1,6 @@
 """Which table each ref() and source() means."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, did_you_mean
 from etl_sql.core.nodes import Relation, Target
 from etl_sql.project.marks import unmark
+from etl_sql.sql.quoting import identifier
 
 
 class Named(NamedTuple):
@@ -47,6 +48,8 @@ class Directory:
         self.nodes: dict[str, dict[str, Any]] = {}  # what templates know as `graph`, by dbt's ids
         self.ids: dict[str, str] = {}  # dbt's id for each key
         self.code: dict[str, tuple[str, Sequence[str]]] = {}  # by id: a template, and the insides of its marks
+        self.unlisted: set[str] = set()  # the parts of `graph` that the project has, and `nodes` lacks
+        self.describe: Callable[[Mapping[str, Any]], str] = str  # gives a description with its docs blocks
         self._target = target
         self._is_dbt = is_dbt
 
@@ -90,6 +93,8 @@ class Directory:
             "raw_code": text.strip(),
             "depends_on": {"nodes": list(dict.fromkeys(filter(None, parents)))},
             "sources": [list(names) for names in named if len(names) > 1],
+            "refs": [{"name": names[0].rpartition(".")[2]} for names in named if len(names) == 1],
+            "relation_name": identifier(*(node.get(part) or "" for part in ("database", "schema", "alias"))),
         }
 
     def _id_of(self, inside_mark: str, package: str) -> str | None:

@@ -6,7 +6,6 @@ from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Extras, Hook
 from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
-from etl_sql.project.descriptions import Descriptions
 from etl_sql.project.marks import Scope
 from etl_sql.project.properties import columns_of
 from etl_sql.project.works import Text
@@ -19,7 +18,6 @@ def read_extras(
     entry: Section | None,
     scope: Scope,
     compiler: Compiler,
-    descriptions: Descriptions,
     engine: str,
 ) -> Extras:
     def hooks(key: str, among: Sequence[Section]) -> list[Hook]:
@@ -34,8 +32,8 @@ def read_extras(
             layer.problems.note("`persist_docs` has no effect on Spark.")
         elif entry is not None:
             columns = columns_of(entry) if wanted.get("columns", bool) else ()
-            comments = ((name.strip('"'), descriptions.of(column.data)) for name, column in columns)
-            comment = descriptions.of(entry.data) if wanted.get("relation", bool) else ""
+            comments = ((name.strip('"'), compiler.linker.directory.describe(column.data)) for name, column in columns)
+            comment = compiler.linker.directory.describe(entry.data) if wanted.get("relation", bool) else ""
             extras = extras._replace(comment=comment, column_comments=tuple(item for item in comments if item[1]))
     return extras
 

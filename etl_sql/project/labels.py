@@ -38,7 +38,11 @@ def described(resource: Resource, entry: Entry | None, config: Mapping[str, Any]
         "fqn": fqn_of(resource, entry),
         "path": "/".join([*resource.route, file.rpartition("/")[2]]),
         "original_file_path": file,
-        "config": {"meta": {}, "tags": [], "enabled": True, **config},
+        "config": {"meta": {}, "tags": [], "enabled": True, "on_schema_change": "ignore", **config},
+        "access": config.get("access", "protected"),
+        "group": config.get("group"),
+        "language": "sql",
+        "patch_path": entry and f"{entry.package.name}://{entry.section.file.name.removeprefix(entry.package.folder)}",
         "tags": config.get("tags") or [],
         "meta": config.get("meta") or {},
         "description": data.get("description") or "",
@@ -50,11 +54,26 @@ def described(resource: Resource, entry: Entry | None, config: Mapping[str, Any]
 
 def described_columns(data: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Returns the columns of a table's YAML entry, by name."""
-    listed = (column for column in data.get("columns") or () if isinstance(column, dict) and "name" in column)
-    return {
-        column["name"]: {"description": "", "meta": {}, **{key: column[key] for key in _COLUMN_KEYS if key in column}}
-        for column in listed
-    }
+    columns = {}
+    for column in data["columns"] if isinstance(data.get("columns"), list) else ():
+        if isinstance(column, dict) and "name" in column:
+            own = {key: column[key] for key in _COLUMN_KEYS if key in column}
+            config = column["config"] if isinstance(column.get("config"), dict) else {}
+            holders = (column, config)
+            meta = {
+                key: value
+                for each in holders
+                if isinstance(each.get("meta"), dict)
+                for key, value in each["meta"].items()
+            }
+            tags = [
+                tag
+                for each in holders
+                for tag in (each["tags"] if isinstance(each.get("tags"), list) else filter(None, [each.get("tags")]))
+            ]
+            both = {"meta": meta, "tags": tags}
+            columns[as_text(column["name"])] = {"description": "", "data_type": None, **own, **both, "config": both}
+    return columns
 
 
 def labels_of(node: Mapping[str, Any], refs: Iterable[str], directory: Directory) -> tuple[str, ...]:

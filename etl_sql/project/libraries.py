@@ -39,13 +39,15 @@ class Libraries:
         return any(word in file.text for files in self._files.values() for file in files)
 
     def digest_of_those_used(self, template: str) -> str:
-        """Returns a digest of all the macros that a template could come to call."""
-        words = reach(_WORD.findall(template), lambda word: self._words_by_name.get(word, ()))
-        if "context" in words:  # It can call any macro, by a name that it works out.
-            return self.digest
+        """Returns a digest of all the macros that a template's words lead to."""
         return digest(
-            [self._texts_by_name[word] for word in sorted(words & self._texts_by_name.keys())], self.search_orders
+            [self._texts_by_name[name] for name in sorted(self.names_reached_by(template))], self.search_orders
         )
+
+    def names_reached_by(self, template: str) -> set[str]:
+        """Returns the names of the macros that a template's words lead to, with those of their variants."""
+        words = reach(_WORD.findall(template), lambda word: self._words_by_name.get(word, ()))
+        return words & self._texts_by_name.keys()
 
     @cached_property
     def _texts_by_name(self) -> dict[str, list[str]]:
@@ -61,6 +63,7 @@ class Libraries:
 
     @cached_property
     def _words_by_name(self) -> dict[str, set[str]]:
+        """The words in those texts, among which is each variant's own name."""
         return {name: set(_WORD.findall(" ".join(texts))) for name, texts in self._texts_by_name.items()}
 
 

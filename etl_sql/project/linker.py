@@ -114,7 +114,7 @@ class Linker:
             statements = list(statements_in(self._fill_marks(rendered, place, dialect)[0], dialect))
         except SqlMistake as mistake:
             raise EtlError(mistake.cause, place, mistake.fix) from None
-        for text, verb, changes_rows, table, found in statements:
+        for text, verb, changes_rows, table, found, read, comment in statements:
             key = self.key_of(table) if table else None
             # A word alone could be anything, apart from the one that names what is written.
             names = [name for name in found["names"] if len(name.parts) > 1 and self.key_of(name.parts)]
@@ -123,7 +123,12 @@ class Linker:
                     next(name for name in found["names"] if list(map(fold, name.parts)) == table)._replace(role="table")
                 )
             query = self._link(text, dialect, place, {**found, "names": names})
-            yield Statement(_with_secrets(query, rendered.get("secrets", [])), verb, changes_rows, tuple(table), key)
+            # One of the project's tables that is named without its schema is not replaced, so it counts as another.
+            others = frozenset(name[-1] for name in read if len(name) == 1 or not self.key_of(name))
+            if others and not query.volatile:
+                query = query._replace(volatile=f"reads {min(others)}, which is outside the project")
+            query = _with_secrets(query, rendered.get("secrets", []))
+            yield Statement(query, verb, changes_rows, tuple(table), key, others, comment)
 
     def own_query(self, sql: str, place: Place) -> Query:
         """For standard SQL of our own, with a mark and then an alias for each table. No parser is needed."""

@@ -15,6 +15,7 @@ from etl_sql.core.text import TextFile
 from etl_sql.project.assertions import Subject, TestMaker
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.dbt.defaults import DbtDefaults
+from etl_sql.project.descriptions import Descriptions
 from etl_sql.project.directory import Directory
 from etl_sql.project.discovery import name_of, read_files, require_distinct_names, with_suffix
 from etl_sql.project.exports import read_exports
@@ -104,6 +105,7 @@ class _Loading:
         self._files = [_read(settings.root, package, problems) for package in settings.packages]
         self._templates = Templates(settings.cache, settings.names, settings.secrets, self._libraries())
         self._directory = Directory(settings.target, settings.is_dbt)
+        self._directory.describe = Descriptions(settings).of
         self._compiler = Compiler(self._templates, Linker(settings, self._directory), problems)
         self._properties = Properties()
         self._defaults = DbtDefaults(settings.packages)
@@ -118,6 +120,7 @@ class _Loading:
         found = (
             find_resources(settings, files.package, files.paths, self._properties, problems) for files in self._files
         )
+        self._directory.unlisted = self._properties.unlisted
         self._tables.settle([resource for resources in found for resource in resources])
         subjects = [*self._table_subjects(), *self._source_subjects()]
         compiler.linker.define_macros(list(self._sql_macros()), problems)
@@ -201,10 +204,15 @@ class _Loading:
     def _label_exposed(self, nodes: Sequence[Node]) -> None:
         by_key = {node.key: node for node in nodes}
         for exposure in self._properties.exposures:
-            names = (as_mark(text) for text in exposure.section.texts("depends_on"))
-            for named in filter(None, names):
-                if (key := self._directory.key_if_any(named[1:-1], exposure.package.scope_name)) in by_key:
-                    by_key[key].labels += (f"exposure:{exposure.section.data.get('name')}",)
+            data = exposure.section.data
+            marks = [named[1:-1] for text in exposure.section.texts("depends_on") if (named := as_mark(text))]
+            own_id = f"exposure.{exposure.package.name}.{data.get('name')}"
+            own = {"unique_id": own_id, "resource_type": "exposure", "package_name": exposure.package.name}
+            self._directory.nodes[own_id] = {**data, **own}
+            self._directory.code[own_id] = ("", marks)
+            for inside in marks:
+                if (key := self._directory.key_if_any(inside, exposure.package.scope_name)) in by_key:
+                    by_key[key].labels += (f"exposure:{data.get('name')}",)
 
     def _hooks(self, key: str) -> Iterator[Hook]:
         """Gives those of the packages, and then the project's own."""
@@ -215,7 +223,6 @@ class _Loading:
 
                 schemas = sorted({relation.schema for relation in self._directory.tables.values()})
                 run = {
-                    "results": [],
                     "schemas": schemas,
                     "database_schemas": [(settings.target.catalog, name) for name in schemas],
                 }

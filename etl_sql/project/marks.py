@@ -38,6 +38,8 @@ class Rendered(TypedDict):
     looked_up: NotRequired[list[list[str]]]  # the schema and name of each table that it asked about too early
     resolved: NotRequired[dict[str, Any]]  # what each mark was found to mean, if the value has real names instead
     spans: NotRequired[list[MacroSpan]]
+    environment: NotRequired[dict[str, str]]  # a digest of each environment variable that it read
+    macros: NotRequired[list[str]]  # those that it called, if it was rendered late
     warnings: NotRequired[list[str]]
     statements: NotRequired[list[str]]  # of a hook: what it ran on the way, other than queries
 

@@ -49,6 +49,7 @@ class Properties:
         self.unit_tests: list[Entry] = []
         self.singular_tests: dict[tuple[str, str], Section] = {}
         self.exposures: list[Entry] = []
+        self.unlisted: set[str] = set()  # the other lists that the files have, such as metrics
 
     def read(self, root: Path, package: Package, paths: Mapping[str, Sequence[str]], problems: Problems) -> None:
         kinds = {path: kind for kind in paths for path in with_suffix(paths[kind], ".yml", ".yaml")}
@@ -66,6 +67,7 @@ class Properties:
         def entries(key: str) -> list[Entry]:
             return [file._replace(section=section) for section in file.section.sections(key)]
 
+        self.unlisted.update(key for key in _IGNORED_AT_TOP if key in file.section)
         self.unit_tests += entries("unit_tests")
         self.exposures += entries("exposures")
         for section in file.section.sections("data_tests"):

@@ -1,7 +1,7 @@
 """Finds the project, and reads project.yml or dbt_project.yml."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -19,6 +19,17 @@ from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
 PROJECT_FILE = "project.yml"
+_FLAGS = ("warn_error", "store_failures", "full_refresh", "enable_truthy_nulls_equals_macro")
+_UNSUPPORTED_FLAGS = (
+    "defer",
+    "empty",
+    "sample",
+    "indirect_selection",
+    "resource_types",
+    "exclude_resource_types",
+    "warn_error_options",
+)
+_TRUE = ("true", "t", "1", "yes", "y", "on")
 _KEYS_BESIDE_DBT = ("dbt", "vars", "sources", "exports")
 _KEYS = ("dbt", "name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports")
 
@@ -34,6 +45,7 @@ class Settings(NamedTuple):
     dialect: str
     packages: Sequence[Package]  # the project itself, and then those that it has installed
     targets: Sequence[str]  # the names of all that are declared
+    full_refresh: bool = False  # by one of dbt's flags
 
     @property
     def is_dbt(self) -> bool:
@@ -60,7 +72,7 @@ def read_settings(
     variables: Mapping[str, Any] | str,
     secrets: Secrets,
     problems: Problems,
-    profiles_dir: str | PathLike[str] | None = None,
+    profiles_dir: str | os.PathLike[str] | None = None,
 ) -> Settings:
     file, project = _read_project(root, problems)
     if isinstance(variables, str):
@@ -99,8 +111,10 @@ def read_settings(
     dialect = chosen.engine if project.is_dbt else file.choice("dialect", DIALECTS) or DIALECTS[0]
     if dialect != DIALECTS[0]:
         names["dialect"] = dialect
+    full_refresh = False
     if project.is_dbt:
         names["flags"] = _read_flags(project.file.section("flags"))
+        full_refresh = names["flags"].pop("full_refresh")  # It is the command's, and no part of what a template is.
     if packages:
         names["packages"] = {
             package.name: {
@@ -111,7 +125,13 @@ def read_settings(
             for package in packages
         }
     secrets.add_url(chosen.database)
-    return Settings(root, project.name, chosen, names, file, cache, secrets, dialect, [project, *packages], targets)
+    return Settings(
+        root, project.name, chosen, names, file, cache, secrets, dialect, [project, *packages], targets, full_refresh
+    )
+
+
+def is_dbt_project(root: Path) -> bool:
+    return _read_project(root, Problems())[1].is_dbt
 
 
 def _read_project(root: Path, problems: Problems) -> tuple[Section, Package]:
@@ -135,8 +155,13 @@ def _read_project(root: Path, problems: Problems) -> tuple[Section, Package]:
 
 def _read_flags(flags: Section) -> dict[str, bool]:
     """Returns those of dbt's flags that take effect here. The rest are about its logs, parsing and warnings."""
-    if flags.get("full_refresh", bool):
-        flags.complain("full_refresh", "The flag `full_refresh` is not supported.", "Pass --full-refresh instead.")
+    given = {name: os.environ.get(f"DBT_{name.upper()}") for name in (*_FLAGS, *_UNSUPPORTED_FLAGS)}
+    flags = flags.replacing(
+        {**flags.data, **{name: text.lower() in _TRUE for name, text in given.items() if text and name in _FLAGS}}
+    )
+    for name in _UNSUPPORTED_FLAGS:
+        if (given[name] or "false").lower() not in ("false", "0", "eager"):
+            flags.problems.note(f"DBT_{name.upper()} has no effect here.")
     if flags.get("indirect_selection", str) not in (None, "eager"):
         flags.problems.note(
             "`indirect_selection` has no effect: a test runs with any table that it reads.",
@@ -145,12 +170,9 @@ def _read_flags(flags: Section) -> dict[str, bool]:
     options = flags.section("warn_error_options")
     errors = {*options.texts("error"), *options.texts("include")}
     spared = {*options.texts("warn"), *options.texts("exclude"), *options.texts("silence")}
-    return {
-        "warn_error": bool(
-            flags.get("warn_error", bool) or (errors & {"all", "*", "LogTestResult"} and "LogTestResult" not in spared)
-        ),
-        **{name: bool(flags.get(name, bool)) for name in ("store_failures", "enable_truthy_nulls_equals_macro")},
-    }
+    found = {name: bool(flags.get(name, bool)) for name in _FLAGS}
+    found["warn_error"] |= bool(errors & {"all", "*", "LogTestResult"}) and "LogTestResult" not in spared
+    return found
 
 
 def _parsed_variables(text: str, problems: Problems) -> Mapping[str, Any]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
@@ -23,7 +22,6 @@ from etl_sql.project.config import (
 )
 from etl_sql.project.contracts import read_contract
 from etl_sql.project.dbt.defaults import DbtDefaults
-from etl_sql.project.descriptions import Descriptions
 from etl_sql.project.directory import Directory, Disabled, Unknown
 from etl_sql.project.discovery import require_distinct_names
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
@@ -278,9 +276,7 @@ class Tables:
             from etl_sql.project.extras import read_extras
 
             entry = draft.entry.section if draft.entry else None
-            fields["extras"] = read_extras(
-                draft.layers, entry, scope, compiler, self._descriptions, self._settings.target.engine
-            )
+            fields["extras"] = read_extras(draft.layers, entry, scope, compiler, self._settings.target.engine)
         refs = draft.rendered["refs"] if draft.rendered else ()
         node = _KINDS[resource.kind](
             **fields, place=resource.place, labels=labels_of(scope.node, refs, self._directory)
@@ -313,10 +309,6 @@ class Tables:
                 "refusal": draft.fields.get("refusal") or error,
             }
         return queries
-
-    @cached_property
-    def _descriptions(self) -> Descriptions:
-        return Descriptions(self._settings)
 
 
 def _layers_of(entry: Entry | None) -> list[Section]:

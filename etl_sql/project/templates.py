@@ -91,13 +91,22 @@ class Templates:
         return rendered
 
     def late(self, work: Work, scope: Scope, directory: Directory, connection: "Connection") -> Rendered:
-        return self._sandbox.render(work, scope, directory, connection)
+        rendered = self._sandbox.render(work, scope, directory, connection)
+        called = {
+            name for name in rendered.get("macros", ()) if any(name in own for own in self.libraries.blocks.values())
+        }
+        if not called <= self.libraries.names_reached_by(self._words_of(work)):
+            connection.database.rerun_always("calls a macro by a name that it works out")
+        return rendered
+
+    def _words_of(self, work: Work) -> str:
+        return f"{work.content} {self._names!r}"
 
     def digest_of(self, work: Work, scope: Scope) -> str:
         """Returns a digest of all that a template's text depends on, apart from the database and the environment."""
         macros = self._cache.remember(
             ("used", self.context, work.content),
-            lambda: self.libraries.digest_of_those_used(f"{work.content} {self._names!r}"),
+            lambda: self.libraries.digest_of_those_used(self._words_of(work)),
         )
         return digest(work.content, repr(scope), self._names_digest, macros)
 

@@ -109,9 +109,23 @@ class _DbtLoader(_Loader):
     """Also has fractions as plain numbers, and `yes` and `no` as booleans, because dbt's templates get them so."""
 
 
+class _Date(str):
+    """A date's text, which also has its `year`, `strftime` and so on."""
+
+    def __getattr__(self, name: str) -> Any:
+        import datetime
+
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(datetime.date.fromisoformat(self), name)
+
+
 _DbtLoader.add_implicit_resolver(
     "tag:yaml.org,2002:bool", re.compile("(?:yes|Yes|YES|on|On|ON|NO|OFF)$"), list("yYoON")
 )
+_DbtLoader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile("-?[1-9][0-9]*(?:_[0-9]+)+$"), list("-123456789"))
+_DbtLoader.add_implicit_resolver("tag:yaml.org,2002:date", re.compile(r"\d{4}-\d\d-\d\d$"), list("0123456789"))
+_DbtLoader.add_constructor("tag:yaml.org,2002:date", lambda _, node: _Date(node.value))
 _DbtLoader.add_constructor("tag:yaml.org,2002:no", lambda *_: False)
 _DbtLoader.add_constructor("tag:yaml.org,2002:float", lambda _, node: float(node.value))
 

@@ -68,7 +68,7 @@ def examine(text: str, dialect: str = "duckdb", schemas: Collection[int] = ()) -
     words = [fold(spelling(text, token)) for token in tokens]
     _require_select(tokens, words)
     found = Findings(end=tokens[-1].end + 1, digest=digest_of(text, tokens, schemas))
-    found["calls"] = _calls(tokens, words)
+    found["calls"] = calls_in(tokens, words)
     if cause := volatility(tokens, words, dialect):
         found["volatile"] = f"uses {cause}"
     if "over" in words:
@@ -102,7 +102,7 @@ def _require_select(tokens: Sequence[Token], words: Sequence[str]) -> None:
                 )
 
 
-def _calls(tokens: Sequence[Token], words: Sequence[str]) -> list[str]:
+def calls_in(tokens: Sequence[Token], words: Sequence[str]) -> list[str]:
     """Returns every word before a bracket. The tree is no use here: it has sqlglot's names, not the user's."""
     before_brackets = (token for token, following in zip(tokens, words[1:], strict=False) if following == "(")
     return sorted({fold(token.text) for token in before_brackets if token.token_type not in _TEXTS})
@@ -110,7 +110,7 @@ def _calls(tokens: Sequence[Token], words: Sequence[str]) -> list[str]:
 
 def volatility(tokens: Sequence[Token], words: Sequence[str], dialect: str) -> str | None:
     """Returns what in the query can give other rows from the same inputs."""
-    if changing := sorted(functions.VOLATILE.intersection(_calls(tokens, words))):
+    if changing := sorted(functions.VOLATILE.intersection(calls_in(tokens, words))):
         return changing[0]
     if "tablesample" in words or ("using", "sample") in pairwise(words):
         return "a random sample"
@@ -185,7 +185,10 @@ class _Walk:
             self._table_function(node.this, ctes)
         elif isinstance(node, exp.Table):
             if node.db or fold(node.name) not in ctes:
-                self._add("table", node.parts, bool(node.alias))
+                # No alias may follow the name in DESCRIBE name, so none is to be added.
+                self._add(
+                    "table", node.parts, bool(node.alias) or isinstance(node.parent, exp.Describe | exp.Summarize)
+                )
         elif isinstance(node, exp.Pivot) and not node.unpivot:
             chosen = node.fields or node.expressions
             if not all(isinstance(item, exp.In) and item.expressions for item in chosen):

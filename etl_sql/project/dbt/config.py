@@ -59,7 +59,8 @@ def read_dbt_config(
         cause = f"This is for the database '{database}', and models are built only in the target's."
         fields["refusal"] = EtlError(cause, place, "Remove its `database`, or leave it out with --exclude.")
     if kind == "seed":
-        types = {name: as_text(given).strip() for name, given in (scope.config.get("column_types") or {}).items()}
+        declared = (layer.section("column_types").data for layer in layers)
+        types = {name: as_text(given).strip() for own in declared for name, given in own.items()}
         fields["options"] = FileOptions(column_types=types, delimiter=last(layers, "delimiter", str))
         fields |= {"is_dbt": True, "quote_columns": last(layers, "quote_columns", bool) is not False}
     return fields

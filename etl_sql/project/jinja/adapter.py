@@ -12,6 +12,7 @@ from etl_sql.project.jinja.rendering import Connection, current
 from etl_sql.project.jinja.results import ResultTable
 from etl_sql.sql.quoting import identifier, in_dialect, literal
 
+_SHOW_TABLES = re.compile(r"(?i)\s*show\s+tables[\s;]*")
 _DESCRIBE = re.compile(r"(?is)\s*(describe|summarize)\s+(?:table\s+)?(.*?)[\s;]*")
 
 
@@ -98,6 +99,10 @@ def run_query(sql: object) -> ResultTable | None:
     if (described := _DESCRIBE.fullmatch(text)) and current().scope.dialect in ("", "duckdb"):
         rows = described[2] if connection.is_query(described[2]) else f"select * from {described[2]}"
         text = f"select * from ({described[1]} {rows}\n)"
+    if _SHOW_TABLES.fullmatch(text):
+        text = (
+            "select table_name as name from information_schema.tables where table_schema = current_schema() order by 1"
+        )
     if connection.is_query(text):
         return ResultTable(connection.database.rows(connection.link(text)))
     _write(text)

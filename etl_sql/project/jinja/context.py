@@ -7,18 +7,20 @@ import itertools
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import yaml
 
 from etl_sql.core.errors import EtlError, did_you_mean
+from etl_sql.core.hashing import digest
 from etl_sql.core.secrets import Secrets
 from etl_sql.project.directory import Named
 from etl_sql.project.environment import REQUIRED, environment_variable
-from etl_sql.project.jinja.adapter import Adapter, is_full_refresh, load_result
+from etl_sql.project.jinja.adapter import Adapter, load_result
 from etl_sql.project.jinja.environment import return_
+from etl_sql.project.jinja.graph import Flags, Graph, Results, Unsupported, described
 from etl_sql.project.jinja.relations import Column, TableName
 from etl_sql.project.jinja.rendering import current
 from etl_sql.project.marks import is_template, mark
@@ -56,10 +58,13 @@ class Names:
             "exceptions": SimpleNamespace(
                 raise_compiler_error=_raise, raise_not_implemented=_raise, raise_database_error=_raise, warn=_warn
             ),
-            "flags": _Flags(),
+            "flags": Flags(names.get("flags", {})),
             "fromjson": _from_json,
             "fromyaml": _from_yaml,
-            "graph": _Graph(),
+            "graph": Graph(),
+            "diff_of_two_dicts": _diff_of_two_dicts,
+            "invocation_args_dict": Unsupported("invocation_args_dict"),
+            "selected_resources": Unsupported("selected_resources"),
             "invocation_id": str(uuid.uuid4()),
             "load_result": load_result,
             "local_md5": lambda text: hashlib.md5(text.encode(), usedforsecurity=False).hexdigest(),
@@ -97,11 +102,9 @@ class Names:
             return self._table(scope.this)
         if name in ("model", "schema", "database") and scope.node:
             rendering.guess()
-            if name != "model":
-                return scope.node.get(name)
-            return copy.deepcopy(rendering.directory.with_code(scope.node) if rendering.directory else scope.node)
-        if name in ("schemas", "database_schemas", "results") and name in scope.node:
-            return scope.node[name]
+            return described(scope.node) if name == "model" else scope.node.get(name)
+        if name in ("schemas", "database_schemas", "results") and "schemas" in scope.node:
+            return Results() if name == "results" else scope.node[name]
         return default
 
     def _ref(self, *names: str, v: object = None, version: object = None) -> TableName:
@@ -165,6 +168,7 @@ class Names:
         current().result["secret"] = True
         value, secrets = environment_variable(name, default, self._secrets)
         _note_secrets(secrets)
+        current().result.setdefault("environment", {})[name] = digest(value)
         return value
 
 
@@ -222,42 +226,6 @@ class _Config:
         return bool(self.get("persist_docs", {}).get("columns"))
 
 
-class _Flags:
-    WHICH = "build"
-    EMPTY = False
-    STORE_FAILURES = False
-
-    @property
-    def FULL_REFRESH(self) -> bool:
-        return is_full_refresh()
-
-
-class _Graph(Mapping[str, Any]):
-    """The project's nodes and sources, which are empty in a draft."""
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in list(self):
-            raise KeyError(name)
-        rendering = current()
-        rendering.guess()
-        if rendering.directory is None:
-            return {}
-        rendering.result["secret"] = True  # It may change with any file of the project.
-        is_source = name == "sources"
-        directory = rendering.directory
-        return {
-            key: copy.deepcopy(directory.with_code(node))
-            for key, node in directory.nodes.items()
-            if key.startswith("source.") == is_source
-        }
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(("nodes", "sources"))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-
 class _Modules:
     def __init__(self) -> None:
         moments = ("date", "datetime", "time", "timedelta", "timezone", "tzinfo")
@@ -304,6 +272,16 @@ def _from_yaml(text: str, default: Any = REQUIRED) -> Any:
         if default is not REQUIRED:
             return default
         raise EtlError(f"fromyaml() cannot read this text: {error.problem}.") from None
+
+
+def _diff_of_two_dicts(dict_a: Mapping[str, list[str]], dict_b: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Returns the items of the first one's lists that the second lacks, in any case."""
+    theirs = {key.casefold(): {item.casefold() for item in items} for key, items in dict_b.items()}
+    left = {
+        key: [item for item in items if item.casefold() not in theirs.get(key.casefold(), ())]
+        for key, items in dict_a.items()
+    }
+    return {key: items for key, items in left.items() if items}
 
 
 def _set(value: Any, default: Any = None) -> Any:

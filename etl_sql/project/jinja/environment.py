@@ -144,6 +144,8 @@ def call_noted(macro: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
     """Calls a macro and notes what it gives, so that a mistake in that SQL can be traced to it."""
     rendering = current()
     is_outermost = not rendering.frames
+    if rendering.connection and isinstance(macro, Macro):
+        rendering.result.setdefault("macros", []).append(macro.name)
     if is_outermost:
         template_frame = sys._getframe(2)
         rendering.frames = [(template_frame, template_frame.f_lineno)]

@@ -199,3 +199,127 @@ def test_a_pre_hook_that_replaces_a_table_of_its_own_waits(dbt):
         dbt.models(a=f"select {n} as n").build()
     dbt.models(a="select 3 as n").write({"tests/t.sql": "from {{ ref('a') }}"}).failure()
     assert dbt.rows("backup") == [(1,)]
+
+
+TABLE = "materialized='table'"
+FAILING = {"tests/t.sql": "select 1 from {{ ref('a') }}"}
+PASSING = {"tests/t.sql": "select 1 from {{ ref('a') }} where false"}
+
+
+def hooked(*hooks, sql="select 1 as id union all select 2", config=TABLE, kind="post_hook"):
+    return f"{{{{ config({config}, {kind}={list(hooks)}) }}}} {sql}"
+
+
+def test_a_failed_build_takes_nothing_from_a_queue(dbt_on_each):
+    project = dbt_on_each
+    project.sql("create schema raw; create table raw.inbox as select 1 as id")
+    emptying = "delete from raw.inbox where id in (select id from {{ this }})"
+    project.models(a=hooked(emptying, sql="select * from raw.inbox", config="materialized='incremental'")).build()
+    project.sql("insert into raw.inbox values (2)")
+    project.write(FAILING).failure()
+    project.write(PASSING).build()
+    assert project.rows("a") == [(1,), (2,)] and project.rows("raw.inbox") == []
+
+
+@pytest.mark.parametrize(
+    "blocked",
+    [
+        "select id from raw.blocked",
+        "select b.id from {{ this }} as t, raw.blocked as b",
+        "{{ run_query('select id from raw.blocked')[0][0] if execute }}",
+        "{{ env_var('BLOCKED') }}",
+        "{{ env_var('BLOCKED') if execute }}",
+    ],
+)
+def test_a_hook_runs_again_when_what_it_reads_may_have_changed(dbt, monkeypatch, blocked):
+    dbt.models(a=hooked(f"delete from {{{{ this }}}} where id in ({blocked})"))
+    for number in (1, 2):
+        monkeypatch.setenv("BLOCKED", str(number))
+        dbt.sql(f"create schema if not exists raw; create or replace table raw.blocked as select {number} as id")
+        dbt.build()
+        assert dbt.rows("a") == [(3 - number,)]
+
+
+def test_an_audit_hook_with_the_clock_does_not_make_its_model_run(dbt):
+    dbt.sql("create table audit (run text, moment timestamp)")
+    dbt.models(a=hooked("insert into audit select '{{ invocation_id }}', now() from {{ this }}")).build()
+    assert built(dbt.build()) == set() and len(dbt.rows("audit")) == 2
+
+
+def test_a_statement_that_waits_reads_the_rows_of_its_turn(dbt_on_each):
+    project = dbt_on_each
+    project.sql("create schema raw; create table raw.quarantine (id int)")
+    hooks = ["insert into raw.quarantine select * from {{ this }} where id = 1", "delete from {{ this }} where id = 1"]
+    project.models(a=hooked(*hooks)).write(FAILING).failure()
+    project.write(PASSING).build()
+    assert (project.rows("a"), project.rows("raw.quarantine")) == ([(2,)], [(1,)])
+    assert project.sql("select count(*) from information_schema.tables where table_name like '%frozen%'") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "select * from latest",
+        "select * from {{ ref('through') }}",
+        "select {{ adapter.get_columns_in_relation(api.Relation.create(identifier='latest')) | length }}",
+    ],
+)
+def test_nothing_reads_the_old_rows_of_what_a_hook_is_to_write(dbt, reader):
+    dbt.sql("create table latest as select 0 as id")
+    dbt.models(a=hooked("create or replace table latest as select * from {{ this }}"), through="select * from latest")
+    dbt.models(b=f"{{{{ config({TABLE}) }}}} {reader} -- depends_on: {{{{ ref('a') }}}}")
+    assert "only when the build is published" in dbt.failure()
+    dbt.build(exclude="b")
+    assert dbt.rows("through") == [(1,), (2,)]
+
+
+def test_a_macro_of_a_hook_is_published_with_the_rest(dbt):
+    dbt.configure("on-run-start: create or replace macro taxed(x) as x * {{ var('rate', 2) }}")
+    dbt.models(a="select taxed(5) as n").write({"tests/t.sql": "from {{ ref('a') }} where n < 0"})
+    assert etl_sql.check(dbt.root).ok
+    dbt.build()
+    assert "Found 1 row" in dbt.failure(vars={"rate": -1}) and dbt.rows("a") == [(10,)]
+
+
+def test_a_hooks_comment_keeps_the_table_ours(dbt_on_each):
+    project = dbt_on_each.models(a=hooked("comment on table {{ this }} is 'Ann''s'"))
+    project.build()
+    assert statuses(project.build()) == {"a": "unchanged"}
+    select = (
+        "select obj_description('main.a'::regclass)"
+        if project.url
+        else "select comment from duckdb_tables() where table_name = 'a'"
+    )
+    assert project.sql(select)[0][0].startswith("Ann's\n")
+
+
+@pytest.mark.parametrize("dbt_on_each", ["postgres"], indirect=True)
+def test_set_local_and_blocks_on_postgres(dbt_on_each):
+    shown = "select current_setting('timezone') as zone"
+    project = dbt_on_each.models(
+        a=hooked("set local timezone = 'Asia/Tokyo'", sql=shown, kind="pre_hook"),
+        b=f"{{{{ config({TABLE}) }}}} {shown} from {{{{ ref('a') }}}}",
+    )
+    project.build(threads=1)
+    assert project.rows("a") + project.rows("b") == [("Asia/Tokyo",), ("UTC",)]
+    assert "inside a block" in project.models(a=hooked("do $$ begin update {{ this }} set id = 0; end $$")).failure()
+
+
+def test_on_run_end_has_the_results(dbt):
+    dbt.sql("create table audit (name text, status text)")
+    hook = "{% for result in results %} insert into audit values ('{{ result.node.name }}', '{{ result.status }}'); {% endfor %}"
+    dbt.configure(f'on-run-end: "{hook}"').models(a="select 1").write(PASSING).build()
+    assert dbt.rows("audit") == [("a", "success"), ("t", "pass")]
+
+
+def test_dbts_flags_in_the_environment(dbt, monkeypatch):
+    for number in (1, 2):
+        dbt.models(
+            a=f"{{{{ config(materialized='{'incremental' if number > 1 else 'table'}', unique_key='id') }}}} select {number} as id"
+        ).build()
+    assert dbt.rows("a") == [(1,), (2,)]
+    monkeypatch.setenv("DBT_FULL_REFRESH", "True")
+    dbt.write({"tests/t.sql": "{{ config(severity='warn') }} from {{ ref('a') }}"}).build(exclude="tag:unused")
+    assert dbt.rows("a") == [(2,)]
+    monkeypatch.setenv("DBT_WARN_ERROR", "1")
+    assert "Found 1 row" in dbt.failure()

@@ -6,6 +6,8 @@ import pytest
 from dbt_harness import with_package
 from harness import built, statuses, step
 
+import etl_sql
+
 TABLE = "{{ config(materialized='table') }}"
 PACKAGE = """
     {% macro word() %}{{ return(adapter.dispatch('word', 'pkg')()) }}{% endmacro %}
@@ -207,3 +209,45 @@ def test_a_catalog_that_would_show_the_old_tables_is_not_asked(dbt):
     assert (
         "information_schema.columns" in dbt.models(b="select 1", a=f"select {asked} from {{{{ ref('b') }}}}").failure()
     )
+
+
+def test_a_macro_that_is_called_by_a_computed_name(dbt):
+    dbt.models(b="select 1", a=TABLE + "select {{ adapter.dispatch('wo' ~ 'rd')() if load_relation(ref('b')) }}")
+    for word in ("one", "two"):
+        dbt.write(variant("default__word", word)).build()
+        assert dbt.rows("a") == [(word,)]
+
+
+def test_what_a_template_finds_in_model_and_graph(dbt):
+    schema = """
+        models:
+          - {name: a, description: "{{ doc('a') }}", columns: [{name: x, config: {meta: {mask: true}}, tests: [not_null]}]}
+        exposures: [{name: board, depends_on: ["ref('a')"]}]
+    """
+    tests = "graph.nodes.values() | selectattr('resource_type', 'eq', 'test') | map(attribute='attached_node') | join"
+    exposed = "graph.exposures.values() | map(attribute='depends_on.nodes') | list"
+    shown = (
+        f"{{{{ [model.columns.x.meta.mask, model.description, {tests}, {exposed}, flags.WHICH, var('day').year] }}}}"
+    )
+    dbt.configure("vars: {day: 2024-01-31}").write(
+        {"models/s.yml": schema, "models/a.md": "{% docs a %}Text{% enddocs %}"}
+    )
+    etl_sql.run(dbt.models(a=f"select $${shown}$$ as x").root)
+    assert dbt.rows("a") == [("[True, 'Text', 'model.shop.a', [['model.shop.a']], 'run', 2024]",)]
+
+
+@pytest.mark.parametrize(
+    "expression", ["model.compiled_code", "'x' in selected_resources", "invocation_args_dict.get('x')"]
+)
+def test_what_is_not_known_is_not_empty(dbt, expression):
+    assert "is not supported" in dbt.models(a=f"select '{{{{ {expression} }}}}'").error()
+
+
+def test_describe_and_show_tables(dbt):
+    listed = "{{ run_query('show tables').columns[0].values() | join if execute }}"
+    dbt.models(
+        b=TABLE + "select 1 as id",
+        a=TABLE + f"select column_name, '{listed}' as tables from (describe {{{{ ref('b') }}}})",
+    )
+    dbt.build()
+    assert dbt.rows("a") == [("id", "b")]

@@ -328,3 +328,20 @@ def test_alias_and_ephemeral_in_one_of_our_projects(project):
         v="{{ config(materialized='view') }} select e.id, first.id as own from e, first",
     ).build()
     assert project.published() == {"first": [(1,)], "first__rejects": [(9, "small")], "v": [(2, 1)]}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"dbt_project.yml": "name: shop\nprofile: shop\nseeds: {+column_types: [a]}", "seeds/s.csv": "a\n1\n"},
+        {"models/s.yml": "models: [{name: a, columns: 5}]"},
+        {"models/s.yml": "models: [{name: a, columns: [{name: [id]}]}]"},
+        {"models/s.yml": "sources: [{name: r, config: {meta: x}, tables: [{name: t}]}]"},
+        {"models/s.yml": "sources: [{name: [r], tables: [{name: t}]}]"},
+        {"models/s.yml": "sources: [{name: r, meta: {external_location: '{name.b}'}, tables: [{name: t}]}]"},
+        {"tests/t.sql": "{{ config(fail_calc=\"'x'\") }} select 1"},
+    ],
+)
+def test_a_mistake_is_reported_at_its_file(dbt, files):
+    outcome = dbt.models(a=ONE).write(files).cli("build")
+    assert outcome.exit_code in (1, 2) and next(iter(files)) in outcome.output
