@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import jinja2
@@ -103,7 +104,13 @@ class Environment(SandboxedEnvironment):
             keep_trailing_newline=True,
             optimized=False,  # Folding constants takes longer than a template runs.
         )
-        self.filters.update(as_text=str, as_number=_as_number, as_bool=_as_bool, as_native=_as_native)
+        casts: dict[str, Callable[[Any], Any]] = {
+            "as_text": str,
+            "as_number": _as_number,
+            "as_bool": _as_bool,
+            "as_native": _as_native,
+        }
+        self.filters.update({name: partial(_cast, cast) for name, cast in casts.items()})
         self.filters["random"] = self._random
         self.filters["is_list"] = lambda value: isinstance(value, list)
 
@@ -162,6 +169,12 @@ def call_noted(macro: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
 def _own(arguments: dict[str, Any]) -> dict[str, Any]:
     """Returns a call's keyword arguments, without those that Jinja adds inside loops and blocks."""
     return {name: value for name, value in arguments.items() if name not in ("_loop_vars", "_block_vars")}
+
+
+def _cast(cast: Callable[[Any], Any], value: object) -> Any:
+    """Applies a filter such as as_bool. Under dbt these change a value only in YAML."""
+    rendering = current()
+    return value if rendering.scope.is_dbt and not rendering.is_yaml else cast(value)
 
 
 def _as_number(value: object) -> Any:

@@ -43,6 +43,7 @@ class Rendering:
     directory: Directory | None = None  # None for a draft, in which `execute` is false
     connection: Connection | None = None
     is_setting: bool = False  # A setting is rendered only once, and names no table.
+    is_yaml: bool = False  # It is at a setting or at a test's arguments.
     stored: dict[str, Any] = field(default_factory=dict)  # the results of its statements, by name
     calls: list[MacroCall] = field(default_factory=list)  # in the order in which they ended
     frames: list[tuple[Any, int]] = field(default_factory=list)  # of the outermost call that is under way

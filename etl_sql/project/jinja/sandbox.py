@@ -71,6 +71,7 @@ class Sandbox:
         if directory:
             result["resolved"] = {}
         rendering = Rendering(scope, result, directory, connection, is_setting=isinstance(work, Setting | Call))
+        rendering.is_yaml = isinstance(work, Setting | GenericTest)
         try:
             with as_current(rendering):
                 result["value"] = self._do(work)
@@ -134,6 +135,7 @@ class Sandbox:
         arguments = {
             key: value if key == "column_name" else self._filled(value) for key, value in test.arguments.items()
         }
+        current().is_yaml = False
         if test.column is not None:
             arguments["column_name"] = test.column if current().scope.is_dbt else _quoted_if_needed(test.column)
         return str(call_noted(macro, (), {"model": self._tested(test), **arguments}))

@@ -54,3 +54,12 @@ def test_the_graph_has_code_dependencies_and_the_columns_of_sources(dbt):
     """
     dbt.write({"seeds/s.csv": "id\n1\n", "models/sources.yml": sources}).models(a=code, report=report).build()
     assert dbt.rows("report") == [(code, "source.shop.raw.s", "id")]
+
+
+def test_filters_that_cast_do_so_only_in_yaml(dbt):
+    dbt.configure("""models: {shop: {off_duty: {+enabled: "{{ 'False' | as_bool }}"}}}""")
+    dbt.models(
+        a="select {{ 1 if 'false' | as_bool else 0 }} as n, '{{ '1.50' | as_number }}' as t", off_duty="select x"
+    )
+    dbt.build()
+    assert dbt.rows("a") == [(1, "1.50")]
