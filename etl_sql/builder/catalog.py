@@ -8,7 +8,7 @@ from typing import Protocol
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA
 from etl_sql.builder.tables import Tables
 from etl_sql.core.errors import NotBuilt
-from etl_sql.core.nodes import Mention, Query, Relation, Table
+from etl_sql.core.nodes import Loaded, Mention, Query, Relation, Table
 from etl_sql.engines.base import Engine
 from etl_sql.sql.quoting import identifier, literal, literals
 
@@ -36,6 +36,7 @@ def catalog_view(names: Connection, query: Query, mention: Mention) -> str:
     graph = tables.project.graph
     columns = list(names.engine.columns(f"SELECT * FROM {view}"))
     above = graph.upstream(graph.makers[key].key for key in query.tables)
+    above |= {key for key in list(tables.candidates) if isinstance(graph.makers[key], Loaded)}
     rebuilt = [node for key in above & tables.candidates.keys() if not (node := graph.makers[key]).is_ephemeral]
     if mention.subject.name == "tables":
         # A table that is not built yet is listed too. A template that takes it is then told to name it as an input.

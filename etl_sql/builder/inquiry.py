@@ -7,7 +7,7 @@ from etl_sql.builder.catalog import Connection
 from etl_sql.builder.explaining import declare_input
 from etl_sql.builder.staleness import require_no_write_put_off, require_true_catalog
 from etl_sql.core.errors import FAILED, EtlError, NotBuilt, NotFound
-from etl_sql.core.nodes import Answer, Query, StepResult
+from etl_sql.core.nodes import Answer, Loaded, Query, StepResult
 from etl_sql.engines.base import Stored
 
 _MOST_ROWS = 1_000_000
@@ -50,6 +50,8 @@ class Inquiry:
             rows: list[tuple[Any, ...]] = engine.execute(f"SELECT * FROM (\n{sql}\n) AS asked LIMIT {_MOST_ROWS + 1}")
         if len(rows) > _MOST_ROWS:
             raise EtlError(f"A template's query may give at most {_MOST_ROWS:,} rows.", fix="Do this work in SQL.")
+        if rows and len(rows[0]) != len(columns):
+            raise EtlError("Two columns of a template's query have one name.", fix="Give each its own with AS.")
         return Answer(columns, rows)
 
     def columns_of_query(self, query: Query) -> Mapping[str, str]:
@@ -129,6 +131,8 @@ class Inquiry:
         makers = self._graph.makers
         if not self._tables.unfinished.isdisjoint(makers[each].key for each in self._graph.tables_behind([key])):
             return False
+        if isinstance(makers[key], Loaded):  # A step whose template asks the database waits for all of these.
+            return True
         return not self._is_strict or makers[key].key in self._graph.upstream(makers[each].key for each in self._inputs)
 
     def _published(self, key: str) -> Stored | None:

@@ -23,7 +23,8 @@ def publish(
     graph = workspace.project.graph
     candidates = workspace.candidates
     changes: list[Change] = [*drops, *_leftover_macros(workspace)]
-    for node in graph.in_order(candidates):
+    # A view whose template has asked the database may read a seed that is not among its inputs.
+    for node in sorted(graph.in_order(candidates), key=lambda node: graph.is_view(node.key)):
         changes += _changes_for(workspace, candidates[node.key])
     views = [graph.makers[view.key] for view in graph.in_order(graph.views_over(candidates))]
     changes += [

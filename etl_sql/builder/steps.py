@@ -22,7 +22,7 @@ from etl_sql.builder.state import CANDIDATE_PREFIX, Record
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, NotBuilt, system_errors
-from etl_sql.core.nodes import Export, Node, Table, Test, UnitTest
+from etl_sql.core.nodes import Export, Loaded, Node, Table, Test, UnitTest
 
 if TYPE_CHECKING:
     from etl_sql.builder.unit_tests import UnitTester
@@ -55,9 +55,12 @@ class Steps:
         keys = selected | passed_through
         # Unit tests come first, so that a wrong model is not built.
         unit_tests = [node.key for node in nodes if isinstance(node, UnitTest)]
+        loaded = [node.key for node in nodes if isinstance(node, Loaded) and not node.inputs]
         inputs = {}
         for node in (*nodes, *self._graph.in_order(passed_through)):
             inputs[node.key] = [key for key in node.inputs if key in keys]
+            if any(query.late for query in node.queries):  # Its template may look for any seed or source.
+                inputs[node.key] += [key for key in loaded if key not in node.inputs]
             if not inputs[node.key] and not isinstance(node, UnitTest):
                 inputs[node.key] = unit_tests
         run_in_order(inputs, self._begin, self._finish, threads, self._workspace.interrupt)

@@ -6,7 +6,7 @@ from typing import Any
 from etl_sql.core.columns import fold
 from etl_sql.core.nodes import Target
 from etl_sql.project.directory import Directory
-from etl_sql.project.marks import unmark
+from etl_sql.project.marks import USUAL_SETTINGS, unmark
 from etl_sql.project.properties import Entry
 from etl_sql.project.resources import Resource
 from etl_sql.project.yaml_file import as_text
@@ -38,7 +38,8 @@ def described(resource: Resource, entry: Entry | None, config: Mapping[str, Any]
         "fqn": fqn_of(resource, entry),
         "path": "/".join([*resource.route, file.rpartition("/")[2]]),
         "original_file_path": file,
-        "config": {"meta": {}, "tags": [], "enabled": True, "on_schema_change": "ignore", **config},
+        "config": {**USUAL_SETTINGS, **config},
+        "contract": config.get("contract") or {"enforced": False},
         "access": config.get("access", "protected"),
         "group": config.get("group"),
         "language": "sql",

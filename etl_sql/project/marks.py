@@ -12,6 +12,11 @@ _NAME = r"""\s*(?:'[^']*'|"[^"]*")\s*"""
 _REF_OR_SOURCE = re.compile(
     rf"\s*(ref|source)\s*\({_NAME}(?:,{_NAME})?(?:,\s*v(?:ersion)?\s*=\s*['\"]?([\w.]+)['\"]?\s*)?\)\s*"
 )
+# What a dbt template finds for a setting that was not given.
+USUAL_SETTINGS: dict[str, Any] = {
+    "enabled": True, "meta": {}, "tags": [], "on_schema_change": "ignore", "persist_docs": {},
+    **dict.fromkeys(("alias", "database", "full_refresh", "incremental_strategy", "schema", "unique_key")),
+}
 _JINJA = re.compile(r"\{[{%#]")
 
 

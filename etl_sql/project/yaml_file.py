@@ -24,7 +24,20 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 class _Mapping(dict[Any, Any]):
+    """Its keys are the text that was typed. A template finds `1: a` by the number too."""
+
     lines: dict[Any, int]
+
+    def __missing__(self, key: object) -> Any:
+        if not (isinstance(key, int | float) and super().__contains__(as_text(key))):
+            raise KeyError(key)
+        return self[as_text(key)]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or (isinstance(key, int | float) and super().__contains__(as_text(key)))
+
+    def get(self, key: Any, default: Any = None) -> Any:  # type: ignore[override]
+        return self[key] if isinstance(key, int | float) and key in self else super().get(key, default)
 
 
 class _List(list[Any]):

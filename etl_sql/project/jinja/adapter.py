@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Answer, Query
 from etl_sql.project.jinja.macros import Macros
 from etl_sql.project.jinja.relations import Column, TableName
-from etl_sql.project.jinja.rendering import Connection, current
+from etl_sql.project.jinja.rendering import Connection, current, unsupported_attribute
 from etl_sql.project.jinja.results import ResultTable
 from etl_sql.sql.quoting import identifier, in_dialect, literal
 
@@ -23,6 +23,12 @@ class Adapter:
     def __init__(self, macros: Macros, dialect: Callable[[], str]) -> None:
         self.dispatch = macros.dispatch
         self.type = dialect
+
+    def __getattr__(self, name: str) -> NoReturn:
+        unsupported_attribute("the adapter", name)
+
+    def quote_as_configured(self, identifier: object, quote_key: str) -> str:
+        return self.quote(identifier)
 
     def quote(self, identifier_: object) -> str:
         return in_dialect(identifier(str(identifier_)), self.type())

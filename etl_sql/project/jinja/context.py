@@ -23,7 +23,7 @@ from etl_sql.project.jinja.environment import return_
 from etl_sql.project.jinja.graph import Flags, Graph, Results, Unsupported, described
 from etl_sql.project.jinja.relations import Column, TableName
 from etl_sql.project.jinja.rendering import current
-from etl_sql.project.marks import is_template, mark
+from etl_sql.project.marks import USUAL_SETTINGS, is_template, mark
 from etl_sql.project.yaml_limits import require_within_limits
 
 DBT_VERSION = "1.11.0"  # whose behaviour templates get
@@ -203,8 +203,9 @@ class _Config:
         own = rendering.result["config"]
         # Once it has been drafted, a node's settings have its own among them, and some that override those.
         settings = {**rendering.scope.config, **own} if rendering.is_draft else {**own, **rendering.scope.config}
-        # Packages change what they are given.
-        return default if settings.get(name) is None else copy.deepcopy(settings[name])
+        if rendering.scope.is_dbt:
+            settings = {**USUAL_SETTINGS, **settings}
+        return copy.deepcopy(settings.get(name, default))  # Packages change what they are given.
 
     def require(self, name: str, validator: Any = None) -> Any:
         value = self.get(name)

@@ -9,7 +9,7 @@ from etl_sql.project.jinja.adapter import is_full_refresh
 from etl_sql.project.jinja.rendering import current
 
 _PARTS = ("nodes", "sources", "exposures", "groups", "metrics", "semantic_models", "saved_queries")
-_NOT_KNOWN = ("compiled_code", "compiled_sql", "checksum", "constraints", "contract", "unrendered_config", "freshness")
+_NOT_KNOWN = ("compiled_code", "compiled_sql", "checksum", "constraints", "unrendered_config", "freshness", "macros")
 _STATUSES = {"built": "success", "passed": "pass", "warned": "warn"}
 
 
@@ -27,6 +27,8 @@ def described(node: Mapping[str, Any]) -> dict[str, Any]:
     if rendering.directory is None:
         return _Node(copy.deepcopy(node))
     whole = _Node(copy.deepcopy(rendering.directory.with_code(node)))
+    if "depends_on" in whole:
+        whole["depends_on"] = _Node(whole["depends_on"])
     for holder in (whole, *whole.get("columns", {}).values()):
         if "doc(" in str(holder.get("description")):
             rendering.result["secret"] = True  # The cache does not follow the files of docs blocks.

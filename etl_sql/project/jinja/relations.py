@@ -81,6 +81,10 @@ class TableName(Mapping[str, Any]):
         self._look()
         return self.type == "cte"
 
+    @property
+    def quote_policy(self) -> dict[str, bool]:
+        return dict(self._quoted)
+
     def render(self) -> str:
         return str(self)
 

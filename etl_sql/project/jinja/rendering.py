@@ -4,8 +4,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Database, Query
 from etl_sql.project.directory import Directory
 from etl_sql.project.marks import Rendered, Scope
@@ -67,6 +68,13 @@ def current() -> Rendering:
     """Returns this thread's rendering. Macros are compiled once, and find their caller's model through this."""
     rendering: Rendering = _thread.rendering
     return rendering
+
+
+def unsupported_attribute(owner: str, name: str) -> NoReturn:
+    """Fails for an attribute that dbt's object may have, and which would otherwise render as empty."""
+    if name.startswith(("_", "jinja_", "unsafe_", "alters_")) or current().is_draft:
+        raise AttributeError(name)
+    raise EtlError(f"`{name}` of {owner} is not supported in templates.")
 
 
 @contextmanager

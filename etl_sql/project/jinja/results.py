@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 from etl_sql.core.nodes import Answer
+from etl_sql.project.jinja.rendering import unsupported_attribute
 
 
 class Named(Sequence[Any]):
@@ -58,6 +59,9 @@ class ResultColumn(Named):
         super().__init__(values)
         self.name = name
 
+    def __getattr__(self, name: str) -> NoReturn:
+        unsupported_attribute("a result's column", name)
+
     def values_distinct(self) -> tuple[Any, ...]:
         return tuple(dict.fromkeys(self._values))
 
@@ -87,6 +91,12 @@ class ResultTable(Named):
     def exclude(self, key: str | Iterable[str]) -> "ResultTable":
         unwanted = _names_in(key)
         return self.select(name for name in self.column_names if name not in unwanted)
+
+    def limit(self, count: int) -> "ResultTable":
+        return ResultTable(Answer(list(self.column_names), list(self)[:count]))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        unsupported_attribute("a query's result", name)
 
     def print_table(self, *_: Any, **__: Any) -> str:
         """Prints nothing, like log()."""

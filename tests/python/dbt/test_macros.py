@@ -143,7 +143,9 @@ def test_information_schema_shows_the_tables_as_they_will_be(dbt_on_each):
     assert project.rows("a") == [(10,), (2,), (20,)]
     project.write({"seeds/part_1.csv": "n,m\n11,0\n"}).build()
     assert project.rows("a") == [(11,), (20,), (3,)]
-    assert "depends_on: {{ ref('part_2') }}" in project.write({"seeds/part_2.csv": "n\n5\n"}).failure()
+    project.write({"seeds/part_2.csv": "n\n5\n"}).build()
+    assert project.rows("a") == [(11,), (20,), (4,), (5,)]
+    assert "depends_on: {{ ref('part_3') }}" in project.models(part_3="select 6 as n").failure()
 
 
 def test_a_table_that_is_not_an_input_is_not_asked_about(dbt):
@@ -237,7 +239,8 @@ def test_what_a_template_finds_in_model_and_graph(dbt):
 
 
 @pytest.mark.parametrize(
-    "expression", ["model.compiled_code", "'x' in selected_resources", "invocation_args_dict.get('x')"]
+    "expression",
+    ["model.compiled_code", "'x' in selected_resources", "invocation_args_dict.get('x')", "adapter.config"],
 )
 def test_what_is_not_known_is_not_empty(dbt, expression):
     assert "is not supported" in dbt.models(a=f"select '{{{{ {expression} }}}}'").error()
@@ -251,3 +254,9 @@ def test_describe_and_show_tables(dbt):
     )
     dbt.build()
     assert dbt.rows("a") == [("id", "b")]
+
+
+def test_a_number_as_a_key_and_settings_that_nobody_gave(dbt):
+    facts = "var('m')[1], 2 in var('m'), var('m').get(2), config.get('unique_key', 'x'), model.contract.enforced"
+    dbt.configure("vars: {m: {1: a, 2: b}}").models(a=f"select '{{{{ [{facts}] | join(' ') }}}}'").build()
+    assert dbt.rows("a") == [("a True b None False",)]
