@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA, State, waiting_of
 from etl_sql.core.graph import reach
-from etl_sql.core.nodes import Macro, Model, Relation, Table
+from etl_sql.core.nodes import Macro, Model, Table
+from etl_sql.core.queries import Relation
 from etl_sql.project.loader import Project
 
 # What labels say of the tables that are not a node's own.

@@ -8,7 +8,8 @@ from typing import Protocol
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA
 from etl_sql.builder.tables import Tables
 from etl_sql.core.errors import NotBuilt
-from etl_sql.core.nodes import Loaded, Mention, Query, Relation, Table
+from etl_sql.core.nodes import Loaded, Table
+from etl_sql.core.queries import Mention, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.sql.quoting import identifier, literal, literals
 

@@ -10,7 +10,8 @@ from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import sample_of
 from etl_sql.builder.state import FAILURES
 from etl_sql.core.errors import FAILED, EtlError, counted
-from etl_sql.core.nodes import Relation, Test
+from etl_sql.core.nodes import Test
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Drop, Engine, Stored
 
 _LARGE_ROWS = 20_000

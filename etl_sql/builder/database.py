@@ -10,7 +10,7 @@ from etl_sql.builder import state_cache
 from etl_sql.builder.state import Label, State, read_state
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project
 from etl_sql.project.marks import is_template

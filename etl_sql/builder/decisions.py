@@ -9,7 +9,8 @@ from etl_sql.builder.files import Pattern
 from etl_sql.builder.origins import Origins
 from etl_sql.builder.state import Record, State
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Node, Query, Table
+from etl_sql.core.nodes import Node, Table
+from etl_sql.core.queries import Query
 
 # Parts of recipes that are looked up by name.
 SQL, RULES, SETTINGS, FETCHED = "the SQL", "the rules", "settings", "the data"

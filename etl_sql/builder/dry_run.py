@@ -19,7 +19,8 @@ from etl_sql.builder.workspace import Workspace
 from etl_sql.connectors.files.base import BAD_LINE_COLUMNS
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import EtlError, NotFound
-from etl_sql.core.nodes import STANDARD, Loaded, Model, Node, Query, Relation, Seed, Table
+from etl_sql.core.nodes import Loaded, Model, Node, Seed, Table
+from etl_sql.core.queries import STANDARD, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB, empty_table
 from etl_sql.engines.local import EmptyDatabase

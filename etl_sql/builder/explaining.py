@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA, State
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, Missing, NotFound, Place, SqlError, closest, did_you_mean
-from etl_sql.core.nodes import Node, Query
+from etl_sql.core.nodes import Node
+from etl_sql.core.queries import Query
 from etl_sql.project.linker import Linker
 
 

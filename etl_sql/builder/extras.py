@@ -11,7 +11,8 @@ from etl_sql.builder.inquiry import Inquiry
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.state import waiting_of
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import Extras, Hook, Relation, Statement
+from etl_sql.core.hooks import Extras, Hook, Statement
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Run
 from etl_sql.sql.quoting import identifier, literal, rewrite
 

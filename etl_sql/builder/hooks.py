@@ -10,7 +10,8 @@ from etl_sql.builder.staleness import require_no_write_put_off
 from etl_sql.builder.tables import PutOff
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import Hook, Statement, StepResult
+from etl_sql.core.hooks import Hook, Statement
+from etl_sql.core.queries import StepResult
 from etl_sql.engines.base import Run, Turn
 from etl_sql.project.loader import Project
 from etl_sql.sql.quoting import identifier, rewrite

@@ -7,7 +7,8 @@ from etl_sql.builder.catalog import Connection
 from etl_sql.builder.explaining import declare_input
 from etl_sql.builder.staleness import require_no_write_put_off, require_true_catalog
 from etl_sql.core.errors import FAILED, EtlError, NotBuilt, NotFound
-from etl_sql.core.nodes import Answer, Loaded, Query, StepResult
+from etl_sql.core.nodes import Loaded
+from etl_sql.core.queries import Answer, Query, StepResult
 from etl_sql.engines.base import Stored
 
 _MOST_ROWS = 1_000_000

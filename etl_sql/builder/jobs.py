@@ -11,7 +11,8 @@ from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.state import Label, Record
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import Columns
-from etl_sql.core.nodes import Model, Query, Relation, Table
+from etl_sql.core.nodes import Model, Table
+from etl_sql.core.queries import Query, Relation
 from etl_sql.engines.base import Run, Stored
 
 

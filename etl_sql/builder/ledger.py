@@ -13,7 +13,8 @@ from etl_sql.builder.selection import is_named
 from etl_sql.builder.state import Record, State
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Export, Relation
+from etl_sql.core.nodes import Export
+from etl_sql.core.queries import Relation
 
 
 class Effect(enum.IntEnum):

@@ -16,7 +16,8 @@ from etl_sql.connectors.files.base import DataFile, Shape
 from etl_sql.core.columns import Columns
 from etl_sql.core.endpoints import FileSource
 from etl_sql.core.errors import Missing, NotFound
-from etl_sql.core.nodes import FileOptions, Loaded, Relation, Seed, Source
+from etl_sql.core.nodes import FileOptions, Loaded, Seed, Source
+from etl_sql.core.queries import Relation
 from etl_sql.engines.duckdb.engine import empty_table
 from etl_sql.engines.local import loading
 

@@ -12,7 +12,8 @@ from etl_sql.builder.tables import Rendering, Tables
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import FAILED, EtlError, Missing, NotBuilt, NotFound, SqlError
 from etl_sql.core.graph import reach
-from etl_sql.core.nodes import STANDARD, Mention, Model, Query, Relation
+from etl_sql.core.nodes import Model
+from etl_sql.core.queries import STANDARD, Mention, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
 from etl_sql.sql import merging

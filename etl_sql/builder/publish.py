@@ -11,7 +11,7 @@ from etl_sql.builder.plan import views_with_leftover_macros
 from etl_sql.builder.state import State
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import BrokenView, Change, Drop, KeepWorking, Merge, Replace, Run, SetMacro, SetView, Stored
 from etl_sql.sql.quoting import literal
 

@@ -21,7 +21,8 @@ from etl_sql.builder.files import Files, Pattern
 from etl_sql.builder.producers import Producer, producer_of
 from etl_sql.builder.state import MACRO, MATERIALIZED, State
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Export, Model, Node, Query, Table, Test, UnitTest
+from etl_sql.core.nodes import Export, Model, Node, Table, Test, UnitTest
+from etl_sql.core.queries import Query
 from etl_sql.core.version import __version__
 from etl_sql.project.loader import Project
 

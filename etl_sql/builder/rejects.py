@@ -9,7 +9,7 @@ from etl_sql.builder.jobs import Job
 from etl_sql.builder.rowsets import RowSet, common_columns
 from etl_sql.builder.rules import FAILED_RULES, require_few_enough_rejects
 from etl_sql.builder.state import waiting_of
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 
 
 class Settlement(NamedTuple):

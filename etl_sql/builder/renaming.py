@@ -8,7 +8,8 @@ from etl_sql.builder.names import Names, Shadowing
 from etl_sql.builder.tables import Tables
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import STANDARD, Mention, Node, Query, Relation
+from etl_sql.core.nodes import Node
+from etl_sql.core.queries import STANDARD, Mention, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import UNKNOWN_TYPE, empty_table
 from etl_sql.engines.local import EmptyDatabase

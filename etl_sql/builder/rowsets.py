@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import SqlError
 from etl_sql.core.grid import grid
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.core.type_names import digits_of, kind_of, leaves_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.local import rows_of

@@ -4,7 +4,8 @@ from etl_sql.builder.names import Names
 from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.core.errors import FAILED, EtlError, SqlError, counted
-from etl_sql.core.nodes import Relation, Rule, Table
+from etl_sql.core.nodes import Rule, Table
+from etl_sql.core.queries import Relation
 from etl_sql.sql.quoting import identifier, literal
 
 FAILED_RULES = "_failed_rules"

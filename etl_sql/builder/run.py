@@ -17,7 +17,9 @@ from etl_sql.builder.steps import Steps
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import BUSY, EtlError
-from etl_sql.core.nodes import Export, Hook, Node, StepResult, Table, Test
+from etl_sql.core.hooks import Hook
+from etl_sql.core.nodes import Export, Node, Table, Test
+from etl_sql.core.queries import StepResult
 from etl_sql.engines.base import Engine, Run
 
 

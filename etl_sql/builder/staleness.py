@@ -6,7 +6,7 @@ from pathlib import PurePath
 from etl_sql.builder.catalog import Connection
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import Query
+from etl_sql.core.queries import Query
 
 _OTHER_CATALOGS = {
     *("duckdb_columns", "duckdb_tables", "duckdb_views", "sqlite_master", "sqlite_schema"),

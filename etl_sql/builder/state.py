@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Node, Relation, Table, Test
+from etl_sql.core.nodes import Node, Table, Test
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Change, Drop, Edit, Engine, Stored
 from etl_sql.project.loader import Project
 from etl_sql.project.settings import Settings

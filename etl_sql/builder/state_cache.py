@@ -13,7 +13,7 @@ from typing import Any
 from etl_sql.builder.state import FORMAT, Record, State, owner_of, read_state
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import stamp_of
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Engine, Stored
 from etl_sql.project.settings import Settings
 

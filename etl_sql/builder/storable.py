@@ -8,7 +8,8 @@ from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import Model, Query, Source
+from etl_sql.core.nodes import Model, Source
+from etl_sql.core.queries import Query
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.type_names import leaves_of
 from etl_sql.engines.base import Drop, Stored

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from etl_sql.builder.candidates import Candidate
 from etl_sql.builder.state import State
 from etl_sql.core.errors import Place
-from etl_sql.core.nodes import Query
+from etl_sql.core.queries import Query
 from etl_sql.engines.base import Run
 from etl_sql.project.loader import Project
 

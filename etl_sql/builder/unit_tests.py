@@ -14,7 +14,8 @@ from etl_sql.builder.rules import apply_rules
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.core.grid import grid
-from etl_sql.core.nodes import Fixture, Model, Relation, UnitTest
+from etl_sql.core.nodes import Fixture, Model, UnitTest
+from etl_sql.core.queries import Relation
 from etl_sql.core.type_names import kind_of, scale_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import empty_table

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from etl_sql.builder.state import CANDIDATE_PREFIX, MACRO, OWED, State, orphans
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import counted
-from etl_sql.core.nodes import Model, Relation
+from etl_sql.core.nodes import Model
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Drop, Engine, Stored
 from etl_sql.project.loader import Project
 

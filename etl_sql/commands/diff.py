@@ -9,7 +9,8 @@ from etl_sql.builder.state import State
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, counted
 from etl_sql.core.grid import grid
-from etl_sql.core.nodes import Relation, Table
+from etl_sql.core.nodes import Table
+from etl_sql.core.queries import Relation
 from etl_sql.core.type_names import SAME_IF_EQUAL, is_numeric, kind_of, leaves_of
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB

@@ -10,7 +10,8 @@ from etl_sql.builder.state import State
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Place, did_you_mean
-from etl_sql.core.nodes import Query, Rows, Test, UnitTest
+from etl_sql.core.nodes import Rows, Test, UnitTest
+from etl_sql.core.queries import Query
 from etl_sql.core.text import TextFile
 from etl_sql.engines.base import Engine
 from etl_sql.engines.local import rows_of

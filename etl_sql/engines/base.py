@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import FAILED, EtlError, Place, SqlError
-from etl_sql.core.nodes import FileOptions, Relation
+from etl_sql.core.nodes import FileOptions
+from etl_sql.core.queries import Relation
 from etl_sql.sql.quoting import identifier
 
 

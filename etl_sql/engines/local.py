@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from etl_sql.core.nodes import Relation, Rows, Target
+from etl_sql.core.nodes import Rows, Target
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB, scratch
 

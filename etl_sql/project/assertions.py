@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Place, Problems
-from etl_sql.core.nodes import STANDARD, Query, Relation, Test
+from etl_sql.core.nodes import Test
+from etl_sql.core.queries import STANDARD, Query, Relation
 from etl_sql.core.text import TextFile
 from etl_sql.engines import DIALECTS
 from etl_sql.project.built_in_tests import ARGUMENTS, built_in_test, means_the_same_in_dbt, unquoted

@@ -4,7 +4,7 @@ import re
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
-from etl_sql.core.nodes import STANDARD, Query
+from etl_sql.core.queries import STANDARD, Query
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import MARK, as_mark, as_rendered, is_template, mark, unmark
 from etl_sql.project.yaml_file import Section, as_text

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from etl_sql.core.errors import EtlError, Problems
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Database, Hook, Query, Statement
+from etl_sql.core.hooks import Hook, Statement
+from etl_sql.core.queries import Database, Query
 from etl_sql.project.linker import Linker, Origin
 from etl_sql.project.marks import MARK, Rendered, Scope, as_rendered
 from etl_sql.project.templates import Templates

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, did_you_mean
-from etl_sql.core.nodes import Relation, Target
+from etl_sql.core.nodes import Target
+from etl_sql.core.queries import Relation
 from etl_sql.project.marks import unmark
 from etl_sql.sql.quoting import identifier
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Extras, Hook
+from etl_sql.core.hooks import Extras, Hook
 from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.marks import Scope

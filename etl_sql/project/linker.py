@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Place, Problems
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Macro, MacroSpan, Mention, Query, Relation, Statement
+from etl_sql.core.hooks import Statement
+from etl_sql.core.nodes import Macro
+from etl_sql.core.queries import MacroSpan, Mention, Query, Relation
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile
 from etl_sql.project.directory import Directory, Named

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place, Problems, did_you_mean
 from etl_sql.core.graph import Graph
-from etl_sql.core.nodes import Hook, Node, Test
+from etl_sql.core.hooks import Hook
+from etl_sql.core.nodes import Node, Test
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile
 from etl_sql.project.assertions import Subject, TestMaker

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from etl_sql.core.nodes import MacroSpan
+from etl_sql.core.queries import MacroSpan
 
 # ref() and source() leave these marks, because a table's schema is not known until every model is drafted.
 MARK = re.compile("\ue000([^\ue000\ue001]*)\ue001")
@@ -14,7 +14,11 @@ _REF_OR_SOURCE = re.compile(
 )
 # What a dbt template finds for a setting that was not given.
 USUAL_SETTINGS: dict[str, Any] = {
-    "enabled": True, "meta": {}, "tags": [], "on_schema_change": "ignore", "persist_docs": {},
+    "enabled": True,
+    "meta": {},
+    "tags": [],
+    "on_schema_change": "ignore",
+    "persist_docs": {},
     **dict.fromkeys(("alias", "database", "full_refresh", "incremental_strategy", "schema", "unique_key")),
 }
 _JINJA = re.compile(r"\{[{%#]")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from etl_sql.core.errors import Place
-from etl_sql.core.nodes import Limit, Query, Rule
+from etl_sql.core.nodes import Limit, Rule
+from etl_sql.core.queries import Query
 from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.marks import Scope, as_rendered, mark

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Problems
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Query, Relation, Seed, Source, Table
+from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Seed, Source, Table
+from etl_sql.core.queries import Query, Relation
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.config import (
     COMMON_KEYS,

@@ -36,7 +36,7 @@ class _Mapping(dict[Any, Any]):
     def __contains__(self, key: object) -> bool:
         return super().__contains__(key) or (isinstance(key, int | float) and super().__contains__(as_text(key)))
 
-    def get(self, key: Any, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if isinstance(key, int | float) and key in self else super().get(key, default)
 
 

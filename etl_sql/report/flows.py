@@ -8,7 +8,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
 from etl_sql.core.columns import fold
-from etl_sql.core.nodes import Query
+from etl_sql.core.queries import Query
 
 _OURS = "_etl_sql_"  # No table or CTE of the user's starts with this.
 _QUERIES = (exp.Select, exp.SetOperation)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from etl_sql.core.columns import fold
-from etl_sql.core.nodes import Export, Model, Node, Query
+from etl_sql.core.nodes import Export, Model, Node
+from etl_sql.core.queries import Query
 from etl_sql.project.loader import Project
 from etl_sql.report.flows import Flow, Outputs, gap, joined, trace
 from etl_sql.report.outline import with_rejects_apart

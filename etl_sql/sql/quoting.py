@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from etl_sql.core.nodes import Mention, Query
+from etl_sql.core.queries import Mention, Query
 
 _BACKTICK_DIALECTS = {"spark"}
 

@@ -13,7 +13,8 @@ import duckdb
 
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, Missing, SqlError, did_you_mean
-from etl_sql.core.nodes import Relation, Rows, Target
+from etl_sql.core.nodes import Rows, Target
+from etl_sql.core.queries import Relation
 from etl_sql.core.type_names import SAME_IF_EQUAL, is_nested, kind_of
 from etl_sql.engines.base import (
     BrokenView,

@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 
 from etl_sql.core.errors import FAILED, EtlError
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Stored
 from etl_sql.engines.waiting import take_turn
 from etl_sql.sql.quoting import literal

@@ -11,7 +11,8 @@ from typing import Any, Self
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import FAILED, EtlError, Missing, SqlError, missing_extra
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Relation, Target
+from etl_sql.core.nodes import Target
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Change, Engine, Stored
 from etl_sql.engines.waiting import take_turn
 from etl_sql.sql.quoting import identifier, literal

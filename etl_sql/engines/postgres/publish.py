@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from etl_sql.core.errors import BUSY, FAILED, EtlError, SqlError
 from etl_sql.core.graph import reach
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import BrokenView, Change, Drop, Edit, Engine, Merge, Replace, Run, SetView, Stored, no_rows
 from etl_sql.sql.quoting import identifier, literal, literals
 

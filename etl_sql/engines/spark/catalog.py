@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from etl_sql.core.errors import SqlError
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Stored
 from etl_sql.engines.spark.client import Client
 from etl_sql.engines.spark.sql import AS_PARQUET, duckdb_name, native, spelled

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import SqlError
-from etl_sql.core.nodes import FileOptions, Relation, Target
+from etl_sql.core.nodes import FileOptions, Target
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Change, Engine, Stored
 from etl_sql.engines.spark.catalog import VERSION, Catalog, Entry, reading, stored_name, unique, unused_versions
 from etl_sql.engines.spark.client import Client, opened, translating

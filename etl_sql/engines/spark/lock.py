@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from etl_sql.core.errors import BUSY, EtlError, SqlError
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.spark.catalog import CLAIM, OWN_SCHEMA, Catalog, unique
 from etl_sql.engines.spark.client import Client
 from etl_sql.engines.waiting import take_turn

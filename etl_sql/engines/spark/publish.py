@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import FAILED, EtlError, SqlError
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import BrokenView, Change, Drop, Edit, Engine, KeepWorking, Merge, Replace, SetView, no_rows
 from etl_sql.engines.spark.catalog import OWN_SCHEMA, RECORD, Catalog, Entry, reading, unique
 from etl_sql.engines.spark.lock import Lock

@@ -10,7 +10,7 @@ from pyarrow import parquet
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.spark.client import Client, translating
 from etl_sql.engines.spark.sql import AS_PARQUET, spark_name, spelled, storable

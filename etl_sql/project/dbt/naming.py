@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from etl_sql.core.errors import EtlError, Place
-from etl_sql.core.nodes import Relation
+from etl_sql.core.queries import Relation
 from etl_sql.project.dbt.usual_names import usual_alias, usual_schema
 from etl_sql.project.marks import Scope
 from etl_sql.project.settings import Settings

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Answer, Query
+from etl_sql.core.queries import Answer, Query
 from etl_sql.project.jinja.macros import Macros
 from etl_sql.project.jinja.relations import Column, TableName
 from etl_sql.project.jinja.rendering import Connection, current, unsupported_attribute

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from etl_sql.core.errors import EtlError
-from etl_sql.core.nodes import Database, Query
+from etl_sql.core.queries import Database, Query
 from etl_sql.project.directory import Directory
 from etl_sql.project.marks import Rendered, Scope
 

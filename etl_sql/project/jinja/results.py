@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from etl_sql.core.nodes import Answer
+from etl_sql.core.queries import Answer
 from etl_sql.project.jinja.rendering import unsupported_attribute
 
 

@@ -11,7 +11,7 @@ from jinja2.runtime import Macro
 from jinja2.utils import missing
 
 from etl_sql.core.errors import EtlError, NotBuilt, Place, UnsetVariable, did_you_mean
-from etl_sql.core.nodes import MacroSpan
+from etl_sql.core.queries import MacroSpan
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile, require_plain_text
 from etl_sql.project.blocks import Block

@@ -11,7 +11,8 @@ from servers import free_port
 
 from etl_sql import engines
 from etl_sql.core.errors import BUSY, EtlError, Place, SqlError
-from etl_sql.core.nodes import FileOptions, Relation, Target
+from etl_sql.core.nodes import FileOptions, Target
+from etl_sql.core.queries import Relation
 from etl_sql.engines.base import BrokenView, Drop, Edit, KeepWorking, Merge, Replace, SetView, Stored, no_rows
 from etl_sql.engines.duckdb.engine import scratch
 from etl_sql.engines.local import rows_of

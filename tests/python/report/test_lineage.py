@@ -1,7 +1,7 @@
 import pytest
 
 from etl_sql.core.errors import Place
-from etl_sql.core.nodes import Query
+from etl_sql.core.queries import Query
 from etl_sql.core.secrets import Secrets
 from etl_sql.project.loader import load_project
 from etl_sql.report.flows import Flow, trace
