@@ -67,7 +67,13 @@ class Inquiry:
             entry = self._published(key)
             return self._described(f"SELECT * FROM {self._names.engine.name(entry.relation)}", table) if entry else {}
         try:
-            return self.columns_of_query(table)
+            if key is None or key == self._owner or not self._is_strict:
+                return self.columns_of_query(table)
+            # A table that has had its step keeps its columns, and packages ask for them over and over.
+            self.account_for(table)
+            if (key, table.dialect) not in self._tables.columns:
+                self._tables.columns[key, table.dialect] = self.columns_of_query(table)
+            return self._tables.columns[key, table.dialect]
         except NotBuilt:
             if key != self._owner:
                 raise

@@ -26,6 +26,7 @@ class Tables:
     command: str = "build"
     put_off: list["PutOff"] = field(default_factory=list)
     session: list[Run] = field(default_factory=list)  # temporary macros that hooks have made, for every connection
+    columns: dict[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # by table and dialect
     # What each template that asks the database has given, by the id of its query.
     renderings: dict[int, "Rendering"] = field(default_factory=dict)
 
