@@ -1,6 +1,6 @@
 """What a project is made of. Plain data, with no behaviour that touches a file or a database."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -108,7 +108,7 @@ class Node:
     name: str
     place: Place
     tags: tuple[str, ...] = ()
-    labels: tuple[str, ...] = ()  # what else selectors can pick it by, each as method:value
+    labels: Iterable[str] = ()  # what else selectors can pick it by, each as method:value
     refusal: EtlError | None = None
     reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
     inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
@@ -190,7 +190,8 @@ class Table(Node):
     @property
     def settings(self) -> tuple[object, ...]:
         extras = self.extras and self.extras.settings
-        return self.unique_key, self.key_may_repeat, self.allow_empty, self.history, self.contract, extras
+        history = self.history if self.keeps_rows else None
+        return self.unique_key, self.key_may_repeat, self.allow_empty, history, self.contract, extras
 
     @property
     def rejects(self) -> Relation:

@@ -17,7 +17,7 @@ from etl_sql.project.dbt import naming
 from etl_sql.project.dbt.defaults import DbtDefaults
 from etl_sql.project.directory import Disabled, Unknown
 from etl_sql.project.discovery import name_of
-from etl_sql.project.labels import labels_of
+from etl_sql.project.labels import Labels
 from etl_sql.project.marks import Rendered, Scope, as_mark, unmark
 from etl_sql.project.packages import Package
 from etl_sql.project.properties import TEST_KEYS, Entry, columns_of
@@ -111,12 +111,14 @@ class TestMaker:
         if (name := given.get("name", str)) and fold(name) in self._taken and not package.is_dbt:
             given.complain("name", f"Another test is also named '{name}'.", "Rename one of them.")
         names = (name, name) if name else _usual_names(kind, subject, column, arguments)
-        tags = [*subject.tags, *holder.texts("tags"), *holder.section("config").texts("tags")]
-        layers = [
-            given.replacing({"tags": tags} if tags else {}),
-            given.replacing({key: value for key, value in given.data.items() if key in _CONFIG_KEYS}),
-            without_plus(given.section("config")).allow(_CONFIG_KEYS, _IGNORED_KEYS),
+        tags = [
+            *subject.tags,
+            *(tag for each in (holder, holder.section("config")) if "tags" in each for tag in each.texts("tags")),
         ]
+        layers = [given.replacing({"tags": tags})] if tags else []
+        if given.data:
+            layers.append(given.replacing({key: value for key, value in given.data.items() if key in _CONFIG_KEYS}))
+            layers.append(without_plus(given.section("config")).allow(_CONFIG_KEYS, _IGNORED_KEYS))
         labels = ("test_type:generic", f"test_name:{kind.rpartition('.')[2]}")
         draft = _Draft(package, *names, items.place(index), subject.entry.route, layers, labels)
         yield from self._generic(draft, GenericTest(kind, subject.table, column, arguments, draft.place), given)
@@ -125,7 +127,7 @@ class TestMaker:
         scope = self._scope(draft)
         if not scope.config.get("enabled", True):
             return
-        arguments = given.replacing(work.arguments)
+        arguments = given.replacing(work.arguments) if given.data or work.arguments else given
         refs = [mark[1:-1] for mark in (work.table, as_mark(work.arguments.get("to"))) if mark]
         try:
             is_built_in = self._is_built_in(work, arguments, scope)
@@ -176,6 +178,8 @@ class TestMaker:
 
     def _layers(self, draft: _Draft) -> list[Section]:
         package = draft.package
+        if not (draft.layers or self._defaults.has_any("test")):
+            return []
         fqn = [package.name, *draft.route, draft.name]
         layers = [
             *self._defaults.own(package, "test", fqn),
@@ -228,7 +232,7 @@ class TestMaker:
             query = Query("", draft.place, "", tuple(dict.fromkeys(filter(None, keys))), dialect=scope.dialect)
         if query is None:
             return
-        layers = self._layers(draft)
+        layers = self._layers(draft) if scope.config else []
         name = self._free_name(draft.name)
         directory = self._linker.directory
         own_id = directory.ids[f"test:{fold(name)}"] = f"test.{draft.package.name}.{name}"
@@ -240,10 +244,10 @@ class TestMaker:
             query=query,
             reads=query.tables,
             refusal=refusal,
-            labels=(*draft.labels, "test_type:data", *labels_of(scope.node, refs, directory)),
-            failures=self._failures(draft, layers, scope),
+            labels=Labels(scope.node, refs, directory, (*draft.labels, "test_type:data")),
+            failures=self._failures(draft, layers, scope) if scope.config else None,
             warnings_fail=self._flags.get("warn_error", False),
-            **_grading(layers, scope.is_dbt),
+            **_grading(layers, scope.is_dbt) if layers else {},
         )
 
     def _failures(self, draft: _Draft, layers: Sequence[Section], scope: Scope) -> Relation | None:

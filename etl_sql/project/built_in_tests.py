@@ -1,7 +1,5 @@
 """The four built-in column tests, made without Jinja and, where it can be, without parsing."""
 
-import re
-
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
 from etl_sql.core.queries import STANDARD, Query
@@ -84,4 +82,4 @@ def built_in_test(
 
 
 def unquoted(column: str) -> str:
-    return column[1:-1].replace('""', '"') if re.fullmatch('".+"', column) else column
+    return column[1:-1].replace('""', '"') if len(column) > 2 and column[0] == column[-1] == '"' else column

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,8 @@ class Cache:
         self._path = folder / "cache.json"
         # Other code may read SQL differently, even under the same version number.
         package = Path(__file__).parents[1]
-        code = [file for folder in ("sql", "project/jinja", "project/dbt") for file in (package / folder).glob("*.py")]
+        found = (entry for folder in ("sql", "project/jinja", "project/dbt") for entry in os.scandir(package / folder))
+        code = [entry for entry in found if entry.name.endswith(".py")]
         self._stamp = f"{__version__} {max(file.stat().st_mtime_ns for file in code)}"
         self._stored: dict[str, Any] = {}
         self._used: dict[str, Any] = {}

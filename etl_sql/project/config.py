@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from etl_sql.core.errors import Problems, did_you_mean
@@ -33,6 +32,8 @@ def own_name(key: str) -> str:
 
 
 def without_plus(section: Section) -> Section:
+    if not section.data:
+        return section
     renamed = section.replacing({own_name(key): value for key, value in section.data.items()})
     renamed.data.lines |= {own_name(key): section.line_of(key) for key in section}  # type: ignore[attr-defined]
     return renamed
@@ -41,6 +42,8 @@ def without_plus(section: Section) -> Section:
 def merged(layers: Sequence[Section]) -> dict[str, Any]:
     """Returns the settings as templates see them."""
     config: dict[str, Any] = {}
+    if not layers:
+        return config
     for layer, key, value in ((each, *item) for each in layers for item in each.data.items()):
         if key in _ADDING_UP and value is not None:
             value = [*config.get(key, ()), *(value if isinstance(value, list) else [value])]
@@ -102,7 +105,7 @@ class Defaults:
 
 
 def _route(path: str) -> tuple[str, ...]:
-    return (*PurePosixPath(path).parts[1:-1], name_of(path))
+    return (*path.split("/")[1:-1], name_of(path))
 
 
 def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, Any]:

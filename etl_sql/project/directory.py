@@ -38,7 +38,9 @@ class Unknown(EtlError):
 class Directory:
     """It is filled in as the project's files are read, and only looked at afterwards."""
 
-    def __init__(self, target: Target, is_dbt: bool) -> None:
+    def __init__(self, project: str, target: Target, is_dbt: bool) -> None:
+        self.project = project
+        self.exposures: dict[str, list[str]] = {}  # by the id of a node that they depend on
         self.tables: dict[str, Relation] = {}  # the project's own, by key
         self.ephemeral: set[str] = set()
         self.loaded: set[str] = set()  # the seeds and sources, which read no other table

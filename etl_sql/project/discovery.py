@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from etl_sql.connectors.files.formats import format_of
 from etl_sql.core.columns import fold
@@ -72,7 +72,7 @@ def with_suffix(names: Iterable[str], *suffixes: str) -> list[str]:
 def name_of(path: str) -> str:
     """A file's name without its extensions. macOS stores accents apart from their letters, and editors do not."""
     inner = re.sub(r"(?i)\.(gz|zip)$", "", path)
-    stem = PurePosixPath(inner if path.lower().endswith(".gz") or format_of(inner) else path).stem
+    stem = os.path.splitext((inner if path.lower().endswith(".gz") or format_of(inner) else path).rpartition("/")[2])[0]
     return unicodedata.normalize("NFC", stem)
 
 

@@ -1,6 +1,6 @@
 """What dbt calls a node: as templates find it in `model` and `graph`, and as selectors pick it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from etl_sql.core.columns import fold
@@ -77,14 +77,30 @@ def described_columns(data: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return columns
 
 
-def labels_of(node: Mapping[str, Any], refs: Iterable[str], directory: Directory) -> tuple[str, ...]:
-    """`refs` are the insides of the marks that the node's template made."""
+class Labels(Iterable[str]):
+    """A node's labels for selectors. They are worked out only for a command that selects."""
+
+    def __init__(
+        self, node: Mapping[str, Any], refs: Iterable[str], directory: Directory, more: Iterable[str] = ()
+    ) -> None:
+        """`refs` are the insides of the marks that the node's template made."""
+        self._find: Callable[[], tuple[str, ...]] = lambda: (*more, *_labels_of(node, refs, directory))
+        self._labels: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[str]:
+        self._labels = self._labels or self._find()
+        return iter(self._labels)
+
+
+def _labels_of(node: Mapping[str, Any], refs: Iterable[str], directory: Directory) -> tuple[str, ...]:
     config = node["config"]
     labels = [
         f"package:{node['package_name']}",
         f"resource_type:{node['resource_type']}",
         f"fqn:{'.'.join(node['fqn'])}",
     ]
+    labels += ["package:this"] if node["package_name"] == directory.project else []
+    labels += [f"exposure:{name}" for name in directory.exposures.get(node["unique_id"], ())]
     labels += _of_settings("config", config)
     labels += [f"{key}:{config[key]}" for key in ("group", "access") if config.get(key)]
     if node.get("version") is not None:

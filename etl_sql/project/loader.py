@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place, Problems, did_you_mean
@@ -16,10 +17,8 @@ from etl_sql.core.text import TextFile
 from etl_sql.project.assertions import Subject, TestMaker
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.dbt.defaults import DbtDefaults
-from etl_sql.project.descriptions import Descriptions
 from etl_sql.project.directory import Directory
 from etl_sql.project.discovery import name_of, read_files, require_distinct_names, with_suffix
-from etl_sql.project.exports import read_exports
 from etl_sql.project.libraries import Libraries
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import Rendered, Scope, as_mark, is_template, mark
@@ -31,6 +30,9 @@ from etl_sql.project.tables import Tables
 from etl_sql.project.templates import Templates
 from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
+
+if TYPE_CHECKING:
+    from etl_sql.project.descriptions import Descriptions
 
 _TEST_BLOCK = re.compile(r"\{%-?\s*test\s")
 
@@ -83,7 +85,7 @@ def load_bare_project(
 ) -> Project:
     """A project without its nodes: enough to find its database."""
     settings = read_settings(find_root(folder), target, variables, secrets, Problems(), profiles_dir)
-    linker = Linker(settings, Directory(settings.target, settings.is_dbt))
+    linker = Linker(settings, Directory(settings.name, settings.target, settings.is_dbt))
     return Project(
         settings, Graph([]), Compiler(Templates(settings.cache, settings.names, secrets), linker, Problems())
     )
@@ -105,8 +107,8 @@ class _Loading:
         self._problems = problems
         self._files = [_read(settings.root, package, problems) for package in settings.packages]
         self._templates = Templates(settings.cache, settings.names, settings.secrets, self._libraries())
-        self._directory = Directory(settings.target, settings.is_dbt)
-        self._directory.describe = Descriptions(settings).of
+        self._directory = Directory(settings.name, settings.target, settings.is_dbt)
+        self._directory.describe = lambda entry: self._descriptions.of(entry)
         self._compiler = Compiler(self._templates, Linker(settings, self._directory), problems)
         self._properties = Properties()
         self._defaults = DbtDefaults(settings.packages)
@@ -128,15 +130,16 @@ class _Loading:
         nodes: list[Node] = [
             *self._tables.linked(compiler),
             *self._tests(subjects),
-            *read_exports(settings, self._templates, compiler.linker),
         ]
+        if "exports" in settings.file:
+            from etl_sql.project.exports import read_exports
+
+            nodes += read_exports(settings, self._templates, compiler.linker)
         if self._properties.unit_tests:
             from etl_sql.project.unit_tests import read_unit_tests
 
             nodes += list(read_unit_tests(self._properties.unit_tests, nodes, compiler, self._defaults, settings.root))
-        self._label_exposed(nodes)
-        for node in nodes:
-            node.labels += ("package:this",) if f"package:{settings.name}" in node.labels else ()
+        self._enter_exposures()
         self._defaults.note_unused()
         hooks = [list(self._hooks(key)) for key in ("on-run-start", "on-run-end")]
         graph = Graph([])
@@ -145,6 +148,12 @@ class _Loading:
         problems.raise_any()
         described = {key: entry.section for key, entry in self._tables.entries.items()}
         return Project(settings, graph, compiler, described, hooks[0], hooks[1], list(problems.notes))
+
+    @cached_property
+    def _descriptions(self) -> "Descriptions":
+        from etl_sql.project.descriptions import Descriptions
+
+        return Descriptions(self._settings)
 
     def _libraries(self) -> Libraries:
         files = {
@@ -202,8 +211,7 @@ class _Loading:
         for subject in subjects:
             yield from maker.from_entry(subject)
 
-    def _label_exposed(self, nodes: Sequence[Node]) -> None:
-        by_key = {node.key: node for node in nodes}
+    def _enter_exposures(self) -> None:
         for exposure in self._properties.exposures:
             data = exposure.section.data
             marks = [named[1:-1] for text in exposure.section.texts("depends_on") if (named := as_mark(text))]
@@ -212,8 +220,10 @@ class _Loading:
             self._directory.nodes[own_id] = {**data, **own}
             self._directory.code[own_id] = ("", marks)
             for inside in marks:
-                if (key := self._directory.key_if_any(inside, exposure.package.scope_name)) in by_key:
-                    by_key[key].labels += (f"exposure:{data.get('name')}",)
+                if key := self._directory.key_if_any(inside, exposure.package.scope_name):
+                    self._directory.exposures.setdefault(self._directory.ids.get(key, ""), []).append(
+                        str(data.get("name"))
+                    )
 
     def _hooks(self, key: str) -> Iterator[Hook]:
         """Gives those of the packages, and then the project's own."""

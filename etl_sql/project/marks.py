@@ -9,9 +9,8 @@ from etl_sql.core.queries import MacroSpan
 # ref() and source() leave these marks, because a table's schema is not known until every model is drafted.
 MARK = re.compile("\ue000([^\ue000\ue001]*)\ue001")
 _NAME = r"""\s*(?:'[^']*'|"[^"]*")\s*"""
-_REF_OR_SOURCE = re.compile(
-    rf"\s*(ref|source)\s*\({_NAME}(?:,{_NAME})?(?:,\s*v(?:ersion)?\s*=\s*['\"]?([\w.]+)['\"]?\s*)?\)\s*"
-)
+# It is compiled on first use, which most projects never come to.
+_REF_OR_SOURCE = rf"\s*(ref|source)\s*\({_NAME}(?:,{_NAME})?(?:,\s*v(?:ersion)?\s*=\s*['\"]?([\w.]+)['\"]?\s*)?\)\s*"
 # What a dbt template finds for a setting that was not given.
 USUAL_SETTINGS: dict[str, Any] = {
     "enabled": True,
@@ -67,7 +66,7 @@ def unmark(inside: str) -> list[str]:
 
 def as_mark(value: object) -> str | None:
     """ref('a') and source('a', 'b') are written without braces in YAML."""
-    call = _REF_OR_SOURCE.fullmatch(value) if isinstance(value, str) else None
+    call = re.fullmatch(_REF_OR_SOURCE, value) if isinstance(value, str) else None
     if not call:
         return None
     names = [name.strip()[1:-1] for name in re.findall(_NAME, call[0][: call.start(2) - 1] if call[2] else call[0])]

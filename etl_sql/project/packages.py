@@ -2,7 +2,7 @@
 
 import os
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from etl_sql.core.errors import EtlError, Place, Problems
@@ -54,8 +54,8 @@ class Package(NamedTuple):
 
     def route(self, kind: str, path: str) -> tuple[str, ...]:
         """Returns the folders that a file is in, below those of its kind."""
-        inside = (folder for folder in self.folders(kind) if PurePosixPath(path).is_relative_to(folder))
-        return PurePosixPath(path).relative_to(next(inside, ".")).parts[:-1]
+        below = (path.removeprefix(f"{folder}/") for folder in self.folders(kind) if path.startswith(f"{folder}/"))
+        return tuple(next(below, path).split("/")[:-1])
 
     def paths(self, root: Path) -> dict[str, list[str]]:
         """Returns its files of each kind."""

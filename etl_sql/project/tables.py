@@ -27,13 +27,12 @@ from etl_sql.project.directory import Directory, Disabled, Unknown
 from etl_sql.project.discovery import require_distinct_names
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
 from etl_sql.project.history import read_history
-from etl_sql.project.labels import described, fqn_of, labels_of
-from etl_sql.project.marks import Rendered, Scope
+from etl_sql.project.labels import Labels, described, fqn_of
+from etl_sql.project.marks import Rendered, Scope, is_template
 from etl_sql.project.properties import TEST_KEYS, Entry, Properties
 from etl_sql.project.resources import Resource
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
-from etl_sql.project.sources import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
 from etl_sql.project.templates import Templates
 from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
@@ -114,7 +113,9 @@ class Tables:
         overriding = self._filled(self._dbt_defaults.overriding(package, resource.kind, fqn), scope)
         rendered = None
         if resource.sql:
-            early = self._scope(scope, resource, entry, [*layers, *overriding])
+            early = (
+                self._scope(scope, resource, entry, [*layers, *overriding]) if is_template(resource.sql.text) else scope
+            )
             rendered = self._templates.draft(Text(resource.sql), early)
             layers.append(config_call(resource.sql, rendered, self._problems, resource.is_dbt))
         layers = [layer for layer in (*layers, *overriding) if layer.data]
@@ -204,6 +205,8 @@ class Tables:
         return fields
 
     def _source_fields(self, name: str) -> dict[str, Any]:
+        from etl_sql.project.sources import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
+
         keys = (*_SOURCE_KEYS, *ENDPOINT_KEYS, "incremental", "in_place")
         section = self._settings.file.section("sources").section(name).allow(keys, ("description",))
         fields: dict[str, Any] = {
@@ -279,9 +282,7 @@ class Tables:
             entry = draft.entry.section if draft.entry else None
             fields["extras"] = read_extras(draft.layers, entry, scope, compiler, self._settings.target.engine)
         refs = draft.rendered["refs"] if draft.rendered else ()
-        node = _KINDS[resource.kind](
-            **fields, place=resource.place, labels=labels_of(scope.node, refs, self._directory)
-        )
+        node = _KINDS[resource.kind](**fields, place=resource.place, labels=Labels(scope.node, refs, self._directory))
         # Its rules and its incremental form read the table itself. Anywhere else, that is a cycle.
         main = fields.get("query")
         read = [key for query in node.queries for key in query.tables if query is main or key != node.key]
@@ -316,6 +317,8 @@ def _layers_of(entry: Entry | None) -> list[Section]:
     if entry is None:
         return []
     section = entry.section
+    if section.data.keys() <= {"name", "description", "columns", *TEST_KEYS}:
+        return []
     beside_config = {
         key: section.data[key] for key in ("tags", "meta", "access", "group", *RULE_KEYS) if key in section
     }

@@ -21,6 +21,12 @@ class DbtDefaults:
     def __init__(self, packages: Sequence[Package]) -> None:
         self._project = packages[0]
         self._reached: set[tuple[str, ...]] = set()
+        self._kinds = {
+            kind for kind, keys in _TREES.items() for package in packages for key in keys if key in package.file
+        }
+
+    def has_any(self, kind: str) -> bool:
+        return kind in self._kinds
 
     def own(self, package: Package, kind: str, fqn: Sequence[str]) -> list[Section]:
         """Returns the layers that a node's own package gives it. They come before all its other settings."""
