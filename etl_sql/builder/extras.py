@@ -136,7 +136,8 @@ def _change_stored_rows(job: Job, inquiry: Inquiry, hook: Hook, statement: State
             job.stored().save(copy)
             job.published = copy
         _change(job, inquiry, hook, statement, job.published)
-    job.merges = job.continues and not job.stored().is_empty()
+    # A table that only its hook has emptied is not built afresh, which would bring back the rows that were deleted.
+    job.merges = job.continues and (job.merges or not job.stored().is_empty())
 
 
 def _change(job: Job, inquiry: Inquiry, hook: Hook, statement: Statement, table: Relation) -> None:

@@ -63,6 +63,17 @@ def test_a_pre_hook_changes_the_rows_that_an_incremental_model_goes_on_from(dbt_
     assert project.rows("a") == [(1, 1), (2, 5)]
 
 
+def test_a_pre_hook_that_empties_an_incremental_model_does_not_make_it_start_again(dbt_on_each):
+    hook = "{% if is_incremental() %} delete from {{ this }} where id = 1 {% endif %}"
+    newer = "{% if is_incremental() %} where id > 1 {% endif %}"
+    project = dbt_on_each.models(
+        a=f"{{{{ config(materialized='incremental', pre_hook='{hook}') }}}} select * from {{{{ ref('s') }}}} {newer}"
+    )
+    project.write({"seeds/s.csv": "id\n1\n"}).build()
+    project.write({"seeds/s.csv": "id\n1\n2\n"}).build()
+    assert project.rows("a") == [(2,)]
+
+
 def test_a_hook_may_drop_its_table(dbt_on_each):
     project = dbt_on_each.configure("""seeds: {+post-hook: "{% do adapter.drop_relation(this) %}"}""")
     project.write({"seeds/s.csv": "id\n1\n"}).models(
