@@ -16,6 +16,7 @@ __all__ = [
     "diff",
     "docs",
     "export",
+    "history",
     "init",
     "list",
     "run",
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etl_sql.api import add, build, check, clean, deps, diff, docs, export, init, run, seed, show, test
+    from etl_sql.api import add, build, check, clean, deps, diff, docs, export, history, init, run, seed, show, test
     from etl_sql.api import list_steps as list
     from etl_sql.builder.results import Result, Step
     from etl_sql.core.errors import EtlError

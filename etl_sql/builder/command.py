@@ -58,7 +58,7 @@ def _perform_in_database(
         is_still_good = early_plan is not None and state_cache.is_current(project.settings)
         plan = early_plan if early_plan and is_still_good else make_plan(project, state, request)
         _announce(plan, observer)
-        result = execute(plan, engine, observer)
+        result = execute(plan, engine, state, observer)
         if project.settings.target.file and not request.read_only:
             _remember(plan, engine)
     return plan, result

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     is_tested: bool = False  # The tables to export are known to have passed their tests.
     threads: int = 1
     common_options: str = ""  # the project, target and variables, for the commands that messages suggest
+    own_options: str = ""  # the others, for the history
 
     @property
     def read_only(self) -> bool:
@@ -48,7 +49,9 @@ class Plan(NamedTuple):
     def has_work(self) -> bool:
         """If it has none, the command's result is known without opening the database."""
         decisions = (decision for key, decision in self.decisions.items() if key not in self.selection.incidental)
-        has_to_tidy = self.recipes.state.candidates() or self.request.discard_unsent
+        state = self.recipes.state
+        # A success after a failure has to be entered in the history.
+        has_to_tidy = state.candidates() or self.request.discard_unsent or state.has_failed
         return any(decision.reason for decision in decisions) or bool(has_to_tidy)
 
     @property

@@ -28,6 +28,7 @@ class Step:
     warned_by: dict[str, int] = field(default_factory=dict)
     has_rules: bool = False
     new_rows: int | None = None  # of a table that keeps earlier rows: how many this run brought
+    held_by: str | None = None  # with --partial: the failure that keeps its table from being published
 
     @classmethod
     def of(cls, graph: Graph, node: Node, status: str, reason: str | None = None) -> "Step":
@@ -65,6 +66,8 @@ class Result:
     steps: list[Step] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)  # tables that the project made and no longer has
     tests_not_run: int = 0  # by `seed` and `run`, of the tables that they took
+    run: int | None = None  # its number in the history
+    held_back: list[str] = field(default_factory=list)  # with --partial: the tables and exports that stay as they were
 
     @property
     def totals(self) -> dict[str, int]:
@@ -89,6 +92,20 @@ class Added(Result):
 
     file: str = ""
     columns: dict[str, str] = field(default_factory=dict)  # name and type
+
+
+@dataclass
+class History(Result):
+    """What `history` found. Its steps are those of the one run that was asked for."""
+
+    runs: list[dict[str, Any]] = field(default_factory=list)  # the latest first
+
+
+@dataclass
+class Freshness(Result):
+    """What `freshness` found. Each source also has a step, which has `passed`, `warned` or `failed`."""
+
+    sources: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Observer:

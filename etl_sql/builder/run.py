@@ -1,6 +1,5 @@
 """Carries out a plan: builds what is out of date, tests it, publishes all of it or none, and then exports."""
 
-import datetime
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ from etl_sql.builder.ledger import Ledger, draw_up
 from etl_sql.builder.plan import Plan, Request, make_plan
 from etl_sql.builder.publish import discarding, publish, uninterrupted
 from etl_sql.builder.results import Observer, Result
-from etl_sql.builder.run_log import record_run
+from etl_sql.builder.run_log import RunLog
 from etl_sql.builder.state import CANDIDATE_PREFIX, SCHEMA, UNPUBLISHED, Record, State, waiting_of
 from etl_sql.builder.steps import Steps
 from etl_sql.builder.workspace import Workspace
@@ -23,18 +22,35 @@ from etl_sql.core.queries import StepResult
 from etl_sql.engines.base import Engine, Run
 
 
-def execute(plan: Plan, engine: Engine, observer: Observer) -> Result:
-    """Carries out the plan, and notes the run in the history."""
-    started = datetime.datetime.now(datetime.UTC)
-    result = _Run(plan, engine, observer).perform()
-    if not plan.request.read_only:
-        record_run(engine, plan.recipes.state, plan.request.command, started, result)
+def execute(plan: Plan, engine: Engine, stored: State, observer: Observer) -> Result:
+    """Carries out the plan, and notes the run in the history. `stored` is what the database holds."""
+    request = plan.request
+    if request.read_only:
+        return _Run(plan, engine, stored, observer).perform()
+    log = RunLog(plan.recipes.project, engine, stored, request.command, request.own_options)
+    if plan.has_work:
+        log.begin()
+    run = _Run(plan, engine, log.state, observer, log)
+    try:
+        result = run.perform()
+    except KeyboardInterrupt:
+        with uninterrupted():
+            log.end(run.cut_short(None), is_interrupted=True)
+        raise
+    except EtlError as error:
+        log.end(run.cut_short(str(error)))
+        raise
+    with uninterrupted():
+        log.end(result)
     return result
 
 
 class _Run:
-    def __init__(self, plan: Plan, engine: Engine, observer: Observer) -> None:
+    def __init__(
+        self, plan: Plan, engine: Engine, stored: State, observer: Observer, log: RunLog | None = None
+    ) -> None:
         self._plan = plan
+        self._log = log
         self._engine = engine
         self._observer = observer
         self._project = plan.recipes.project
@@ -45,7 +61,7 @@ class _Run:
         self._steps = Steps(self._workspace, plan, observer)
         self._tables = [node for node in plan.nodes if isinstance(node, Table)]
         self._result = Result()
-        self._state: State | None = plan.recipes.state  # None once it has been written to
+        self._state: State | None = stored  # None once it has been written to
 
     def perform(self) -> Result:
         nodes = self._plan.nodes
@@ -72,6 +88,11 @@ class _Run:
                 self._keep_candidates()
             self._export(exports, ledger)
         return self._result
+
+    def cut_short(self, error: str | None) -> Result:
+        """Returns the result of a run that did not get to its end."""
+        steps = self._steps.so_far()
+        return Result(ok=False, published=self._result.published, error=error, steps=steps)
 
     def _project_hooks(self, hooks: Sequence[Hook], results: Mapping[str, StepResult] | None) -> list[Run | Comment]:
         if not hooks:
@@ -110,7 +131,8 @@ class _Run:
         """Writes one export from its published table, and tells whether that succeeded."""
         # The batch has passed its tests, and the tests as they are written now may be for the next one.
         request = Request("export", ["export"], [export.key], is_tested=True)
-        result = _Run(make_plan(self._project, self._stored(), request), self._engine, Observer()).perform()
+        stored = self._stored()
+        result = _Run(make_plan(self._project, stored, request), self._engine, stored, Observer()).perform()
         self._state = None
         for step in result.steps:
             step.reason = "its last batch was not sent"
@@ -139,11 +161,13 @@ class _Run:
             steps = ((key, outcome.step) for key, outcome in self._steps.outcomes.items())
             results = {key: StepResult(step.status, step.rows, step.seconds, step.message) for key, step in steps}
             statements += self._project_hooks(self._project.end_hooks, results)
+            # A view that is made again from the same definition changes no table.
+            changes_tables = any(each.form != "view" or each.removes_rows for each in candidates.values())
+            entry = self._log.publishing() if self._log and changes_tables else []
             with uninterrupted():
-                publish(self._workspace, drops, state.writing(records, forget), statements)
+                publish(self._workspace, drops, [*state.writing(records, forget), *entry], statements)
                 self._state = None
-                # A view that is made again from the same definition changes no table.
-                if any(candidate.form != "view" or candidate.removes_rows for candidate in candidates.values()):
+                if changes_tables:
                     self._result.published = True
                     self._observer.published()
         except EtlError as error:

@@ -1,44 +1,127 @@
-"""The history of runs and steps, for users to query."""
+"""The history of runs and their steps. It holds no secret and no value from a row."""
 
 import datetime
 import json
+import re
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
-from etl_sql.builder.results import Result
-from etl_sql.builder.state import RUNS, STEPS, State
+from etl_sql.builder.results import Result, Step
+from etl_sql.builder.state import COLUMNS, RUNS, STEPS, State
+from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
-from etl_sql.engines.base import Engine
+from etl_sql.core.queries import Relation
+from etl_sql.engines.base import Change, Engine
+from etl_sql.project.loader import Project
+from etl_sql.sql.quoting import literal
 
 _KEPT_RUNS = 1000
+_LONGEST_ERROR = 2000
+_ADDED_COLUMNS = {RUNS: ["interrupted", "options", "error"], STEPS: ["new_rows", "warned_by", "held_by", "error"]}
+# Text in quotes, and the word before it if that says that it is a name. A line may end before the closing quote.
+_QUOTED = re.compile(
+    r"""(\b(?:column|named|rule|table|relation|cursor|export|variable|setting|function|with name) )?"""
+    r"""(?<!\w)(['"])(.*?)(?:\2(?!\w)|$)"""
+)
 
 
-def record_run(engine: Engine, state: State, command: str, started: datetime.datetime, result: Result) -> None:
-    """Adds the run to the history, unless no step did anything. Messages are left out, because they quote rows."""
-    steps = [step for step in result.steps if step.status != "unchanged"]
-    if not steps and not result.published:
-        return
-    seconds = (datetime.datetime.now(datetime.UTC) - started).total_seconds()
-    # What was published stays published, whether or not there is room to note it.
-    with suppress(EtlError):
-        last = engine.execute(f"SELECT max(run) FROM {engine.name(RUNS)}")[0][0] if state.entry(RUNS) else None
-        run = (last or 0) + 1
-        when = started.replace(tzinfo=None).isoformat(" ")
-        old = f"run <= {run - _KEPT_RUNS}" if run % 100 == 0 else None
-        rows = [
-            (
-                run,
-                state.owner,
-                s.kind,
-                s.name,
-                s.status,
-                s.reason,
-                s.rows,
-                s.rejected,
-                s.warned,
-                json.dumps(s.rejected_by),
-                s.seconds,
-            )
-            for s in steps
-        ]
-        summary = (run, state.owner, command, when, round(seconds, 4), result.ok, result.published)
-        engine.apply([state.edit(RUNS, [summary], old), state.edit(STEPS, rows, old)])
+class RunLog:
+    """One run's entry. It is made before the work, so that a run that is killed leaves one too."""
+
+    def __init__(self, project: Project, engine: Engine, state: State, command: str, options: str) -> None:
+        self.state = state  # as it is once the entry has been made
+        self._project = project
+        self._engine = engine
+        self._command = command
+        self._options = project.settings.secrets.redact(options)
+        self._started = datetime.datetime.now(datetime.UTC)
+        last: Sequence[Any] = ()
+        if state.entry(RUNS):
+            last = next(iter(engine.execute(f"SELECT * FROM {engine.name(RUNS)} ORDER BY run DESC LIMIT 1")), ())
+        self.number: int = last[0] + 1 if last else 1
+        self._may_lack_columns = bool(state.entry(RUNS)) and len(last) < len(COLUMNS[RUNS])
+        self._has_entry = False
+
+    def begin(self) -> None:
+        """Enters the run as one that has not ended, unless a write of its own would take the engine seconds."""
+        if self._engine.has_transactions:
+            self._engine.apply([*self.state.writing({}), *self._entry(Result(ok=False))])
+            self.state = self.state.once_written()
+            self._may_lack_columns = False
+            self._has_entry = True
+
+    def publishing(self) -> list[Change]:
+        """Returns the changes that mark the run as one that published, for the transaction that does."""
+        return self._entry(Result(ok=False, published=True)) if self._has_entry else []
+
+    def end(self, result: Result, is_interrupted: bool = False) -> None:
+        """Completes the entry. A run that did nothing is left out, unless the one before it failed."""
+        # What was published stays published, whether or not there is room to note it.
+        with suppress(EtlError):
+            has_acted = result.published or any(step.status != "unchanged" for step in result.steps)
+            if has_acted or not result.ok or self.state.has_failed:
+                self._engine.apply(self._entry(result, is_interrupted, is_over=True))
+                result.run = self.number
+            elif self._has_entry:
+                self._engine.apply([self.state.edit(RUNS, delete_where=f"run = {self.number}")])
+
+    def _entry(self, result: Result, is_interrupted: bool = False, is_over: bool = False) -> list[Change]:
+        seconds = round((datetime.datetime.now(datetime.UTC) - self._started).total_seconds(), 4) if is_over else None
+        run = (
+            *(self.number, self.state.owner, self._command, self._started.replace(tzinfo=None).isoformat(" ")),
+            *(seconds, result.ok, result.published, not is_over or is_interrupted, self._options or None),
+            result.error and self._without_values(result.error, ""),
+        )
+        steps = [self._row(step) for step in result.steps if step.status != "unchanged" or step.seconds]
+        old = f"run <= {self.number - _KEPT_RUNS}" if is_over and self.number % 100 == 0 else None
+        replaced = " OR ".join(filter(None, [old, f"run = {self.number}" if self._has_entry else None]))
+        edits = [self.state.edit(RUNS, [run], replaced or None)]
+        if steps or old or self._may_lack_columns:
+            edits.append(self.state.edit(STEPS, steps, old))
+        if self._may_lack_columns:
+            edits = [edit._replace(added=_ADDED_COLUMNS[edit.table]) for edit in edits]
+        return list(edits)
+
+    def _row(self, step: Step) -> tuple[object, ...]:
+        error = None
+        if step.status in ("failed", "warned") and step.message:
+            nodes = self._project.graph.nodes
+            node = nodes.get(f"{step.kind}:{fold(step.name)}") or nodes.get(fold(step.name))
+            written = " ".join(query.origin.text for query in node.queries) if node else ""
+            error = self._without_values(step.message, written)
+        return (
+            *(self.number, self.state.owner, step.kind, step.name, step.status, step.reason),
+            *(step.rows, step.rejected, step.warned, json.dumps(step.rejected_by), step.seconds),
+            *(step.new_rows, json.dumps(step.warned_by), step.held_by, error),
+        )
+
+    def _without_values(self, message: str, written: str) -> str:
+        """Returns a message's place and cause. Whatever it quotes is left out, unless that is a name or `written`."""
+
+        def hidden(quoted: re.Match[str]) -> str:
+            is_known = quoted[1] or quoted[3] in written or fold(quoted[3]) in self._project.graph.makers
+            return quoted[0] if is_known else f"{quoted[2]}...{quoted[2]}"
+
+        # Below a message's first line come samples of rows, the lines of data files and an engine's details.
+        parts = message.split("\n\n") if re.match(r"\d+ errors in the project", message) else [message]
+        lines = (_QUOTED.sub(hidden, part.partition("\n")[0]) for part in parts)
+        return self._project.settings.secrets.redact("\n".join(lines))[:_LONGEST_ERROR]
+
+
+def read_log(
+    engine: Engine, state: State, table: Relation, where: str = "true", limit: int = 0
+) -> list[dict[str, Any]]:
+    """Returns the project's rows of RUNS or STEPS, by column. With a `limit`, those of the last runs come first."""
+    if not state.entry(table):
+        return []
+    select = f"SELECT * FROM {engine.name(table)} WHERE owner = {literal(state.owner)} AND {where}"
+    rows = engine.execute(f"{select} ORDER BY run DESC LIMIT {limit}" if limit else select)
+    # A table that an earlier release wrote lacks the last columns.
+    return [dict.fromkeys(COLUMNS[table]) | dict(zip(COLUMNS[table], row, strict=False)) for row in rows]
+
+
+def run_number(given: int | str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", str(given)):
+        raise EtlError(f"'{given}' is not a run.", fix="Give a number that `etl-sql history` lists, or `last`.")
+    return int(given)

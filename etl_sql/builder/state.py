@@ -24,7 +24,7 @@ FAILURES = "failures"  # what the label says of a table that holds a test's rows
 MACRO = "macro "  # how a macro's part of a recipe starts
 MATERIALIZED = "materialized"  # a part of every table's recipe
 _FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS = (Relation(SCHEMA, name) for name in ("format", "state", "runs", "steps"))
-_COLUMNS = {
+COLUMNS = {
     _FORMAT_TABLE: {"version": "INTEGER"},
     _STATE_TABLE: dict.fromkeys(("owner", "node", "version", "recipe", "counts", "facts"), "VARCHAR"),
     RUNS: {
@@ -35,6 +35,9 @@ _COLUMNS = {
         "seconds": "DOUBLE",
         "ok": "BOOLEAN",
         "published": "BOOLEAN",
+        "interrupted": "BOOLEAN",
+        "options": "VARCHAR",
+        "error": "VARCHAR",
     },
     STEPS: {
         "run": "BIGINT",
@@ -42,6 +45,8 @@ _COLUMNS = {
         **dict.fromkeys(("row_count", "rejected", "warned"), "BIGINT"),
         "rejected_by": "VARCHAR",
         "seconds": "DOUBLE",
+        "new_rows": "BIGINT",
+        **dict.fromkeys(("warned_by", "held_by", "error"), "VARCHAR"),
     },
 }
 _LABEL = re.compile(r"^Built by etl-sql for (.*) \((\w+) (\w+)\)", re.MULTILINE)  # It may follow a description.
@@ -82,6 +87,7 @@ class State(NamedTuple):
     unmigrated: Collection[str]  # the keys of the records that format 1 wrote, or that stand in for those
     functions: Callable[[], Mapping[Relation, Stored]]  # a function, because listing them is slow
     catalog_name: Callable[[Relation], Relation]
+    has_failed: bool = False  # The project's last run failed, or never ended.
 
     @classmethod
     def blank(cls, settings: Settings) -> "State":
@@ -150,21 +156,27 @@ class State(NamedTuple):
         ]
         where = f"owner = {literal(self.owner)} AND node IN ({literals(sorted(old))})" if old else None
         state = self.edit(_STATE_TABLE, rows, where)
+        missing = [self.edit(table) for table in (RUNS, STEPS) if table not in self.relations]
         if self.format == FORMAT:
-            return [state]
+            return [state, *missing] if rows or where or not state.is_there else [*missing]
         if self.format == 1 and _STATE_TABLE in self.relations:
             state = state._replace(added=["facts"])
-        return [self.edit(_FORMAT_TABLE, [(FORMAT,)], "true"), state, self.edit(RUNS), self.edit(STEPS)]
+        return [self.edit(_FORMAT_TABLE, [(FORMAT,)], "true"), state, *missing]
+
+    def once_written(self) -> "State":
+        """Returns the state as it is after the changes of `writing({})`."""
+        made = {table: Stored(table, "TABLE", None) for table in (_FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS)}
+        return self._replace(format=FORMAT, unmigrated=(), relations={**made, **self.relations})
 
     def edit(self, table: Relation, rows: Sequence[Sequence[object]] = (), delete_where: str | None = None) -> Edit:
         """Returns a change to one of the tables of state or history."""
-        return Edit(table, _COLUMNS[table], delete_where, rows, is_there=table in self.relations)
+        return Edit(table, COLUMNS[table], delete_where, rows, is_there=table in self.relations)
 
     def erasing(self, engine: Engine) -> list[Change]:
         """Returns the changes that remove this project's state and history, and their tables if nobody shares them."""
         ours = f"owner = {literal(self.owner)}"
-        tables = [relation for relation in _COLUMNS if self.entry(relation)]
-        owned = [table for table in tables if "owner" in _COLUMNS[table]]
+        tables = [relation for relation in COLUMNS if self.entry(relation)]
+        owned = [table for table in tables if "owner" in COLUMNS[table]]
         if not any(engine.execute(f"SELECT 1 FROM {engine.name(table)} WHERE NOT {ours} LIMIT 1") for table in owned):
             return [Drop(self.relations[table]) for table in tables]
         raising = self.writing({}) if self.format != FORMAT else []
@@ -199,7 +211,12 @@ def read_state(engine: Engine, settings: Settings) -> State:
             records[key] = Record(version, json.loads(recipe), json.loads(counts), json.loads(facts or "{}"))
             if facts is None:
                 unmigrated.add(key)
-    return State(owner, stored_format, relations, records, unmigrated, cache(engine.functions), engine.stored_as)
+    has_failed = False
+    if RUNS in relations:
+        last = f"SELECT ok FROM {engine.name(RUNS)} WHERE owner = {literal(owner)} ORDER BY run DESC LIMIT 1"
+        has_failed = any(not ok for (ok,) in engine.execute(last))
+    functions = cache(engine.functions)
+    return State(owner, stored_format, relations, records, unmigrated, functions, engine.stored_as, has_failed)
 
 
 def orphans(project: Project, state: State) -> list[Stored]:

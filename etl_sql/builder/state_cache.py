@@ -27,19 +27,19 @@ def remember(settings: Settings, engine: Engine, functions: Callable[[], Mapping
         stamp = stamp_of(path, is_held=True)
         state = read_state(engine, settings)
         if stamp and state.format == FORMAT and not state.unmigrated:
-            settings.cache.put(
-                _slot(settings), [stamp, list(state.relations.values()), list(functions().values()), state.records]
-            )
+            catalog = [list(state.relations.values()), list(functions().values())]
+            settings.cache.put(_slot(settings), [stamp, *catalog, state.records, state.has_failed])
 
 
 def cached_state(settings: Settings) -> State | None:
     """Returns the state from the cache, if it still holds."""
     if not is_current(settings):
         return None
-    _, relations, functions, stored = settings.cache.get(_slot(settings))
+    _, relations, functions, stored, has_failed = settings.cache.get(_slot(settings))
     records = {key: Record(*fields) for key, fields in stored.items()}
     catalog = _catalog(functions)
-    return State(owner_of(settings), FORMAT, _catalog(relations), records, (), lambda: catalog, lambda name: name)
+    owner = owner_of(settings)
+    return State(owner, FORMAT, _catalog(relations), records, (), lambda: catalog, lambda name: name, has_failed)
 
 
 def is_current(settings: Settings) -> bool:
@@ -68,9 +68,9 @@ def is_idle(path: Path) -> bool:
 
 
 def _catalog(rows: list[Any]) -> dict[Relation, Stored]:
-    entries = (Stored(Relation(*name), kind, comment) for name, kind, comment in rows)
+    entries = (Stored(Relation(*name), *rest) for name, *rest in rows)
     return {entry.relation.folded(): entry for entry in entries}
 
 
 def _slot(settings: Settings) -> tuple[object, ...]:
-    return "state", settings.name, settings.target.database, settings.target.schema, settings.target.settings
+    return "stored state", settings.name, settings.target.database, settings.target.schema, settings.target.settings

@@ -42,6 +42,7 @@ class Steps:
         self.excused: dict[str, str] = {}  # each node that turns out to have nothing to do, and why
         self._obstacles: dict[str, str] = {}  # each node that cannot run, and why
         self._rebuilt: set[str] = set()  # the nodes that have candidates, and the views over them
+        self._begun: dict[str, tuple[Step, float]] = {}  # each step that a worker has started, and when
 
     def run(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> list[Step]:
         """Takes the nodes' steps, and returns those that are reported. With an `obstacle`, all are skipped."""
@@ -65,6 +66,15 @@ class Steps:
                 inputs[node.key] = unit_tests
         run_in_order(inputs, self._begin, self._finish, threads, self._workspace.interrupt)
         return [self.outcomes[node.key].step for node in nodes if node.key in self.outcomes]
+
+    def so_far(self) -> list[Step]:
+        """Returns the steps that have ended, and then those that were cut short."""
+        steps = [outcome.step for outcome in self.outcomes.values()]
+        for key, (step, began) in list(self._begun.items()):
+            if key not in self.outcomes:
+                steps.append(Step(step.kind, step.name, "interrupted", step.reason))
+                steps[-1].seconds = round(time.perf_counter() - began, 4)
+        return steps
 
     def _begin(self, key: str) -> Callable[[], Outcome] | Outcome | None:
         """Returns the work for a node, or its outcome if there is no work, or None if it is not even reported."""
@@ -119,6 +129,7 @@ class Steps:
         step = Step.of(self._graph, node, "built", decision.reason)
         self._observer.started(step.name)
         began = time.perf_counter()
+        self._begun[node.key] = (step, began)
         try:
             with system_errors():
                 outcome = self._build(decision, step) if isinstance(node, Table) else self._use(decision, step)

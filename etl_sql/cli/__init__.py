@@ -156,9 +156,10 @@ def check(as_json: bool, verbose: bool, **options: Any) -> None:
     """Find mistakes in SQL and settings, without building anything."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
         result = api.check(observer=console, **options)
-        console.checked(result)
+        reports.checked(console, result)
     sys.exit(0 if result.ok else 1)
 
 
@@ -171,11 +172,12 @@ def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -
     """List the steps in run order, and whether each is up to date."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
         if format_name == "mermaid" and not as_json:
             console.tell(api.graph_as_mermaid(**options).rstrip("\n"))
         else:
-            console.list_steps(api.list_steps(observer=console, **options))
+            reports.list_steps(console, api.list_steps(observer=console, **options))
 
 
 @main.command(cls=_SelectingCommand)
@@ -186,10 +188,24 @@ def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> 
     """Compare two targets' columns and rows, table by table."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
         result = api.diff(one, other, observer=console, **options)
-        console.compared(result)
+        reports.compared(console, result)
     sys.exit(0 if result.ok else 1)
+
+
+@main.command()
+@click.argument("run", required=False)
+@click.option("--limit", type=click.IntRange(0), default=20, metavar="N", help="How many runs (20); 0 for all.")
+@_with(_PROJECT_OPTIONS)
+def history(limit: int, as_json: bool, verbose: bool, **options: Any) -> None:
+    """List the last runs, or the steps and errors of one. RUN is a number, or `last`."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+        from etl_sql.cli import reports
+
+        reports.history(console, api.history(limit=min(limit, _MOST_ROWS), observer=console, **options))
 
 
 @main.command()
@@ -217,9 +233,10 @@ def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose:
     limit = min(limit, _MOST_ROWS)
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
         with api.rows(name_or_sql, limit=limit and limit + 1, observer=console, **options) as rows:
-            console.show(rows, "json" if as_json else format_name, limit)
+            reports.show(console, rows, "json" if as_json else format_name, limit)
 
 
 @main.command()
@@ -229,9 +246,10 @@ def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Copy a data file into seeds/, and show how it will load."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
         added = api.add(file, **options)
-        console.added(added)
+        reports.added(console, added)
     sys.exit(0 if added.ok else 1)
 
 
@@ -243,11 +261,12 @@ def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: 
     """Drop the tables that the project made and no longer has."""
     with _reporting(as_json, verbose) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
         result = api.clean(
-            all=everything, yes=lambda doomed: console.confirm_drop(doomed, yes), observer=console, **options
+            all=everything, yes=lambda doomed: reports.confirm_drop(console, doomed, yes), observer=console, **options
         )
-        console.cleaned(result)
+        reports.cleaned(console, result)
 
 
 @main.command()
@@ -257,8 +276,9 @@ def deps(as_json: bool, **options: Any) -> None:
     """Install the dbt packages of packages.yml."""
     with _reporting(as_json) as console:
         from etl_sql import api
+        from etl_sql.cli import reports
 
-        console.installed(api.deps(observer=console, **options))
+        reports.installed(console, api.deps(observer=console, **options))
 
 
 @main.command()

@@ -113,6 +113,7 @@ class Engine(ABC):
     """One connection. Each thread has a fork of its own."""
 
     dialect: ClassVar[str]  # sqlglot's name for its SQL
+    has_transactions: ClassVar[bool] = True
     minds_case: ClassVar[bool] = False  # in a quoted name
     null_safe_equals: ClassVar[str] = "IS NOT DISTINCT FROM"  # for what `exact_values` gives
 

@@ -34,6 +34,7 @@ def connect(target: Target, read_only: bool, wait: float, on_wait: Callable[[str
 
 class Spark(Engine):
     dialect = "spark"
+    has_transactions = False
 
     def __init__(self, client: Client, target: Target) -> None:
         self._client, self._target = client, target
