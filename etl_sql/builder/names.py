@@ -248,7 +248,7 @@ class Shadowing(Names):
             with self._explained(query, sql):
                 yield sql
             return
-        for key in self._unshadowed.intersection(_found_by_name(query)):
+        for key in self._unshadowed.intersection(query.tables if self.verifies_inputs else _found_by_name(query)):
             self.define(key, f"SELECT * FROM {self.meanings[key]}")
         for name in query.functions:
             if name in self.tables.leftover_macros and not self.engine.is_built_in(name):

@@ -16,7 +16,6 @@ from etl_sql.core.queries import Relation
 from etl_sql.engines.base import BrokenView, Drop, Edit, KeepWorking, Merge, Replace, SetView, Stored, no_rows
 from etl_sql.engines.duckdb.engine import scratch
 from etl_sql.engines.local import rows_of
-from etl_sql.sql.merging import is_replaced
 
 pytestmark = pytest.mark.spark
 ORDERS, NEW, VIEW = (Relation("shop", name) for name in ("orders", "_etl_sql_new_orders", "big"))
@@ -152,7 +151,8 @@ def test_a_replaced_version_lasts_until_the_next_run_and_a_drop_leaves_none(conn
 def test_a_merge_writes_again_only_the_versions_that_lose_rows(engine, sql, monkeypatch):
     def merge(select):
         engine.create_table(NEW, select)
-        engine.apply([Merge(ORDERS, NEW, is_replaced("old", engine.name(NEW), ["id"], False), "merged")])
+        is_replaced = f"EXISTS (SELECT 1 FROM {engine.name(NEW)} AS changed WHERE changed.id = old.id)"
+        engine.apply([Merge(ORDERS, NEW, is_replaced, "merged")])
         return engine.catalog.entry(ORDERS).versions
 
     monkeypatch.setattr("etl_sql.engines.spark.publish.MOST_VERSIONS", 3)
