@@ -12,10 +12,12 @@ __all__ = [
     "build",
     "check",
     "clean",
+    "compile",
     "deps",
     "diff",
     "docs",
     "export",
+    "freshness",
     "history",
     "init",
     "list",
@@ -26,7 +28,24 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etl_sql.api import add, build, check, clean, deps, diff, docs, export, history, init, run, seed, show, test
+    from etl_sql.api import (
+        add,
+        build,
+        check,
+        clean,
+        deps,
+        diff,
+        docs,
+        export,
+        freshness,
+        history,
+        init,
+        run,
+        seed,
+        show,
+        test,
+    )
+    from etl_sql.api import compile_sql as compile
     from etl_sql.api import list_steps as list
     from etl_sql.builder.results import Result, Step
     from etl_sql.core.errors import EtlError
@@ -38,4 +57,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from etl_sql import api
 
-    return getattr(api, "list_steps" if name == "list" else name)
+    return getattr(api, {"compile": "compile_sql", "list": "list_steps"}.get(name, name))

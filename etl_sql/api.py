@@ -1,6 +1,5 @@
 """The commands, as functions. The CLI calls these and adds only the printing."""
 
-import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -8,24 +7,21 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Unpack
 
-from etl_sql.builder.command import perform
-from etl_sql.builder.plan import Request
-from etl_sql.builder.results import Added, History, Result, Step
+from etl_sql.builder.results import Added, Compiled, Freshness, History, Observer, Result, Step
 from etl_sql.builder.selection import EVERY_KIND
+from etl_sql.commands.build import take_steps
 from etl_sql.commands.options import (
-    WAIT_SECONDS,
     Folder,
     Options,
-    common_options,
     connected,
-    exclusions_of,
     explained,
+    is_narrowed,
     loaded,
     observer_of,
-    own_options,
     require_known,
     selection_of,
     selectors_of,
+    viewed,
     words_of,
 )
 from etl_sql.core.errors import EtlError, system_errors
@@ -68,9 +64,9 @@ def list_steps(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     from etl_sql.commands import list as command
 
     began = time.perf_counter()
-    with loaded(project_dir, options) as project:
-        selection = selection_of(project, options)
-        with connected(project, options, read_only=True) as (_, state):
+    with loaded(project_dir, options, with_faults=is_narrowed(options)) as own:
+        selection = selection_of(own, options)
+        with viewed(own, options) as (project, _, state):
             result = command.list_steps(project, state, selection)
     result.seconds = _since(began)
     return result
@@ -81,8 +77,13 @@ def check(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
     from etl_sql.commands import check as command
 
     began = time.perf_counter()
-    with loaded(project_dir, options) as project:
-        steps = command.check(project, selection_of(project, options))
+    with loaded(project_dir, options, with_faults=is_narrowed(options)) as own:
+        selection = selection_of(own, options)
+        if options.get("defer") is None:
+            steps = command.check(own, selection)
+        else:
+            with viewed(own, options) as (project, engine, state):
+                steps = command.check(project, selection, (engine, state))
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
 
 
@@ -94,23 +95,59 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
     from etl_sql.engines.duckdb.engine import scratch
 
     began = time.perf_counter()
-    sides = []
+    sides: dict[int, diffing.Side] = {}
     secrets = []
     with system_errors(), tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
         # One at a time, since both may be in the same file.
-        for number, target in enumerate((one, other)):
+        # The side that defers comes first, since it tells which tables the other need not copy.
+        defer = options.get("defer")
+        for number, target in sorted(enumerate((one, other)), key=lambda item: item[1] == defer):
+            side_options: Options = {**options, "target": target, "defer": None if defer == target else defer}
             with (
-                loaded(project_dir, {**options, "target": target}) as project,
-                connected(project, options, read_only=True) as (engine, state),
+                loaded(project_dir, side_options, with_faults=is_narrowed(options)) as own,
+                viewed(own, side_options) as (project, engine, state),
             ):
                 secrets.append(project.settings.secrets)
-                keys = selection_of(project, options).keys
-                sides.append(diffing.copy_side(project, engine, state, keys, Path(folder, str(number))))
+                keys = selection_of(project, options).keys.difference(*(side.deferred for side in sides.values()))
+                side_folder = Path(folder, str(number))
+                sides[number] = diffing.copy_side(project, engine, state, keys, side_folder, defer in (one, other))
         with scratch() as local:
-            steps = list(diffing.compare(local, *sides))
+            steps = list(diffing.compare(local, sides[0], sides[1]))
     for step, known in product(steps, secrets):
         step.message = step.message and known.redact(step.message)
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
+
+
+def compile_sql(project_dir: Folder = ".", **options: Unpack[Options]) -> Compiled:
+    """Writes the SQL that would run to target/compiled/. If one model or test is selected, `sql` has it too."""
+    from etl_sql.commands.compile import compile_project
+
+    began = time.perf_counter()
+    with loaded(project_dir, options, with_faults=is_narrowed(options)) as own:
+        keys = selection_of(own, options).asked
+        picked = own.graph.select(selectors_of(own, {**options, "observer": Observer()})) & keys
+        is_one = len(picked) == 1 and bool(options.get("select"))
+        with viewed(own, options) as (project, engine, state):
+            refresh = options.get("full_refresh", False)
+            result = compile_project(
+                project, engine, state, picked if is_one else keys, refresh, not is_narrowed(options)
+            )
+    result.sql = result.sql if is_one else None
+    result.seconds = _since(began)
+    return result
+
+
+def freshness(project_dir: Folder = ".", **options: Unpack[Options]) -> Freshness:
+    """Checks each source's `freshness`. Its step has `failed` if it is past `error_after`, or cannot be checked."""
+    from etl_sql.commands.freshness import check_freshness
+
+    began = time.perf_counter()
+    with loaded(project_dir, options, with_faults=True) as project:
+        select = selectors_of(project, options) if options.get("selector") else words_of(options.get("select"))
+        with viewed(project, options) as database:
+            result = check_freshness(*database, select, words_of(options.get("exclude")), observer_of(options).notice)
+    result.seconds = _since(began)
+    return result
 
 
 def history(
@@ -145,27 +182,36 @@ def graph_as_mermaid(project_dir: Folder = ".", **options: Unpack[Options]) -> s
 
 
 def show(
-    name_or_sql: str, project_dir: Folder = ".", limit: int = 20, unpublished: bool = False, **options: Unpack[Options]
+    name_or_sql: str,
+    project_dir: Folder = ".",
+    limit: int = 20,
+    unpublished: bool = False,
+    preview: bool = False,
+    **options: Unpack[Options],
 ) -> list[dict[str, Any]]:
     """Returns the rows of a table, a test or a query as `show --format json` does, but with decimals as Decimal."""
     from etl_sql.core.formats import dicts
 
-    with rows(name_or_sql, project_dir, limit, unpublished, **options) as found:
+    with rows(name_or_sql, project_dir, limit, unpublished, preview, **options) as found:
         return list(dicts(found))
 
 
 @contextmanager
 def rows(
-    name_or_sql: str, project_dir: Folder, limit: int, unpublished: bool, **options: Unpack[Options]
+    name_or_sql: str, project_dir: Folder, limit: int, unpublished: bool, preview: bool, **options: Unpack[Options]
 ) -> Iterator[Rows]:
-    from etl_sql.commands.show import look
+    from etl_sql.commands.show import Moment, look
 
     require_plain_text(name_or_sql, "The query")
+    if unpublished and preview:
+        raise EtlError("--unpublished and --preview cannot be used together.")
+    moment: Moment = "preview" if preview else "unpublished" if unpublished else "published"
+    # A half-written model is no reason to hide what is published.
+    or_bare = moment == "published" and options.get("defer") is None
     with (
-        # A half-written model is no reason to hide what is published.
-        loaded(project_dir, options, or_bare=not unpublished) as project,
-        connected(project, options, read_only=True) as (engine, state),
-        look(project, engine, state, name_or_sql, limit or None, unpublished) as found,
+        loaded(project_dir, options, or_bare, with_faults=not or_bare) as own,
+        viewed(own, options) as (project, engine, state),
+        look(project, engine, state, name_or_sql, limit or None, moment, observer_of(options).notice) as found,
     ):
         yield found
 
@@ -192,7 +238,8 @@ def clean(
 ) -> Result:
     """Drops what the project made and no longer has, or with `all` everything that it made.
 
-    Nothing is dropped unless `yes` is true, or is a function that agrees to the list of what would go.
+    With `undo=True` it also drops the rows that are kept for `build(undo=...)`. Nothing is dropped unless `yes` is
+    true, or is a function that agrees to the list of what would go.
     """
     from etl_sql.commands import clean as cleaning
 
@@ -200,15 +247,21 @@ def clean(
     with loaded(project_dir, options, or_bare=all) as project:
         with connected(project, options, read_only=True) as (engine, state):
             found = cleaning.find_leftovers(project, engine, state, everything=all)
-        result = Result(leftovers=list(map(str, found)))
-        is_agreed = yes if isinstance(yes, bool) else not found or yes(result.leftovers)
+            kept = [] if all else cleaning.describe_undo(engine, state)
+        if kept and not options.get("undo"):
+            observer_of(options).notice(f"To drop {kept.pop()} as well, add --undo.")
+        result = Result(leftovers=[*map(str, found), *kept])
+        is_agreed = yes if isinstance(yes, bool) else not result.leftovers or yes(result.leftovers)
         file = project.settings.target.file
         if is_agreed and (file is None or file.exists()):
             with connected(project, options, read_only=False) as (engine, state):
                 dropped = cleaning.drop_leftovers(project, engine, state, found, everything=all)
+                if kept:
+                    cleaning.drop_undo(project, engine)
             result.steps = [
                 Step(item.entry.type.split()[0].lower(), str(item.entry.relation), "dropped") for item in dropped
             ]
+            result.steps += [Step("undo", line, "dropped") for line in kept]
             result.leftovers = [str(item) for item in found if item not in dropped]
     result.seconds = _since(began)
     return result
@@ -237,26 +290,7 @@ def init(project_dir: Folder = ".") -> list[Path]:
 
 def _execute(command: str, kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
     began = time.perf_counter()
-    request = Request(
-        command=command,
-        kinds=kinds,
-        full_refresh=options.get("full_refresh", False),
-        adopt=words_of(options.get("adopt")),
-        discard_unsent=words_of(options.get("discard_unsent")),
-        threads=max(options.get("threads") or min(max(os.cpu_count() or 2, 2), 8), 1),
-        common_options=common_options(project_dir, options),
-        own_options=own_options(options),
-    )
-    with loaded(project_dir, options) as project:
-        try:
-            request = request._replace(
-                select=selectors_of(project, options),
-                exclude=exclusions_of(project, options),
-                full_refresh=request.full_refresh or project.settings.full_refresh,
-            )
-            result = perform(project, request, options.get("wait", WAIT_SECONDS), observer_of(options))
-        finally:
-            project.settings.cache.save()
+    result = take_steps(command, kinds, project_dir, options)
     result.seconds = _since(began)
     return result
 

@@ -4,6 +4,7 @@ from etl_sql.builder import state_cache
 from etl_sql.builder.candidates import stored_macros
 from etl_sql.builder.database import opened
 from etl_sql.builder.plan import Plan, Request, make_plan
+from etl_sql.builder.refusals import faults_outside
 from etl_sql.builder.results import Observer, Result
 from etl_sql.builder.selection import choose
 from etl_sql.builder.state import orphans
@@ -17,13 +18,14 @@ from etl_sql.project.loader import Project
 def perform(project: Project, request: Request, wait: float, observer: Observer) -> Result:
     """Plans the command and, if there is anything to do, carries it out."""
     _require_usable_selectors(project, request)
-    plan = _plan_from_cache(project, request)
+    plan = None if request.defer or request.undo is not None else _plan_from_cache(project, request)
     if plan and not plan.has_work:
         _announce(plan, observer)
         result = _report_unchanged(plan, observer)
     else:
         plan, result = _perform_in_database(project, request, plan, wait, observer)
-    result.leftovers = [str(entry.relation) for entry in orphans(project, plan.recipes.state)]
+    if not project.faults:  # Where a broken model's table is cannot be told.
+        result.leftovers = [str(entry.relation) for entry in orphans(project, plan.recipes.state)]
     if "test" not in request.kinds and "export" not in request.kinds:
         result.tests_not_run = _count_tests(plan)
     if request.read_only:
@@ -34,8 +36,11 @@ def perform(project: Project, request: Request, wait: float, observer: Observer)
 def _require_usable_selectors(project: Project, request: Request) -> None:
     """Reports a wrong selector before any waiting for the database."""
     graph = project.graph
-    graph.select(request.exclude)
-    matched = {graph.nodes[key].kind for key in graph.select(request.select)}
+    try:
+        graph.select(request.exclude)
+        matched = {graph.nodes[key].kind for key in graph.select(request.select)}
+    except EtlError as error:
+        raise EtlError(error.cause, error.place, error.fix) from None  # It is the command's, and not for the history.
     if request.select and set(request.kinds) <= {"seed", "source", "model"} and matched.isdisjoint(request.kinds):
         cause = f"The selector '{' '.join(request.select)}' matches no {' or '.join(request.kinds)}."
         raise EtlError(cause, fix="`etl-sql build` takes every kind of step.")
@@ -55,10 +60,23 @@ def _perform_in_database(
 
     stores_failures = any(isinstance(node, Test) and node.failures for node in project.graph.nodes.values())
     with opened(project, request.read_only and not stores_failures, wait, observer.notice) as (engine, state):
+        seen = state
+        undo = None
+        if request.defer:
+            from etl_sql.builder.deferring import defer_to
+
+            project, seen = defer_to(request.defer, project, engine, state, wait, observer.notice)
+        elif request.undo is not None:
+            from etl_sql.builder.undo import Undo
+
+            undo = Undo(project, engine, state, request.undo)
+            seen = undo.state
+            for note in undo.notes:
+                observer.notice(note)
         is_still_good = early_plan is not None and state_cache.is_current(project.settings)
-        plan = early_plan if early_plan and is_still_good else make_plan(project, state, request)
+        plan = early_plan if early_plan and is_still_good else make_plan(project, seen, request)
         _announce(plan, observer)
-        result = execute(plan, engine, state, observer)
+        result = execute(plan, engine, state, observer, undo)
         if project.settings.target.file and not request.read_only:
             _remember(plan, engine)
     return plan, result
@@ -66,6 +84,8 @@ def _perform_in_database(
 
 def _announce(plan: Plan, observer: Observer) -> None:
     """Stops if the plan has found a reason to, and otherwise tells the observer of its steps."""
+    for warning in faults_outside(plan.recipes.project, plan.decisions):
+        observer.notice(warning)
     problems = Problems()
     for error in plan.refusals:
         problems.include(error)

@@ -14,6 +14,7 @@ from etl_sql.core.queries import Query
 
 # Parts of recipes that are looked up by name.
 SQL, RULES, SETTINGS, FETCHED = "the SQL", "the rules", "settings", "the data"
+OWN_TABLE = "its own table"
 FOLDER = "the project's folder"
 LOOKED_UP, HOOKED = "what its template reads", "what its hook reads"
 INPUT_SCHEMAS = "the schema of an input"  # A view's text names it, but its rows do not depend on it.
@@ -58,7 +59,9 @@ def settled(decision: Decision, state: State) -> Decision:
         return decision._replace(reason=None, version=record.version, origins=origins_of(record))
     parts = sorted(item for item in decision.recipe.items() if item[0] != INPUT_SCHEMAS)
     # A refresh is the remedy for rows that were edited by hand, so its rows may differ though its recipe does not.
-    chance = os.urandom(16) if decision.volatile or decision.is_refreshed else None
+    # So may those of a snapshot, which has the time of its run in them.
+    is_snapshot = isinstance(node, Table) and node.is_snapshot
+    chance = os.urandom(16) if decision.volatile or decision.is_refreshed or is_snapshot else None
     earlier_rows = state.version(node.relation) if isinstance(node, Table) and node.keeps_rows else None
     return decision._replace(reason=reason, version=digest(node.key, parts, chance, earlier_rows))
 

@@ -1,8 +1,10 @@
 """Builds the tables with no rows, in the empty database, so that DuckDB's own binder works out their columns."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from etl_sql.builder.candidates import Candidate, candidate_of
 from etl_sql.builder.decisions import Decision
@@ -17,8 +19,8 @@ from etl_sql.builder.state import SCHEMA, State
 from etl_sql.builder.storable import require_storable_sql
 from etl_sql.builder.workspace import Workspace
 from etl_sql.connectors.files.base import BAD_LINE_COLUMNS
-from etl_sql.core.columns import Columns, fold
-from etl_sql.core.errors import EtlError, NotFound
+from etl_sql.core.columns import Columns
+from etl_sql.core.errors import EtlError, NotFound, SqlError
 from etl_sql.core.nodes import Loaded, Model, Node, Seed, Table
 from etl_sql.core.queries import STANDARD, Query, Relation
 from etl_sql.engines.base import Engine
@@ -27,6 +29,7 @@ from etl_sql.engines.local import EmptyDatabase
 from etl_sql.project.loader import Project
 
 _LARGE_FILE_BYTES = 2**24
+_CREATES = re.compile(r"(?i)\b(create\s+(?!(unique\s+)?index)|create_|attach|call|copy|import|load\s|rename)")
 
 
 class Unknown(Exception):
@@ -40,22 +43,30 @@ class LastSeen:
         self.recipes = recipes
         self.is_open = engine is not None
         self.columns = engine.all_columns() if engine else {}
+        self._engine = engine
 
     def of(self, table: Relation) -> Columns | None:
         """Returns the columns of one of the project's published tables."""
         state = self.recipes.state
-        return self.columns.get(state.stored_as(table)) if state.version(table) else None
+        return self._columns_of(table) if state.version(table) else None
 
     def others(self) -> dict[Relation, Columns]:
         """Returns the columns of the tables and views that the project did not make."""
         state = self.recipes.state
-        entries = ((key, entry) for key, entry in state.relations.items() if not state.our_label(entry))
-        return {entry.relation: self.columns[key] for key, entry in entries if key in self.columns}
+        tables = (entry.relation for entry in state.relations.values() if not state.our_label(entry))
+        return {table: columns for table in tables if (columns := self._columns_of(table))}
+
+    def _columns_of(self, table: Relation) -> Columns | None:
+        state = self.recipes.state
+        if self._engine and (name := state.elsewhere(table)):
+            with suppress(SqlError):  # A view may be broken.
+                self.columns[state.stored_as(table)] = self._engine.columns_of(name)
+        return self.columns.get(state.stored_as(table))
 
 
 class DryRun:
     def __init__(self, project: Project, empty: EmptyDatabase, seen: LastSeen, is_hurried: bool = False) -> None:
-        """If `is_hurried`, a large file is taken to have the columns that it had last time."""
+        """If `is_hurried`, a large or missing file is taken to have the columns that it had last time."""
         self.project = project
         self.seen = seen
         self.is_hurried = is_hurried
@@ -84,6 +95,8 @@ class DryRun:
         if not self.partly_known.isdisjoint(node.inputs):
             self.partly_known.add(node.key)
         if not isinstance(node, Table):
+            return
+        if node.key in self.seen.recipes.state.deferred and self._stand_in_for(node):
             return
         if node.refusal:
             self.errors[node.key] = [node.refusal]
@@ -156,6 +169,16 @@ class DryRun:
         self._attempt(dataclasses.replace(node, rules=(), flagged=None, has_rejects=False, sets_lines_aside=False))
         self.workspace.candidates.setdefault(node.key, Candidate(node, "table", "unchecked"))
 
+    def _stand_in_for(self, node: Table) -> bool:
+        """Takes a table to have the columns that it was last seen with, and tells whether it has been seen."""
+        found = {table: columns for table in node.outputs.values() if (columns := self.seen.of(table))}
+        if len(found) < len(node.outputs):
+            return False
+        for table, columns in found.items():
+            self.engine.create_table(candidate_of(table), empty_table(columns))
+        self.workspace.candidates[node.key] = Candidate(node, "table", "unchecked", tuple(found)[1:])
+        return True
+
     def _stand_in_for_others(self) -> None:
         others = self.seen.others()
         schemas = {relation.schema for relation in (*self.project.linker.tables.values(), *others)}
@@ -173,10 +196,7 @@ class DryRun:
                 return f"it calls {functions[0]}, which is only in the database"
         if not isinstance(error, NotFound):
             return None
-        if error.code != "column" and (
-            self.project.start_hooks
-            or any(table.extras and table.extras.hooks for table in self.project.graph.makers.values())
-        ):
+        if error.code != "column" and self.may_hooks_create:
             return f"a hook may make {error.name}"
         if error.code == "column":
             is_partly_known = not self.partly_known.isdisjoint({node.key, *node.inputs})
@@ -185,10 +205,14 @@ class DryRun:
             return None
         if not self.seen.is_open and error.code != "file" and not error.suggestion:
             return "it may use something in the database, which could not be opened"
-        declared = {fold(table.name) for table in self.project.linker.directory.sources.values()}
-        if error.code == "file" or (error.code in ("table", "schema") and fold(error.name) in declared):
-            return "it reads something that is not there yet"
         return None
+
+    @cached_property
+    def may_hooks_create(self) -> bool:
+        """Whether a table, a function or a file that is missing now may be made by a hook in time."""
+        makers = self.project.graph.makers.values()
+        hooks = [*self.project.start_hooks, *(hook for table in makers if table.extras for hook in table.extras.hooks)]
+        return any(_CREATES.search(hook.texts()) for hook in hooks)
 
 
 class _NoRows:
@@ -248,7 +272,7 @@ class _NoRows:
         try:
             produce(producer, job)
         except NotFound as error:
-            if error.code != "file":
+            if error.code != "file" or not self._run.is_hurried:
                 raise
             return None
         return job.batch().columns

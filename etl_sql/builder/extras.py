@@ -26,7 +26,7 @@ def around(job: Job, extras: Extras, build: Callable[[], Candidate | None]) -> C
     with ExitStack() as settings:
         _run_pre_hooks(job, extras.pre_hooks, settings)
         candidate = build()
-        if job.published != node.relation:
+        if job.hooked:
             candidate = _whole(job, candidate)
         _point_at(job, candidate)
         candidate = _run_post_hooks(job, extras.post_hooks, candidate, is_incremental, settings)
@@ -46,7 +46,7 @@ def _run_pre_hooks(job: Job, hooks: Sequence[Hook], settings: ExitStack) -> None
             _change_stored_rows(job, inquiry, hook, statement)
         elif left := run_or_put_off(job.names, hook, statement, is_before=True):
             job.statements += left
-            if job.published != job.node.relation and _copies_own_rows(job, statement):
+            if job.hooked and _copies_own_rows(job, statement):
                 _freeze(job, {len(job.statements) - 1: statement}, job.stored().sql)
     _take_in(job, inquiry)
 
@@ -131,11 +131,11 @@ def _change_stored_rows(job: Job, inquiry: Inquiry, hook: Hook, statement: State
     if statement.verb == "drop":
         job.continues = False
     if job.continues:
-        if job.published == job.node.relation:
+        if not job.hooked:
             copy = job.work_table("hooked")
             job.stored().save(copy)
-            job.published = copy
-        _change(job, inquiry, hook, statement, job.published)
+            job.hooked = copy
+        _change(job, inquiry, hook, statement, job.hooked)
     # A table that only its hook has emptied is not built afresh, which would bring back the rows that were deleted.
     job.merges = job.continues and (job.merges or not job.stored().is_empty())
 
@@ -165,7 +165,7 @@ def _whole(job: Job, candidate: Candidate | None) -> Candidate:
     # Its rejects stay as they are, but have to be of its version.
     companions = tuple(table for table in (node.rejects, waiting_of(node)) if job.state.version(table))
     for table in companions:
-        job.engine.create_table(candidate_of(table), f"SELECT * FROM {job.engine.name(table)}")
+        job.stored(table).save(candidate_of(table))
     return Candidate(node, "table", job.decision.version, companions)
 
 
@@ -173,7 +173,7 @@ def _point_at(job: Job, candidate: Candidate | None) -> None:
     """Makes `this` mean the table as it will be. A view means that already."""
     node = job.node
     if candidate is None:
-        job.names.point(node.key, job.published)
+        job.names.point_at(node.key, job.published)
     elif candidate.form == "changes":
         job.names.define(node.key, job.names.merged(candidate, job.published))
     elif candidate.form == "table":

@@ -11,7 +11,7 @@ from etl_sql.builder.tables import PutOff
 from etl_sql.builder.workspace import Workspace
 from etl_sql.core.errors import FAILED, EtlError
 from etl_sql.core.hooks import Hook, Statement
-from etl_sql.core.queries import StepResult
+from etl_sql.core.queries import Relation, StepResult
 from etl_sql.engines.base import Run, Turn
 from etl_sql.project.loader import Project
 from etl_sql.sql.quoting import identifier, rewrite
@@ -47,6 +47,8 @@ def run_or_put_off(names: Names, hook: Hook, statement: Statement, is_before: bo
     text = statement.query.text
     _require_no_other_table_changed(names.tables.project, hook, statement)
     if statement.key and statement.comment is not None:
+        if statement.key in names.tables.state.deferred:
+            return []
         return [Comment(statement.key, statement.comment)]
     if macro := _as_temporary_macro(names, statement):
         # Published views may call the stored one, so until the publish each connection has a temporary one.
@@ -61,10 +63,28 @@ def run_or_put_off(names: Names, hook: Hook, statement: Statement, is_before: bo
         names.tables.put_off.append(
             PutOff(statement.table[-1], owner, hook.place, statement.verb not in ("create", "drop", "alter"))
         )
+    if names.tables.state.deferred_to:
+        text = _reading_the_other_target(names, statement)
     turn: Turn = "first" if is_before else "last"
     if statement.verb in _OUTSIDE_TRANSACTIONS or not (hook.in_transaction or is_before):
         turn = "afterwards"
     return [Run(text, turn, hook.place)]
+
+
+def _reading_the_other_target(names: Names, statement: Statement) -> str:
+    """Returns a statement that reads the deferred tables where they are. It never changes one of them."""
+    state = names.tables.state
+    makers = names.tables.project.graph.makers
+    text = statement.query.text
+    deferred = [key for key in statement.query.tables if makers[key].key in state.deferred]
+    if not deferred:
+        return text
+    if statement.key in deferred or not statement.table or "view" in text.lower().split()[:4]:
+        cause = f"This hook names '{makers[deferred[0]].name}', which --defer reads from another target."
+        raise EtlError(cause, statement.query.place("", None), "Build it without --defer.", FAILED)
+    return rewrite(
+        statement.query, lambda each: state.elsewhere(each.subject) if isinstance(each.subject, Relation) else None
+    )
 
 
 def run_now(names: Names, hook: Hook, statement: Statement) -> None:

@@ -65,7 +65,8 @@ class Inquiry:
         key = next(iter(table.tables), None)
         if key is not None and not self._is_settled(key):
             entry = self._published(key)
-            return self._described(f"SELECT * FROM {self._names.engine.name(entry.relation)}", table) if entry else {}
+            name = entry and self._tables.state.name(self._names.engine, entry.relation)
+            return self._described(f"SELECT * FROM {name}", table) if name else {}
         try:
             if key is None or key == self._owner or not self._is_strict:
                 return self.columns_of_query(table)

@@ -50,7 +50,7 @@ class Job:
         self.settled_types = Columns()  # of stored columns with parts that were empty, and that the batch has filled
         self.has_sound_key = False  # its key is known to be neither NULL nor repeated
         self.deleted_keys: RowSet | None = None  # the keys that the source no longer has
-        self.published = self.node.relation  # or a copy of it, which a hook has changed
+        self.hooked: Relation | None = None  # a copy of the published table, which a hook has changed
         self.statements: list[Run | Comment] = []
         self.in_use: list[Relation] = []
         self.continues = self._continues()
@@ -89,9 +89,14 @@ class Job:
             self.step.note("\n".join(notes))
         return query
 
-    def stored(self) -> RowSet:
-        """Returns the rows of the published table."""
-        return RowSet.of(self.engine, self.published)
+    @property
+    def published(self) -> str:
+        """SQL that names the table which this run goes on from."""
+        return self.engine.name(self.hooked) if self.hooked else self.state.name(self.engine, self.node.relation)
+
+    def stored(self, companion: Relation | None = None) -> RowSet:
+        """Returns the rows of the published table, or of one that is published with it."""
+        return RowSet.named(self.engine, self.state.name(self.engine, companion) if companion else self.published)
 
     def batch(self) -> RowSet:
         """Returns the rows of the candidate."""

@@ -1,7 +1,7 @@
 """Works out, just before a publish, what it will owe to the exports that append, and what it must not replace."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from etl_sql.builder import debts
 from etl_sql.builder.candidates import Candidate, candidate_of
@@ -34,8 +34,9 @@ class Ledger:
         self.excused: dict[str, str] = {}  # exports that have nothing to send after all, and why
 
 
-def draw_up(plan: Plan, workspace: Workspace, contents: Mapping[str, Contents]) -> Ledger:
-    """`contents` has what the plan's tables have come to hold."""
+def draw_up(plan: Plan, workspace: Workspace, contents: Mapping[str, Contents], held: Collection[str] = ()) -> Ledger:
+    """`contents` has what the plan's tables have come to hold. `held` are the nodes that --partial leaves out."""
+    plan = plan._replace(decisions={key: each for key, each in plan.decisions.items() if key not in held})
     project = workspace.project
     state = workspace.state
     ledger = Ledger()

@@ -10,10 +10,10 @@ from etl_sql.builder.jobs import Job, Outcome
 from etl_sql.builder.origins import Data, Origins
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.rules import RulesBroken, apply_rules, require_few_enough_rejects
-from etl_sql.builder.state import MACRO, UNPUBLISHED, Record, waiting_of
+from etl_sql.builder.state import ALWAYS_REFRESHED, MACRO, UNPUBLISHED, Record, waiting_of
 from etl_sql.builder.storable import make_storable, require_storable_columns, require_storable_sql
 from etl_sql.core.errors import SqlError
-from etl_sql.core.nodes import Loaded, Model
+from etl_sql.core.nodes import Loaded, Model, Table
 
 
 def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
@@ -30,7 +30,7 @@ def _outcome(job: Job, candidate: Candidate | None) -> Outcome:
     if candidate:
         if candidate.tables:
             _label(job, candidate)
-        outcome = _built(job, candidate)
+        outcome = _built(job, candidate._replace(starts_afresh=not job.continues))
     elif job.is_as_fetched:
         outcome = Outcome(job.step, contents=job.decision.contents)
     else:
@@ -210,6 +210,13 @@ def _has_its_old_rows(job: Job) -> bool:
 
 def _record(job: Job, contents: Contents) -> Record:
     facts = {**job.facts, "definition": job.decision.definition, "origins": sorted(contents.origins)}
+    assert isinstance(job.decision.node, Table)  # The job's own has its template rendered.
+    facts["code"] = job.workspace.recipes.code(job.decision.node, job.workspace.project.settings.target)
+    if job.state.deferred_to:
+        facts["deferred_to"] = job.state.deferred_to
+    facts["table"] = list(job.node.relation)
     if job.node.keeps_rows or isinstance(job.node, Loaded):
         facts["batch"] = sorted(job.decision.origins)
+    if job.node.history.is_always_refreshed:
+        facts[ALWAYS_REFRESHED] = True
     return Record(contents.version, job.decision.recipe, job.step.counts, facts)

@@ -12,10 +12,11 @@ from etl_sql.builder.tables import Rendering, Tables
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import FAILED, EtlError, Missing, NotBuilt, NotFound, SqlError
 from etl_sql.core.graph import reach
-from etl_sql.core.nodes import Model
+from etl_sql.core.nodes import Model, Table
 from etl_sql.core.queries import STANDARD, Mention, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.duckdb.engine import DuckDB
+from etl_sql.project.marks import Scope, as_rendered
 from etl_sql.sql import merging
 from etl_sql.sql.functions import TABLE_TAKERS
 from etl_sql.sql.quoting import aliased, identifier, last_name, rewrite
@@ -34,9 +35,13 @@ class Names(ABC):
         self._project = tables.project
         self._graph = tables.project.graph
 
-    @abstractmethod
     def point(self, key: str, relation: Relation) -> None:
         """Makes a table's name mean another table."""
+        self.point_at(key, self.engine.name(relation))
+
+    def point_at(self, key: str, name: str) -> None:
+        """Is like `point`, for SQL that names the other table."""
+        self.meanings[key] = name
 
     @abstractmethod
     def stored_sql(self, query: Query) -> str:
@@ -92,40 +97,60 @@ class Names(ABC):
         makers = self._graph.makers
 
         def unresolved(key: str) -> list[str]:
-            return [read for read in makers[key].reads if read not in self.meanings] if makers[key].is_view else []
+            node = makers[key]
+            is_defined_here = node.is_view and self._has_other_rows(node) and not self.tables.stays_as_published(node)
+            return [read for read in makers[key].reads if read not in self.meanings] if is_defined_here else []
 
         wanted = reach((key for key in keys if key not in self.meanings), unresolved)
         for key in sorted(wanted, key=lambda key: self._graph.position[makers[key].key]):
-            self._resolve(key)
+            if key not in self.meanings:
+                self._resolve(key)
 
     def _resolve(self, key: str) -> None:
         node = self._graph.makers[key]
         relation = node.outputs[key]
-        candidates = self.tables.candidates
-        candidate = candidates.get(node.key)
-        is_redefined = node.is_ephemeral or candidate or not candidates.keys().isdisjoint(self._graph.read_by(node))
-        if node.is_view and is_redefined and not node.refusal:
-            assert isinstance(node, Model)
-            query = self.rendering(node.query).query
+        state = self.tables.state
+        candidate = self.tables.candidates.get(node.key)
+        if node.is_view and self._has_other_rows(node) and (query := self._definition_of(node)):
             self.resolve(query.tables)
             with self.prepared(query) as sql:
+                if query.opaque and self.tables.stays_as_published(node):
+                    self._require_no_hidden_inputs(query, sql)
                 self.define(key, sql)
         elif candidate and candidate.form == "dropped":
             self.point(key, work_table(node, "dropped"))  # There is no such table.
         elif candidate and candidate.form == "changes" and key == node.key:
-            self.define(key, self.merged(candidate, relation))
+            self.define(key, self.merged(candidate, state.name(self.engine, relation)))
         elif candidate and relation in (node.relation, *candidate.companions):
             self.point(key, candidate_of(relation))
-        elif self.tables.state.entry(relation):
-            self.point(key, relation)
+        elif state.entry(relation):
+            self.point_at(key, state.name(self.engine, relation))
         else:
             fix = f"Build it first: etl-sql build -s +{node.name}{self.tables.common_options}"
             raise NotBuilt(f"The {node.kind} '{relation.name}' has not been built.", fix=fix, exit_code=FAILED)
 
-    def merged(self, candidate: Candidate, published: Relation) -> str:
-        """Returns a query for the published table with the candidate's changes made."""
+    def _definition_of(self, view: Table) -> Query | None:
+        """Returns the query that a view will have, or None if it will not be a view."""
+        assert isinstance(view, Model)
+        if not self.tables.stays_as_published(view):
+            return self.rendering(view.query).query
+        entry = self.tables.state.entry(view.relation)
+        if not entry or entry.type != "VIEW":
+            return None
+        rendered = as_rendered(self.engine.view_sql(entry.relation))
+        scope = Scope(dialect=self.engine.dialect)
+        return self._project.linker.query(rendered, view.place._replace(text=""), scope, may_be_unparsed=True)
+
+    def _has_other_rows(self, view: Table) -> bool:
+        """Tells whether a view is to give other rows than the published one would."""
+        state = self.tables.state
+        changed = (self.tables.candidates, state.restored, state.deferred)
+        keys = {view.key, *self._graph.read_by(view)}
+        return view.is_ephemeral or any(key in each for each in changed for key in keys)
+
+    def merged(self, candidate: Candidate, table: str) -> str:
+        """Returns a query for the published table with the candidate's changes made. `table` is SQL that names it."""
         engine = self.engine
-        table = engine.name(published)
         changes = engine.name(candidate_of(candidate.node.relation))
         columns = engine.columns(f"SELECT * FROM {changes}")
         stored = merging.as_columns(table, engine.columns(f"SELECT * FROM {table}"), columns, engine.cast)
@@ -141,6 +166,9 @@ class Names(ABC):
     def _catalog(self, query: Query, mention: Mention) -> str:
         from etl_sql.builder.catalog import catalog_view
 
+        if self.tables.state.deferred:
+            cause = "This reads information_schema, which does not list the tables that --defer reads from elsewhere."
+            raise EtlError(cause, query.place("", None), "Build it without --defer.", FAILED)
         return aliased(query, mention, catalog_view(self, query, mention))
 
     @contextmanager
@@ -216,8 +244,8 @@ class Shadowing(Names):
         if tables.leftover_macros:  # They stay until the publish, and one may have the name of a built-in function.
             engine.prefer_built_in_functions()
 
-    def point(self, key: str, relation: Relation) -> None:
-        self.meanings[key] = self.engine.name(relation)
+    def point_at(self, key: str, name: str) -> None:
+        super().point_at(key, name)
         self._unshadowed.add(key)
 
     def define(self, key: str, select: str) -> None:
@@ -228,7 +256,7 @@ class Shadowing(Names):
         def real_name(mention: Mention) -> str | None:
             table = mention.subject
             assert isinstance(table, Relation)
-            if mention.form in ("column prefix", "catalog"):
+            if mention.form in ("column prefix", "catalog", "other"):
                 return identifier(table.name) if mention.form == "column prefix" else None
             if subquery := mention.key and self._inlined(mention.key):
                 return aliased(query, mention, subquery)
@@ -274,8 +302,11 @@ class Shadowing(Names):
             return identifier(mention.subject.name)
         if mention.form == "catalog":
             return self._catalog(query, mention)
+        if mention.form == "other":
+            name = self.tables.state.elsewhere(mention.subject)
+            return name and aliased(query, mention, name)
         if mention.key is None:
-            return self.engine.name(mention.subject)
+            return self.tables.state.name(self.engine, mention.subject)
         if mention.form == "bare" and fold(last_name(query, mention)).strip('"') == mention.key:
             return None
         return aliased(query, mention, self.meanings[mention.key])
@@ -289,7 +320,7 @@ class Shadowing(Names):
         if self._is_replaced(key):
             name = self.engine.name(candidate_of(table))
         elif self._graph.makers[key].key not in self.tables.candidates and self.tables.state.entry(table):
-            name = self.engine.name(table)
+            name = self.tables.state.name(self.engine, table)
         else:
             return self._shadow_of(query, mention)
         return aliased(query, mention, name)

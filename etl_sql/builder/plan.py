@@ -15,6 +15,7 @@ from etl_sql.core.endpoints import FileDestination
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Export, Node, Table, UnitTest
 from etl_sql.project.loader import Project
+from etl_sql.project.settings import Settings
 
 
 class Request(NamedTuple):
@@ -27,6 +28,9 @@ class Request(NamedTuple):
     full_refresh: bool = False
     adopt: Sequence[str] = ()
     discard_unsent: Sequence[str] = ()
+    partial: bool = False
+    undo: int | str | None = None
+    defer: Settings | None = None  # with the other target
     is_tested: bool = False  # The tables to export are known to have passed their tests.
     threads: int = 1
     common_options: str = ""  # the project, target and variables, for the commands that messages suggest
@@ -44,6 +48,7 @@ class Plan(NamedTuple):
     decisions: Mapping[str, Decision]  # for each selected node, inputs first
     contents: Mapping[str, Contents]  # what each table and view that they make or read is expected to hold
     refusals: Sequence[EtlError]
+    failures: Mapping[str, EtlError] = {}  # With --partial, what would stop the command fails only its own node.
 
     @property
     def has_work(self) -> bool:
@@ -52,7 +57,7 @@ class Plan(NamedTuple):
         state = self.recipes.state
         # A success after a failure has to be entered in the history.
         has_to_tidy = state.candidates() or self.request.discard_unsent or state.has_failed
-        return any(decision.reason for decision in decisions) or bool(has_to_tidy)
+        return any(decision.reason for decision in decisions) or bool(has_to_tidy or self.failures or state.restored)
 
     @property
     def nodes(self) -> list[Node]:
@@ -80,6 +85,7 @@ class Plan(NamedTuple):
         if record := self.recipes.state.record(decision.node):
             step.take_counts(record.counts)
         step.note(decision.note)
+        step.reason = self.recipes.state.deferred.get(decision.node.key)
         return step
 
 
@@ -88,20 +94,31 @@ def make_plan(project: Project, state: State, request: Request) -> Plan:
     recipes = Recipes(project, state, Files(project.settings))
     selection = _select(recipes, request)
     decisions, contents = _decide_all(recipes, request, selection)
-    nodes = [decision.node for decision in decisions.values()]
-    found = [error for _, error in refusals.unusable_settings(project, recipes.files, nodes)]
-    found += refusals.tables_in_the_way(project, state, nodes, request.adopt)
-    for table in (node for node in nodes if isinstance(node, Table)):
-        found += refusals.lost_history(state, table, decisions[table.key].is_refreshed)
-    found += refusals.unknown_exports(project, request.discard_unsent)
-    return Plan(request, recipes, selection, decisions, contents, found)
+    nodes = [decision.node for key, decision in decisions.items() if key not in state.deferred]
+    found = list(refusals.unusable_settings(project, recipes.files, nodes))
+    for table in (node for node in nodes if isinstance(node, Table) and not node.refusal):
+        found += [(table, error) for error in refusals.lost_history(state, table, decisions[table.key].is_refreshed)]
+    general = [
+        *refusals.unknown_exports(project, request.discard_unsent),
+        *refusals.left_out(project, state, selection.keys),
+    ]
+    if not request.partial:
+        general += [*(error for _, error in found), *refusals.tables_in_the_way(project, state, nodes, request.adopt)]
+        return Plan(request, recipes, selection, decisions, contents, general)
+    for node in nodes:
+        found += [(node, error) for error in refusals.other_peoples_tables(project, state, node, request.adopt)]
+    failures = {node.key: error for node, error in reversed(found)}
+    return Plan(request, recipes, selection, decisions, contents, general, failures)
 
 
 def forecast(project: Project, state: State, keys: Iterable[str]) -> Plan:
     """Returns the plan of a build of these nodes and all above them, for the commands that only look."""
-    recipes = Recipes(project, state, Files(project.settings))
-    request = Request("list", ())
-    selection = Selection(project.graph.upstream(keys), set(), set())
+    return plan_for(Recipes(project, state, Files(project.settings)), project.graph.upstream(keys), Request("list", ()))
+
+
+def plan_for(recipes: Recipes, keys: set[str], request: Request) -> Plan:
+    """Returns a plan of exactly these nodes."""
+    selection = Selection(keys, set(), set())
     return Plan(request, recipes, selection, *_decide_all(recipes, request, selection), refusals=[])
 
 
@@ -113,13 +130,16 @@ def _select(recipes: Recipes, request: Request) -> Selection:
         return selection._replace(needed=set())
     if "model" not in request.kinds:
         return selection
-    affected = views_affected(
-        graph, selection.keys, graph.select(request.exclude) | graph.selectors.pick(request.select).excluded
-    )
-    affected |= views_with_leftover_macros(recipes)
+    state = recipes.state
+    excluded = graph.select(request.exclude) | graph.selectors.pick(request.select).excluded
+    affected = views_affected(graph, selection.keys, excluded) | views_with_leftover_macros(recipes)
     views = (graph.makers[key] for key in affected - selection.keys)
-    edited = [view.key for view in views if recipes.state.record(view) and not recipes.is_as_defined(view)]
-    return choose(graph, request.kinds, request.select, request.exclude, edited) if edited else selection
+    more = [view.key for view in views if state.record(view) and not (view.refusal or recipes.is_as_defined(view))]
+    if request.defer:  # Whatever differs above the selection cannot be read from the other target.
+        more += graph.upstream(selection.asked & graph.makers.keys()) - state.deferred.keys() - excluded
+    if more:
+        selection = choose(graph, request.kinds, request.select, request.exclude, more)
+    return selection._replace(asked=selection.asked | (selection.needed & state.restored.keys()))
 
 
 def views_with_leftover_macros(recipes: Recipes) -> set[str]:
@@ -155,6 +175,9 @@ def _decide_all(
 def _decide(
     recipes: Recipes, request: Request, selection: Selection, node: Node, contents: Mapping[str, Contents]
 ) -> Decision:
+    if node.key in recipes.state.deferred:
+        held = recipes.published(node) if isinstance(node, Table) else Contents("")
+        return Decision(node, {}, version=held.version, origins=held.origins)
     is_asked = node.key in selection.asked
     is_refreshed = is_asked and request.full_refresh
     forced = None
@@ -162,6 +185,8 @@ def _decide(
         forced = "--full-refresh"
     elif is_asked and request.command in ("test", "export"):
         forced = "it was asked for"
+    elif isinstance(node, Table) and node.extras and node.key in recipes.state.restored:
+        forced = "--undo"  # Its hooks give the restored table its indexes, grants and comments.
     decision = recipes.decide(node, contents, forced, is_refreshed)
     if decision.reason:
         return decision

@@ -1,5 +1,6 @@
 """Works out each node's recipe: a named digest of each thing that goes into it."""
 
+import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from etl_sql.builder.decisions import (
     FETCHED,
     FOLDER,
     INPUT_SCHEMAS,
+    OWN_TABLE,
     RULES,
     SETTINGS,
     SQL,
@@ -21,7 +23,7 @@ from etl_sql.builder.files import Files, Pattern
 from etl_sql.builder.producers import Producer, producer_of
 from etl_sql.builder.state import MACRO, MATERIALIZED, State
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Export, Model, Node, Table, Test, UnitTest
+from etl_sql.core.nodes import Export, Model, Node, Source, Table, Target, Test, UnitTest
 from etl_sql.core.queries import Query
 from etl_sql.core.version import __version__
 from etl_sql.project.loader import Project
@@ -39,11 +41,8 @@ class Recipes:
         self.files = files
         self._graph = project.graph
         self._definitions: dict[str, dict[str, str]] = {}
-        settings = project.settings.target.settings
         self._settings = digest(
-            __version__,
-            sorted(item for item in settings.items() if item[0] not in _RESOURCE_SETTINGS),
-            *(hook.digest for hook in project.start_hooks),
+            __version__, _bearing_on_rows(project.settings.target), *(hook.digest for hook in project.start_hooks)
         )
 
     def decide(
@@ -72,7 +71,7 @@ class Recipes:
             recipe[FETCHED] = record.recipe.get(FETCHED, "") if record else ""
         if isinstance(node, Model) and node.reads_itself:
             # This is the version before the run, so the model runs again until a run leaves it as it is.
-            recipe["its own table"] = self.state.version(node.relation) or "none"
+            recipe[OWN_TABLE] = self.state.version(node.relation) or "none"
         decision = Decision(
             node,
             recipe,
@@ -90,10 +89,14 @@ class Recipes:
 
     def published(self, node: Table) -> Contents:
         """Returns what a table holds if this command leaves it alone."""
-        return Contents(self.state.version(node.relation) or "", origins_of(self.state.last_run(node)))
+        record = self.state.last_run(node)
+        version = record.version if record else self.state.version(node.relation)
+        return Contents(version or "", origins_of(record))
 
     def through_view(self, view: Table, contents: Mapping[str, Contents]) -> Contents:
         """Returns what a view holds if this command leaves it alone. Its rows still follow those of its inputs."""
+        if view.key in self.state.deferred:
+            return self.published(view)
         held = self.decide(view, contents).contents
         if self.is_as_defined(view):
             return held
@@ -113,6 +116,25 @@ class Recipes:
         """Tells whether the node's own definition is the one that its table was built by."""
         record = self.state.record(node)
         return record is not None and record.facts.get("definition") == digest(self._definition(node))
+
+    def code(self, node: Table, target: Target) -> str:
+        """Returns a digest of a table's definition that needs no secret and no fetch, and is the same in any folder.
+
+        Two targets give the same one if they would build the table the same, under the settings of `target`.
+        """
+        hooks = (*self.project.start_hooks, *(node.extras.hooks if node.extras else ()))
+        macros = self.project.linker.macros
+        return digest(
+            node.request if isinstance(node, Source) else self.producer(node).recipe().get("the file"),
+            [
+                (query.code or query.digest, [macros[key].query.digest for key in query.macros])
+                for query in node.queries
+            ],
+            (node.materialized, node.max_rejected, [(rule.name, rule.on_fail) for rule in node.rules]),
+            (dataclasses.replace(node, extras=None) if node.extras else node).settings,
+            [hook.code for hook in hooks],
+            _bearing_on_rows(target),
+        )
 
     def parts_read_by(self, query: Query, contents: Mapping[str, Contents]) -> dict[str, str]:
         """Returns the parts of a recipe for the files, tables and hand-made functions that a query reads."""
@@ -204,3 +226,7 @@ class Recipes:
         if test.overrides:
             templates = (self.project.templates.context, [query.origin for node in above for query in node.queries])
         return digest([self._definition(node) for node in above], templates)
+
+
+def _bearing_on_rows(target: Target) -> list[tuple[str, object]]:
+    return sorted(item for item in target.settings.items() if item[0] not in _RESOURCE_SETTINGS)

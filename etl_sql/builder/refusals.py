@@ -19,6 +19,7 @@ def unusable_settings(project: Project, files: Files, nodes: Sequence[Node]) -> 
     for node in nodes:
         if node.refusal:
             yield node, node.refusal
+            continue
         if project.settings.target.engine == "spark" and isinstance(node, Table) and node.extras and node.extras.hooks:
             yield node, EtlError("Hooks are not supported on Spark.", node.extras.hooks[0].place)
         if isinstance(node, Table) and node.contract and node.contract.refusal:
@@ -81,6 +82,22 @@ def lost_history(state: State, node: Table, is_refreshed: bool) -> Iterator[EtlE
         rows = counted(record.counts["rows"], "row") if record and "rows" in record.counts else "rows"
         cause = f"{node.relation} holds the {rows} of earlier runs, which a {node.materialized} would discard."
         yield EtlError(cause, node.place, f"To discard them, add: -s {node.name} --full-refresh")
+
+
+def left_out(project: Project, state: State, selected: Collection[str]) -> Iterator[EtlError]:
+    """Finds the tables that --undo has to take back, and that the command does not select."""
+    if names := [project.graph.makers[key].name for key in state.restored if key not in selected]:
+        cause = f"--undo has to take back {', '.join(names)}, which this command leaves out."
+        yield EtlError(cause, fix="Select it too, or the whole project.")
+
+
+def faults_outside(project: Project, keys: Collection[str]) -> list[str]:
+    """Returns a warning for each error in the project that spoils none of these nodes."""
+    return [
+        project.settings.secrets.redact(f"Warning: this error is outside the selection.\n{message}")
+        for message, spoilt in project.faults.items()
+        if spoilt.isdisjoint(keys)
+    ]
 
 
 def unknown_exports(project: Project, patterns: Collection[str]) -> Iterator[EtlError]:

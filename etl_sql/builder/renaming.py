@@ -48,9 +48,12 @@ class Renaming(Names):
     def __init__(self, tables: Tables, engine: Engine, empty: EmptyDatabase) -> None:
         super().__init__(tables, engine)
         self._empty = empty
+        self._assumed: dict[str, Columns] = {}  # by the SQL that stands for a table
 
-    def point(self, key: str, relation: Relation) -> None:
-        self.meanings[key] = self.engine.name(relation)
+    def assume(self, key: str, columns: Columns) -> None:
+        """Takes a table to have these columns, so that SQL can be translated before it is built."""
+        self.point(key, self._project.linker.tables[key])
+        self._assumed[self.meanings[key]] = columns
 
     def stored_sql(self, query: Query) -> str:
         tables = self._project.linker.tables
@@ -133,7 +136,7 @@ class Renaming(Names):
         return entry and self.engine.name(entry.relation)
 
     def _columns(self, name: str) -> Columns:
-        return self.engine.columns(f"SELECT * FROM {name}")
+        return self._assumed.get(name) or self.engine.columns(f"SELECT * FROM {name}")
 
     def _output(
         self, query: Query, columns: Mapping[str, Columns], others: Mapping[tuple[str, ...], Columns]

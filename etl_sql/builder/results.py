@@ -68,6 +68,7 @@ class Result:
     tests_not_run: int = 0  # by `seed` and `run`, of the tables that they took
     run: int | None = None  # its number in the history
     held_back: list[str] = field(default_factory=list)  # with --partial: the tables and exports that stay as they were
+    not_undone: list[str] = field(default_factory=list)  # with --undo: the exports that keep what the runs sent
 
     @property
     def totals(self) -> dict[str, int]:
@@ -99,6 +100,14 @@ class History(Result):
     """What `history` found. Its steps are those of the one run that was asked for."""
 
     runs: list[dict[str, Any]] = field(default_factory=list)  # the latest first
+
+
+@dataclass
+class Compiled(Result):
+    """What `compile` wrote."""
+
+    files: dict[str, str] = field(default_factory=dict)  # each step's name, and its file's path in the project
+    sql: str | None = None  # if the selection was one model or test
 
 
 @dataclass

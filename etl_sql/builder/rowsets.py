@@ -27,7 +27,12 @@ class RowSet:
 
     @classmethod
     def of(cls, engine: Engine, relation: Relation) -> "RowSet":
-        sql = f"SELECT * FROM {engine.name(relation)}"
+        return cls.named(engine, engine.name(relation))
+
+    @classmethod
+    def named(cls, engine: Engine, name: str) -> "RowSet":
+        """`name` is SQL that names a table."""
+        sql = f"SELECT * FROM {name}"
         return cls(engine, sql, engine.columns(sql))
 
     def count(self) -> int:
@@ -139,12 +144,18 @@ class RowSet:
 
         The columns must have the same types on both sides. A twin also has the same `key`.
         """
+        return self.where(f"NOT {self._has_twin_in(other, key, compared)}")
+
+    def with_twins_in(self, other: "RowSet") -> "RowSet":
+        return self.where(self._has_twin_in(other, (), ()))
+
+    def _has_twin_in(self, other: "RowSet", key: Sequence[str], compared: Iterable[str]) -> str:
         columns = self.columns.only(list(compared) or self.columns)
         same = self._equal(self.engine.exact_values("one", columns), self.engine.exact_values("other", columns))
         if key:
             same = f"{self._same_key(other, key)} AND {same}"
         other = other.as_columns(columns.plus(self.columns.only(key)))
-        return self.where(f"NOT EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {same})")
+        return f"EXISTS (SELECT 1 FROM ({other.sql}) AS other WHERE {same})"
 
     def without_fuller_twins_in(self, other: "RowSet", key: Sequence[str], compared: Sequence[str]) -> "RowSet":
         """Returns the rows that none of the other's has the same key as, and the same values wherever they have any."""

@@ -7,23 +7,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from etl_sql.builder.database import opened
 from etl_sql.builder.results import Result, Step
-from etl_sql.builder.state import COLUMNS, RUNS, STEPS, State
+from etl_sql.builder.state import COLUMNS, FORMAT, RUNS, STEPS, State
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
 from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Change, Engine
 from etl_sql.project.loader import Project
-from etl_sql.sql.quoting import literal
+from etl_sql.sql.quoting import literal, literals
 
 _KEPT_RUNS = 1000
 _LONGEST_ERROR = 2000
 _ADDED_COLUMNS = {RUNS: ["interrupted", "options", "error"], STEPS: ["new_rows", "warned_by", "held_by", "error"]}
-# Text in quotes, and the word before it if that says that it is a name. A line may end before the closing quote.
-_QUOTED = re.compile(
-    r"""(\b(?:column|named|rule|table|relation|cursor|export|variable|setting|function|with name) )?"""
-    r"""(?<!\w)(['"])(.*?)(?:\2(?!\w)|$)"""
+# Text in quotes, with any word before it which says that it is a name; or a long number. A line may end in the quotes.
+_VALUE = re.compile(
+    r"(?P<role>\b(?:column|named|rule|table|relation|cursor|export|variable|setting|function|with name) )?"
+    r"""(?<!\w)(?P<quote>['"])(?P<text>.*?)(?:(?P=quote)(?!\w)|$)"""
+    r"|(?P<number>(?<=[ (=])-?\d[\d.-]{2,}\d\b)"
 )
+_PLACE = re.compile(r"[^'\"]+\.\w+(:\d+)*")
 
 
 class RunLog:
@@ -55,12 +58,24 @@ class RunLog:
         """Returns the changes that mark the run as one that published, for the transaction that does."""
         return self._entry(Result(ok=False, published=True)) if self._has_entry else []
 
+    def is_kept(self, result: Result) -> bool:
+        """A run that did nothing is left out of the history, unless it is the first to succeed after a failure."""
+        has_acted = result.published or any(step.status != "unchanged" for step in result.steps)
+        return has_acted or not result.ok or self.state.has_failed or self._has_mended_a_step(result)
+
+    def _has_mended_a_step(self, result: Result) -> bool:
+        """Tells whether a step that last failed has now worked, as a source does that brings its old rows again."""
+        worked = {(step.kind, step.name) for step in result.steps if step.seconds}
+        where = f"name IN ({literals(name for _, name in worked)})"
+        rows = sorted(read_log(self._engine, self.state, STEPS, where), key=lambda row: row["run"]) if worked else []
+        last = {(row["kind"], row["name"]): row["status"] for row in rows}
+        return any(last.get(step) in ("failed", "interrupted") for step in worked)
+
     def end(self, result: Result, is_interrupted: bool = False) -> None:
-        """Completes the entry. A run that did nothing is left out, unless the one before it failed."""
+        """Completes the entry."""
         # What was published stays published, whether or not there is room to note it.
         with suppress(EtlError):
-            has_acted = result.published or any(step.status != "unchanged" for step in result.steps)
-            if has_acted or not result.ok or self.state.has_failed:
+            if self.is_kept(result):
                 self._engine.apply(self._entry(result, is_interrupted, is_over=True))
                 result.run = self.number
             elif self._has_entry:
@@ -97,16 +112,34 @@ class RunLog:
         )
 
     def _without_values(self, message: str, written: str) -> str:
-        """Returns a message's place and cause. Whatever it quotes is left out, unless that is a name or `written`."""
+        """Returns a message's place and cause, less what may be a row's values. `written` is the step's own SQL."""
 
-        def hidden(quoted: re.Match[str]) -> str:
-            is_known = quoted[1] or quoted[3] in written or fold(quoted[3]) in self._project.graph.makers
-            return quoted[0] if is_known else f"{quoted[2]}...{quoted[2]}"
+        def hidden(found: re.Match[str]) -> str:
+            if found["number"]:
+                return found[0] if found[0] in written else "..."
+            is_known = found["role"] or found["text"] in written or fold(found["text"]) in self._project.graph.makers
+            return found[0] if is_known else f"{found['quote']}...{found['quote']}"
+
+        def line_of(part: str) -> str:
+            place, colon, cause = part.partition("\n")[0].partition(": ")
+            if not colon or " " in place and not _PLACE.fullmatch(place):
+                place, colon, cause = "", "", place + colon + cause
+            if re.search(r"(?i)\berror\s*\(", written):  # The SQL may have made the message, of any values.
+                cause = re.sub(r"\w+", lambda word: word[0] if word[0] in written else "...", cause)
+            return place + colon + _VALUE.sub(hidden, cause)
 
         # Below a message's first line come samples of rows, the lines of data files and an engine's details.
         parts = message.split("\n\n") if re.match(r"\d+ errors in the project", message) else [message]
-        lines = (_QUOTED.sub(hidden, part.partition("\n")[0]) for part in parts)
-        return self._project.settings.secrets.redact("\n".join(lines))[:_LONGEST_ERROR]
+        return self._project.settings.secrets.redact("\n".join(map(line_of, parts)))[:_LONGEST_ERROR]
+
+
+def record_refusal(project: Project, command: str, options: str, error: EtlError) -> None:
+    """Enters a run that stopped before its first step, if the database has a history and is free."""
+    file = project.settings.target.file
+    if file is None or file.exists():
+        with suppress(EtlError), opened(project, False, 0, lambda _: None) as (engine, state):
+            if state.format == FORMAT and state.entry(RUNS):
+                RunLog(project, engine, state, command, options).end(Result(ok=False, error=str(error)))
 
 
 def read_log(

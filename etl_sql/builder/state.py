@@ -24,6 +24,10 @@ FAILURES = "failures"  # what the label says of a table that holds a test's rows
 MACRO = "macro "  # how a macro's part of a recipe starts
 MATERIALIZED = "materialized"  # a part of every table's recipe
 _FORMAT_TABLE, _STATE_TABLE, RUNS, STEPS = (Relation(SCHEMA, name) for name in ("format", "state", "runs", "steps"))
+ALWAYS_REFRESHED = "always_refreshed"  # a fact of an incremental table whose every run starts from nothing
+UNDO = Relation(SCHEMA, "undo")
+KEEPING = ("incremental", "snapshot")  # what labels say of the tables that keep their rows
+KEPT = "undo"  # what the label says of a table that holds rows for --undo
 COLUMNS = {
     _FORMAT_TABLE: {"version": "INTEGER"},
     _STATE_TABLE: dict.fromkeys(("owner", "node", "version", "recipe", "counts", "facts"), "VARCHAR"),
@@ -48,6 +52,7 @@ COLUMNS = {
         "new_rows": "BIGINT",
         **dict.fromkeys(("warned_by", "held_by", "error"), "VARCHAR"),
     },
+    UNDO: {"run": "BIGINT", "owner": "VARCHAR", "node": "VARCHAR", "made_at": "TIMESTAMP", "before": "VARCHAR"},
 }
 _LABEL = re.compile(r"^Built by etl-sql for (.*) \((\w+) (\w+)\)", re.MULTILINE)  # It may follow a description.
 
@@ -88,6 +93,10 @@ class State(NamedTuple):
     functions: Callable[[], Mapping[Relation, Stored]]  # a function, because listing them is slow
     catalog_name: Callable[[Relation], Relation]
     has_failed: bool = False  # The project's last run failed, or never ended.
+    # A command may see the tables otherwise than they are stored. These say how, by node.
+    restored: Mapping[str, str] = {}  # as it was before the runs that are being undone
+    deferred: Mapping[str, str] = {}  # as another target has it
+    deferred_to: str | None = None  # the name of that target
 
     @classmethod
     def blank(cls, settings: Settings) -> "State":
@@ -99,6 +108,15 @@ class State(NamedTuple):
 
     def entry(self, relation: Relation) -> Stored | None:
         return self.relations.get(self.stored_as(relation))
+
+    def elsewhere(self, relation: Relation) -> str | None:
+        """Returns SQL that names the table to read in this one's place, if there is one."""
+        entry = self.entry(relation) if self.restored or self.deferred_to else None
+        return entry and entry.elsewhere
+
+    def name(self, engine: Engine, relation: Relation) -> str:
+        """Returns SQL that names a published table, for reading it."""
+        return self.elsewhere(relation) or engine.name(relation)
 
     def our_label(self, entry: Stored | None) -> Label | None:
         label = Label.of(entry)
@@ -229,7 +247,11 @@ def orphans(project: Project, state: State) -> list[Stored]:
     stored = set(map(state.stored_as, current))
     others = (entry for relation, entry in state.relations.items() if relation not in stored)
     found = [
-        entry for entry in others if state.our_label(entry) and not entry.relation.name.startswith(CANDIDATE_PREFIX)
+        entry
+        for entry in others
+        if (label := state.our_label(entry))
+        and label.materialized != KEPT
+        and not entry.relation.name.startswith(CANDIDATE_PREFIX)
     ]
     return sorted(found, key=lambda entry: entry.relation.folded())
 

@@ -40,8 +40,8 @@ class Steps:
         self._unfinished = workspace.tables.unfinished
         self.contents = dict(plan.contents)
         self.excused: dict[str, str] = {}  # each node that turns out to have nothing to do, and why
-        self._obstacles: dict[str, str] = {}  # each node that cannot run, and why
-        self._rebuilt: set[str] = set()  # the nodes that have candidates, and the views over them
+        self.obstacles: dict[str, str] = {}  # each node that cannot run, and why
+        self._rebuilt = set(workspace.state.restored)  # the nodes that have candidates, and the views over them
         self._begun: dict[str, tuple[Step, float]] = {}  # each step that a worker has started, and when
 
     def run(self, nodes: Sequence[Node], threads: int, obstacle: str | None = None) -> list[Step]:
@@ -49,7 +49,7 @@ class Steps:
         selected = {node.key for node in nodes}
         self._unfinished |= selected & self._graph.makers.keys()
         if obstacle:
-            self._obstacles |= dict.fromkeys(selected, obstacle)
+            self.obstacles |= dict.fromkeys(selected, obstacle)
         # A view that is not selected is passed through, since its rows follow those of its inputs.
         read = self._graph.through_views(key for node in nodes for key in node.inputs)
         passed_through = {key for key in read if self._graph.is_view(key) and key not in self._plan.decisions}
@@ -83,9 +83,9 @@ class Steps:
         reads_a_candidate = not self._rebuilt.isdisjoint(node.inputs)
         if reads_a_candidate and self._graph.is_view(key):
             self._rebuilt.add(key)
-        obstacle = next((self._obstacles[other] for other in (key, *node.inputs) if other in self._obstacles), None)
+        obstacle = next((self.obstacles[other] for other in (key, *node.inputs) if other in self.obstacles), None)
         if obstacle:
-            self._obstacles[key] = obstacle
+            self.obstacles[key] = obstacle
             return Outcome(Step.of(self._graph, node, "skipped", obstacle)) if key in self._plan.decisions else None
         if key not in self._plan.decisions:
             if any(self.contents[parent] != self._plan.contents[parent] for parent in node.inputs):
@@ -93,6 +93,8 @@ class Steps:
             return None
         if key in selection.incidental and not reads_a_candidate:
             return None
+        if key in self._plan.failures:
+            return _failed(Step.of(self._graph, node, "failed"), self._plan.failures[key])
         if key in self.excused:
             return Outcome(Step.of(self._graph, node, "unchanged", self.excused[key]))
         decision = self._plan.decision_for(node, self.contents)
@@ -112,10 +114,13 @@ class Steps:
             self._workspace.candidates[key] = outcome.candidate
             self._rebuilt.add(key)
         self._unfinished.discard(key)
+        if (undone := self._workspace.state.restored.get(key)) and step.status in ("built", "unchanged"):
+            step.reason = undone if step.status == "unchanged" else f"{undone}; {step.reason}"
+            step.status = "built"
         if step.status == "failed" and isinstance(node, Table):
-            self._obstacles[key] = f"{node.name} failed"
+            self.obstacles[key] = f"{node.name} failed"
         elif step.status == "failed" and isinstance(node, UnitTest) and node.subject in self._plan.decisions:
-            self._obstacles[node.subject] = f"the unit test {node.name} failed"
+            self.obstacles[node.subject] = f"the unit test {node.name} failed"
         elif step.status == "failed" and isinstance(node, Test):
             step.note(self._tables_behind(node))
         redact = self._workspace.project.settings.secrets.redact
@@ -237,6 +242,8 @@ class Steps:
 
     def _tell_how_to_see(self, step: Step, name: str) -> None:
         request = self._plan.request
+        if request.command == "preview":  # Its tables are gone once it ends.
+            return
         unpublished = "" if request.command in ("test", "export") else " --unpublished"
         step.note(f"  To see them: etl-sql show{request.common_options}{unpublished} {shlex.quote(name)}")
 

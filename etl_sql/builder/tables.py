@@ -7,6 +7,7 @@ from typing import NamedTuple
 from etl_sql.builder.candidates import Candidate
 from etl_sql.builder.state import State
 from etl_sql.core.errors import Place
+from etl_sql.core.nodes import Table
 from etl_sql.core.queries import Query
 from etl_sql.engines.base import Run
 from etl_sql.project.loader import Project
@@ -29,6 +30,10 @@ class Tables:
     columns: dict[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # by table and dialect
     # What each template that asks the database has given, by the id of its query.
     renderings: dict[int, "Rendering"] = field(default_factory=dict)
+    held_views: set[str] = field(default_factory=set)  # those whose new definition is not to be published
+
+    def stays_as_published(self, view: Table) -> bool:
+        return view.refusal is not None or view.key in self.held_views
 
     def as_rendered(self, query: Query) -> Query:
         return self.renderings[id(query)].query if id(query) in self.renderings else query

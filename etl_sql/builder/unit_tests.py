@@ -10,9 +10,10 @@ from etl_sql.builder.candidates import work_table
 from etl_sql.builder.dry_run import DryRun, Unknown, require_duckdb
 from etl_sql.builder.names import Names
 from etl_sql.builder.results import Step
+from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.rules import apply_rules
 from etl_sql.core.columns import Columns, fold
-from etl_sql.core.errors import FAILED, EtlError, SqlError, did_you_mean
+from etl_sql.core.errors import FAILED, EtlError, SqlError, counted, did_you_mean
 from etl_sql.core.grid import grid
 from etl_sql.core.nodes import Fixture, Model, UnitTest
 from etl_sql.core.queries import Relation
@@ -51,6 +52,8 @@ class UnitTester:
         project = self._variant(test.overrides)
         model = project.graph.nodes[test.subject]
         assert isinstance(model, Model)
+        if model.refusal:
+            raise model.refusal
         is_incremental = bool(test.overrides.get("macros", {}).get("is_incremental"))
         query = (is_incremental and model.incremental_query) or model.query
         require_duckdb(query)
@@ -64,7 +67,13 @@ class UnitTester:
             with names.running(query) as sql:
                 tally = Step(model.kind, model.name, "", rows=engine.create_table(rows, sql))
             apply_rules(names, model, tally, rows, work_table(model, "rejected"))
-            return _compare(engine, engine.name(rows), test.expect)
+            count, table = _compare(engine, engine.name(rows), test.expect)
+            if count and tally.rejected_by:
+                rejected = RowSet.of(engine, work_table(model, "rejected")).sample()
+                broken = ", ".join(f"'{name}'" for name in tally.rejected_by)
+                rules = "rules" if len(tally.rejected_by) > 1 else "rule"
+                table += f"\nThe model's {rules} {broken} rejected {counted(tally.rejected, 'row')}:\n{rejected}"
+            return count, table
         finally:
             for relation in test.given.keys() - set(project.linker.tables.values()):
                 with suppress(SqlError):  # Its rows may have been what was wrong.

@@ -30,7 +30,7 @@ def earlier_rejects(job: Job) -> RowSet | None:
     """Returns the published rejects, if this run goes on from them."""
     label = Label.of(job.state.entry(job.node.rejects))
     if job.continues and label and label.materialized == REJECTS:
-        return RowSet.of(job.engine, job.node.rejects)
+        return job.stored(job.node.rejects)
     return None
 
 
@@ -41,7 +41,7 @@ def earlier_waiting(job: Job) -> RowSet | None:
         return None
     has_same_key = job.fact("key") in (None, list(node.unique_key))
     if has_same_key and job.state.entry(waiting_of(node)):
-        return RowSet.of(job.engine, waiting_of(node))
+        return job.stored(waiting_of(node))
     # With no record of which row came later, a reject waits only if no other row could be a version of it.
     rows = _as_waiting(rejects, "")
     key = node.unique_key or (filter_columns(node, rows) if isinstance(node, Model) else ())

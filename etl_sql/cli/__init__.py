@@ -36,7 +36,7 @@ _PROJECT_OPTIONS = [
         help="How long to wait for a database that is in use (30).",
     ),
     _JSON_OPTION,
-    click.option("-v", "--verbose", is_flag=True, help="Also say why each test runs."),
+    click.option("-v", "--verbose", is_flag=True, help="Also list the unchanged steps, and say why each test runs."),
 ]
 _SELECTING_OPTIONS = [
     click.option(
@@ -47,7 +47,12 @@ _SELECTING_OPTIONS = [
 ]
 _RUNNING_OPTIONS = [
     click.option("--threads", type=click.IntRange(1), metavar="N", help="How many steps run side by side."),
-    click.option("--full-refresh", is_flag=True, help="Rebuild even what is up to date."),
+    click.option(
+        "--full-refresh",
+        is_flag=True,
+        help="Rebuild even what is up to date. Incremental tables start from nothing, "
+        "and so lose any rows that their inputs no longer have.",
+    ),
     click.option(
         "--adopt", multiple=True, metavar="NAME", help="Take over a table that etl-sql did not make; '*' for all."
     ),
@@ -55,6 +60,23 @@ _RUNNING_OPTIONS = [
         "--discard-unsent", multiple=True, metavar="NAME", help="Give up a batch that this export has not appended."
     ),
 ]
+_DEFER_OPTION = click.option(
+    "--defer", metavar="TARGET", help="Read from that target every table that this project would build the same."
+)
+_BUILD_OPTIONS = [
+    click.option("--partial", is_flag=True, help="Publish all that does not depend on a failure. Still exits with 1."),
+    click.option(
+        "--undo",
+        metavar="RUN",
+        help="First take back what that run and later ones did to incremental tables and snapshots. "
+        "A number, or `last`.",
+    ),
+]
+
+
+def _examples(*lines: str) -> str:
+    """Returns the end of a command's help. The mark before it keeps click from joining the lines."""
+    return "\n".join(["\b", "Examples:" if lines[1:] else "Example:", *(f"  etl-sql {line}" for line in lines)])
 
 
 def _with(*groups: Sequence[Decorator]) -> Decorator:
@@ -131,27 +153,44 @@ def _reporting(as_json: bool = False, verbose: bool = False) -> Iterator["Consol
         signal.signal(signal.SIGTERM, before)
 
 
-def _add_running_command(name: str, summary: str) -> None:
-    @main.command(name, cls=_SelectingCommand, help=summary)
-    @_with(_SELECTING_OPTIONS, _RUNNING_OPTIONS, _PROJECT_OPTIONS)
+def _add_running_command(name: str, summary: str, examples: str, more: Sequence[Decorator] = ()) -> None:
+    @main.command(name, cls=_SelectingCommand, help=summary, epilog=examples)
+    @_with(_SELECTING_OPTIONS, more, _RUNNING_OPTIONS, _PROJECT_OPTIONS)
     def command(as_json: bool, verbose: bool, **options: Any) -> None:
         with _reporting(as_json, verbose) as console:
             from etl_sql import api
 
             result = getattr(api, name)(observer=console, **options)
-            console.conclude(result)
+            suggests_partial = name == "build" and not options["partial"] and options["undo"] is None
+            console.conclude(result, suggests_partial)
         sys.exit(0 if result.ok else 1)
 
 
-_add_running_command("build", "Load, build and test. If everything passed, publish and export.")
-_add_running_command("seed", "Load the files in seeds/.")
-_add_running_command("run", "Load the sources and build the models. It loads the seeds that they need.")
-_add_running_command("test", "Run the tests on the published tables.")
-_add_running_command("export", "Write the exports from the published tables, if those pass their tests.")
+_add_running_command(
+    "build",
+    "Load, build and test. If everything passed, publish and export.",
+    _examples("build", "build -s +orders", "build --defer prod", "build --undo last"),
+    [*_BUILD_OPTIONS, _DEFER_OPTION],
+)
+_add_running_command("seed", "Load the files in seeds/.", _examples("seed -s countries"), [_DEFER_OPTION])
+_add_running_command(
+    "run",
+    "Load the sources and build the models. It loads the seeds that they need.\n\n"
+    "It runs no test, so it can publish bad rows. `build` tests first.",
+    _examples("run -s orders+"),
+    [_DEFER_OPTION],
+)
+_add_running_command("test", "Run the tests on the published tables.", _examples("test -s orders"), [_DEFER_OPTION])
+_add_running_command(
+    "export",
+    "Write the exports from the published tables, if those pass their tests.",
+    _examples("export -s orders -t prod"),
+    [_DEFER_OPTION],
+)
 
 
-@main.command(cls=_SelectingCommand)
-@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+@main.command(cls=_SelectingCommand, epilog=_examples("check", "check --defer prod"))
+@_with(_SELECTING_OPTIONS, [_DEFER_OPTION], _PROJECT_OPTIONS)
 def check(as_json: bool, verbose: bool, **options: Any) -> None:
     """Find mistakes in SQL and settings, without building anything."""
     with _reporting(as_json, verbose) as console:
@@ -163,11 +202,11 @@ def check(as_json: bool, verbose: bool, **options: Any) -> None:
     sys.exit(0 if result.ok else 1)
 
 
-@main.command("list", cls=_SelectingCommand)
+@main.command("list", cls=_SelectingCommand, epilog=_examples("list -s orders+"))
 @click.option(
     "--format", "format_name", type=click.Choice(["table", "mermaid"]), default="table", help="How to print them."
 )
-@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+@_with(_SELECTING_OPTIONS, [_DEFER_OPTION], _PROJECT_OPTIONS)
 def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """List the steps in run order, and whether each is up to date."""
     with _reporting(as_json, verbose) as console:
@@ -180,10 +219,10 @@ def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -
             reports.list_steps(console, api.list_steps(observer=console, **options))
 
 
-@main.command(cls=_SelectingCommand)
+@main.command(cls=_SelectingCommand, epilog=_examples("diff dev prod --defer prod"))
 @click.argument("one", metavar="TARGET_A")
 @click.argument("other", metavar="TARGET_B")
-@_with(_SELECTING_OPTIONS, [option for option in _PROJECT_OPTIONS if option is not _TARGET_OPTION])
+@_with(_SELECTING_OPTIONS, [_DEFER_OPTION], [option for option in _PROJECT_OPTIONS if option is not _TARGET_OPTION])
 def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Compare two targets' columns and rows, table by table."""
     with _reporting(as_json, verbose) as console:
@@ -195,7 +234,7 @@ def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> 
     sys.exit(0 if result.ok else 1)
 
 
-@main.command()
+@main.command(epilog=_examples("history", "history last"))
 @click.argument("run", required=False)
 @click.option("--limit", type=click.IntRange(0), default=20, metavar="N", help="How many runs (20); 0 for all.")
 @_with(_PROJECT_OPTIONS)
@@ -208,7 +247,34 @@ def history(limit: int, as_json: bool, verbose: bool, **options: Any) -> None:
         reports.history(console, api.history(limit=min(limit, _MOST_ROWS), observer=console, **options))
 
 
-@main.command()
+@main.command("compile", cls=_SelectingCommand, epilog=_examples("compile", "compile -s orders -t prod"))
+@click.option("--full-refresh", is_flag=True, help="Give the SQL with which an incremental model starts from nothing.")
+@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+def compile_sql(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Write the SQL that would run to target/compiled/, or print that of one model."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+        from etl_sql.cli import reports
+
+        result = api.compile_sql(observer=console, **options)
+        reports.compiled(console, result)
+    sys.exit(0 if result.ok else 1)
+
+
+@main.command(cls=_SelectingCommand, epilog=_examples("freshness -t prod"))
+@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+def freshness(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Check how old each source's newest row is."""
+    with _reporting(as_json, verbose) as console:
+        from etl_sql import api
+        from etl_sql.cli import reports
+
+        result = api.freshness(observer=console, **options)
+        reports.freshness(console, result)
+    sys.exit(0 if result.ok else 1)
+
+
+@main.command(epilog=_examples("docs"))
 @_with(_PROJECT_OPTIONS)
 def docs(as_json: bool, verbose: bool, **options: Any) -> None:
     """Write target/docs.html: the graph, each table, and column lineage."""
@@ -220,14 +286,15 @@ def docs(as_json: bool, verbose: bool, **options: Any) -> None:
         console.document(Result())
 
 
-@main.command()
+@main.command(epilog=_examples("show orders --limit 5", "show --preview orders", 'show "select count(*) from orders"'))
 @click.argument("name_or_sql")
 @click.option("--limit", type=click.IntRange(0), default=20, metavar="N", help="How many rows (20); 0 for all.")
 @click.option(
     "--format", "format_name", type=click.Choice(["table", "csv", "json"]), default="table", help="How to print them."
 )
 @click.option("--unpublished", is_flag=True, help="Read what the last failed command built.")
-@_with(_PROJECT_OPTIONS)
+@click.option("--preview", is_flag=True, help="Run the model as it is written now. Nothing is published.")
+@_with([_DEFER_OPTION], _PROJECT_OPTIONS)
 def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Print the rows of a table, a test or a SELECT."""
     limit = min(limit, _MOST_ROWS)
@@ -239,7 +306,7 @@ def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose:
             reports.show(console, rows, "json" if as_json else format_name, limit)
 
 
-@main.command()
+@main.command(epilog=_examples("add ~/Downloads/orders.csv"))
 @click.argument("file")
 @_with(_PROJECT_OPTIONS)
 def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
@@ -253,8 +320,9 @@ def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
     sys.exit(0 if added.ok else 1)
 
 
-@main.command()
+@main.command(epilog=_examples("clean --yes"))
 @click.option("--all", "everything", is_flag=True, help="Drop all that the project made, and its state.")
+@click.option("--undo", is_flag=True, help="Also drop the rows that are kept for `build --undo`.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @_with(_PROJECT_OPTIONS)
 def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: Any) -> None:
@@ -269,7 +337,7 @@ def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: 
         reports.cleaned(console, result)
 
 
-@main.command()
+@main.command(epilog=_examples("deps"))
 @click.option("--upgrade", is_flag=True, help="Take the newest versions allowed, and not those of package-lock.yml.")
 @_with(_FOLDER_OPTIONS, [_VARS_OPTION, _JSON_OPTION])
 def deps(as_json: bool, **options: Any) -> None:
@@ -281,7 +349,7 @@ def deps(as_json: bool, **options: Any) -> None:
         reports.installed(console, api.deps(observer=console, **options))
 
 
-@main.command()
+@main.command(epilog=_examples("init shop"))
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--project-dir", default=".", hidden=True)
 @_JSON_OPTION

@@ -92,14 +92,16 @@ class Console(Observer):
     def tell_status(self, word: str, colour: str, text: str) -> None:
         self._say(f"{_styled(f'{word:<8}', colour, self._out)} {_safe(text)}", self._out)
 
-    def conclude(self, result: Result) -> None:
+    def conclude(self, result: Result, suggests_partial: bool = False) -> None:
         self._done.set()
         if result.error:
             self._say(f"{_styled('Error:', 'red', sys.stderr)} {_safe(result.error)}", sys.stderr)
         self.mention_leftovers(result)
         if self._has_listed_steps:
             self._say("", self._out)
-        self._say(_styled(_summary(result), "green" if result.ok else "red", self._out), self._out)
+        self._say(
+            _styled(_safe(_summary(result, suggests_partial)), "green" if result.ok else "red", self._out), self._out
+        )
         self.document(result)
 
     def fail(self, message: str) -> None:
@@ -164,7 +166,7 @@ class Console(Observer):
                 self._progress_shown = True
 
 
-def _summary(result: Result) -> str:
+def _summary(result: Result, suggests_partial: bool) -> str:
     statuses = Counter(step.status for step in result.steps)
     before_exports = [step for step in result.steps if step.kind != "export"]
     has_tables = any(step.kind != "test" for step in before_exports)
@@ -173,7 +175,7 @@ def _summary(result: Result) -> str:
     counts = ", ".join(f"{statuses[status]} {status}" for status in order if statuses[status]) or "Nothing to do"
     lines = [f"{counts} in {result.seconds:.2f} s."]
     if result.published:
-        lines[0] += " Published."
+        lines[0] += " Published the rest." if is_held_back and not result.error else " Published."
     elif is_held_back:
         lines[0] += " Nothing was published."
     if statuses["built"] and not is_held_back and (rows := _row_totals(result)):
@@ -182,6 +184,14 @@ def _summary(result: Result) -> str:
         lines.append(f"Failed: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}")
     elif result.ok and result.tests_not_run:
         lines.append(f"Did not run {counted(result.tests_not_run, 'test')}. `etl-sql build` tests before it publishes.")
+    if result.held_back:
+        lines.append(f"Held back: {', '.join(map(printable, result.held_back))}")
+    elif suggests_partial and is_held_back and failed and not result.published:
+        lines.append("To publish all that does not depend on a failure, add --partial.")
+    if result.not_undone:
+        lines.append(
+            f"These exports cannot be taken back, and keep what they were sent: {', '.join(result.not_undone)}"
+        )
     return "\n".join(lines)
 
 

@@ -1,13 +1,14 @@
 """What the commands that do not build print."""
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
 import click
 
-from etl_sql.builder.results import Added, History, Result
+from etl_sql.builder.results import Added, Compiled, Freshness, History, Result
 from etl_sql.cli.console import COLOURS, Console
 from etl_sql.core.errors import EtlError, counted
 from etl_sql.core.formats import csv_lines, json_objects
@@ -56,8 +57,11 @@ def checked(console: Console, result: Result) -> None:
         console.tell("\n".join(["Could not check:", *reasons, ""]))
     verdict = f"Errors in {counted(len(failed), 'step')}" if failed else "No errors"
     total = len(result.steps)
+    has_sql = [step for step in result.steps if step.kind in ("model", "test")] or result.steps
+    if not failed and unchecked and all(step.status == "skipped" for step in has_sql):
+        verdict = "No SQL could be checked" if len(unchecked) < total else "Nothing could be checked"
     summary = f"{verdict}. Checked {total - len(unchecked):,} of {total:,} in {result.seconds:.2f} s."
-    console.tell(summary, "red" if failed else "green")
+    console.tell(summary, "red" if failed else "yellow" if unchecked else "green")
     console.document(result)
 
 
@@ -114,6 +118,33 @@ def show(console: Console, rows: Rows, format_name: str, limit: int) -> None:
         print(grid(*shown, width=console.width), flush=True)
     if next(rows.values, None):
         console.notice(f"These are the first {counted(limit, 'row')}. For all of them, add --limit 0.")
+
+
+def compiled(console: Console, result: Compiled) -> None:
+    for step in (step for step in result.steps if step.message):
+        console.notice(f"{step.message}\n")
+    if result.sql is not None and not console.as_json:
+        print(printable(result.sql, keep="\r\n\t") if console.width else result.sql)
+    elif result.ok:
+        console.tell(f"Wrote {counted(len(result.files), 'file')} to target/compiled/.")
+    else:
+        failed = [step.name for step in result.steps if step.status == "failed"]
+        console.notice(f"Wrote {counted(len(result.files), 'file')} to target/compiled/. Failed: {', '.join(failed)}")
+    console.document(result)
+
+
+def freshness(console: Console, result: Freshness) -> None:
+    width = max((len(step.name) for step in result.steps), default=0)
+    for step in result.steps:
+        console.tell_status(step.status, COLOURS[step.status], f"{step.name:<{width}}  {step.reason or ''}".rstrip())
+        console.say_message(step)
+    statuses = Counter(step.status for step in result.steps)
+    counts = ", ".join(f"{statuses[status]} {status}" for status in ("passed", "warned", "failed") if statuses[status])
+    if counts:
+        console.tell(f"\n{counts} in {result.seconds:.2f} s.", "green" if result.ok else "red")
+    else:
+        console.tell("Nothing was checked, since no selected source has a `freshness` setting.")
+    console.document(result)
 
 
 def history(console: Console, found: History) -> None:

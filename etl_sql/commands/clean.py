@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from etl_sql.builder.state import CANDIDATE_PREFIX, MACRO, OWED, State, orphans
+from etl_sql.builder.database import current_state
+from etl_sql.builder.state import CANDIDATE_PREFIX, MACRO, OWED, UNDO, State, orphans
+from etl_sql.builder.undo_log import forgetting, forgetting_tables, kept_for_undo, read_undo_log
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import counted
 from etl_sql.core.nodes import Model
 from etl_sql.core.queries import Relation
-from etl_sql.engines.base import Drop, Engine, Stored
+from etl_sql.engines.base import Drop, Edit, Engine, Stored
 from etl_sql.project.loader import Project
 
 
@@ -30,6 +32,8 @@ def find_leftovers(project: Project, engine: Engine, state: State, everything: b
         else orphans(project, state)
     )
     entries = [entry for entry in entries if not entry.relation.name.startswith(CANDIDATE_PREFIX)]
+    kept = set(kept_for_undo(state))
+    entries = [entry for entry in entries if entry not in kept]
     views = [
         node for node in project.graph.nodes.values() if isinstance(node, Model) and node.is_view and not everything
     ]
@@ -62,14 +66,32 @@ def drop_leftovers(
     leftovers = [leftover for leftover in find_leftovers(project, engine, state, everything) if leftover in agreed]
     entries = [leftover.entry for leftover in leftovers]
     if everything:
-        entries += state.candidates()
-        forgetting = state.erasing(engine)
+        entries += [*state.candidates(), *kept_for_undo(state)]
+        changes = state.erasing(engine)
     else:
         gone = (
             state.records.keys()
             - {node.record_key for node in project.graph.nodes.values()}
             - set(state.keys_under(OWED))
         )
-        forgetting = state.writing({}, gone) if gone else []
-    engine.apply([*map(Drop, sorted(entries, key=lambda entry: entry.type != "VIEW")), *forgetting])
+        changes = state.writing({}, gone) if gone else []
+        changes += forgetting_tables(engine, state, [entry.relation for entry in entries])
+    engine.apply([*map(Drop, sorted(dict.fromkeys(entries), key=lambda entry: entry.type != "VIEW")), *changes])
     return leftovers
+
+
+def describe_undo(engine: Engine, state: State) -> list[str]:
+    """Returns a line that says what is kept for --undo, or none if nothing is."""
+    runs = {before.run for before in read_undo_log(engine, state, "true")}
+    rows = sum(engine.count(entry.relation) for entry in kept_for_undo(state))
+    return [f"the {counted(rows, 'row')} kept to undo {counted(len(runs), 'run')}"] if runs else []
+
+
+def drop_undo(project: Project, engine: Engine) -> None:
+    state = current_state(project, engine)
+    last = max((before.run for before in read_undo_log(engine, state, "true")), default=0)
+    if last:
+        edits = [
+            change for change in forgetting(engine, state, last) if isinstance(change, Edit) and change.table == UNDO
+        ]
+        engine.apply([*map(Drop, kept_for_undo(state)), *edits])

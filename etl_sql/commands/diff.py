@@ -44,31 +44,42 @@ class Side(NamedTuple):
     tables: Mapping[str, Compared]
     rows: Mapping[str, str]  # DuckDB's SQL for the copy of each table that is there
     types: Mapping[str, Columns]
+    deferred: Mapping[str, Step]  # the tables that are read from the other side, and so are the same
 
 
-def copy_side(project: Project, engine: Engine, state: State, keys: Collection[str], folder: Path) -> Side:
+def copy_side(
+    project: Project, engine: Engine, state: State, keys: Collection[str], folder: Path, is_deferring_to_other: bool
+) -> Side:
     tables = {}
     rows: dict[str, str] = {}
     types = {}
+    deferred = {}
     for node in project.graph.in_order(project.graph.makers.keys() & keys):
         assert isinstance(node, Table)
         for key, relation in () if node.is_ephemeral else node.outputs.items():
             is_own = key == node.key
             times = [fold(name) for name in clock_columns(node)] if is_own else []
             tables[key] = Compared(key, relation.name, node.kind if is_own else "rejects", times)
-            if state.entry(relation):
+            if is_deferring_to_other and (reason := state.deferred.get(node.key)):
+                size = state.records[node.key].counts.get("rows" if is_own else "rejected")
+                deferred[key] = Step(tables[key].kind, relation.name, "passed", reason, size)
+            elif state.entry(relation):
                 (own_folder := folder / str(len(rows))).mkdir(parents=True)
-                select = f"SELECT * FROM {engine.name(relation)}"
+                select = f"SELECT * FROM {state.name(engine, relation)}"
                 rows[key] = engine.download(select, own_folder)
                 types[key] = engine.columns(select)
-    return Side(project.settings.target.name, engine.dialect, tables, rows, types)
+    return Side(project.settings.target.name, engine.dialect, tables, rows, types, deferred)
 
 
 def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
-    if not one.rows and not other.rows:
+    deferred = {**one.deferred, **other.deferred}
+    if not (one.rows or other.rows or deferred):
         cause = f"There is no table to compare, in {one.target} or in {other.target}."
         raise EtlError(cause, fix="Build both targets first.", exit_code=FAILED)
     for key, node in {**other.tables, **one.tables}.items():
+        if key in deferred:
+            yield deferred[key]
+            continue
         step = Step(node.kind, node.name, "passed")
         having = [side for side in (one, other) if key in side.rows]
         if len(having) == 2:

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from etl_sql.builder.database import opened
+from etl_sql.builder.refusals import faults_outside
 from etl_sql.builder.results import Observer
 from etl_sql.builder.selection import EVERY_KIND, Selection, choose
 from etl_sql.builder.state import State
-from etl_sql.core.errors import EtlError, did_you_mean, system_errors
+from etl_sql.core.errors import EtlError, Problems, ProjectErrors, did_you_mean, system_errors
 from etl_sql.core.secrets import Secrets
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project, load_bare_project, load_project
 from etl_sql.project.selectors import read_selectors
+from etl_sql.project.settings import Settings, read_settings
 
 Folder = str | os.PathLike[str]
 WAIT_SECONDS = 30
@@ -35,14 +37,22 @@ class Options(TypedDict, total=False):
     full_refresh: bool
     adopt: str | Sequence[str] | None
     discard_unsent: str | Sequence[str] | None
+    partial: bool
+    undo: int | str | None
+    defer: str | None
     threads: int | None
     wait: float
     observer: Observer
 
 
 @contextmanager
-def loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Iterator[Project]:
-    """Gives the project. No error leaves the block with a secret in it."""
+def loaded(
+    project_dir: Folder, options: Options, or_bare: bool = False, with_faults: bool = False
+) -> Iterator[Project]:
+    """Gives the project. No error leaves the block with a secret in it.
+
+    An error in the project stops it, unless a bare project will do, or one `with_faults` in some of its nodes.
+    """
     require_known(options)
     secrets = Secrets()
     arguments = (
@@ -55,6 +65,8 @@ def loaded(project_dir: Folder, options: Options, or_bare: bool = False) -> Iter
     with explained(secrets):
         try:
             project = load_project(*arguments)
+            if project.faults and not with_faults:
+                raise ProjectErrors(list(project.faults))
         except EtlError:
             if not or_bare:
                 raise
@@ -81,11 +93,53 @@ def explained(secrets: Secrets) -> Iterator[None]:
     except EtlError as error:
         redact = secrets.redact
         place = error.place and error.place.redacted(redact)
-        raise EtlError(redact(error.cause), place, redact(error.fix), error.exit_code) from None
+        redacted = EtlError(redact(error.cause), place, redact(error.fix), error.exit_code)
+        redacted.is_in_project = error.is_in_project
+        raise redacted from None
 
 
 def selection_of(project: Project, options: Options) -> Selection:
-    return choose(project.graph, EVERY_KIND, selectors_of(project, options), exclusions_of(project, options))
+    """Returns the selection of a command that does not build. An error in a selected node stops it."""
+    selection = choose(project.graph, EVERY_KIND, selectors_of(project, options), exclusions_of(project, options))
+    if inside := [message for message, spoilt in project.faults.items() if not spoilt.isdisjoint(selection.keys)]:
+        raise ProjectErrors(inside)
+    for warning in faults_outside(project, selection.keys):
+        observer_of(options).notice(warning)
+    return selection
+
+
+def is_narrowed(options: Options) -> bool:
+    """Tells whether the command is for only a part of the project."""
+    return bool(options.get("select") or options.get("exclude") or options.get("selector"))
+
+
+def deferred_to(project: Project, options: Options) -> Settings | None:
+    """Returns the settings of the target that --defer names."""
+    name = options.get("defer")
+    if name is None:
+        return None
+    settings = project.settings
+    if name not in (settings.targets or [settings.target.name]):
+        fix = did_you_mean(name, settings.targets, f"The targets are: {', '.join(settings.targets) or 'dev'}.")
+        raise EtlError(f"There is no target '{name}' to defer to.", fix=fix)
+    problems = Problems()
+    variables = options.get("vars") or {}
+    other = read_settings(settings.root, name, variables, settings.secrets, problems, options.get("profiles_dir"))
+    problems.raise_any()
+    return other
+
+
+@contextmanager
+def viewed(project: Project, options: Options) -> Iterator[tuple[Project, Engine, State]]:
+    """Opens the database for reading, and gives it with the project as --defer has them."""
+    other = deferred_to(project, options)
+    with connected(project, options, read_only=True) as (engine, state):
+        if other:
+            from etl_sql.builder.deferring import defer_to
+
+            wait = options.get("wait", WAIT_SECONDS)
+            project, state = defer_to(other, project, engine, state, wait, observer_of(options).notice)
+        yield project, engine, state
 
 
 def selectors_of(project: Project, options: Options) -> tuple[str, ...]:
@@ -140,6 +194,8 @@ def common_options(project_dir: Folder, options: Options) -> str:
         words += ["--project-dir", os.fspath(project_dir)]
     if target := options.get("target"):
         words += ["--target", target]
+    if defer := options.get("defer"):
+        words += ["--defer", defer]
     if profiles_dir := options.get("profiles_dir"):
         words += ["--profiles-dir", os.fspath(profiles_dir)]
     if variables := options.get("vars"):
@@ -150,7 +206,17 @@ def common_options(project_dir: Folder, options: Options) -> str:
 def own_options(options: Options) -> str:
     """Returns the options that say what a command is to do, as they would be typed. Variables may hold secrets."""
     words = []
-    for name in ("select", "selector", "exclude", "adopt", "discard_unsent", "full_refresh"):
+    for name in (
+        "select",
+        "selector",
+        "exclude",
+        "adopt",
+        "discard_unsent",
+        "full_refresh",
+        "partial",
+        "undo",
+        "defer",
+    ):
         value: Any = options.get(name)
         flag = "--" + name.replace("_", "-")
         if value is True:

@@ -1,6 +1,6 @@
 """The one error that users see: where it is, what caused it and how to fix it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -45,6 +45,8 @@ class Place(NamedTuple):
 
 class EtlError(Exception):
     """Something that the user can put right. Any other exception is a bug in etl-sql."""
+
+    is_in_project = False  # It is a mistake in the project or its environment, and not in the command.
 
     def __init__(self, cause: str, place: Place | None = None, fix: str = "", exit_code: int = MISUSED) -> None:
         super().__init__(cause)
@@ -105,7 +107,11 @@ class SqlError(EtlError):
         return self.missing.name if self.missing and self.missing.code == "table" else None
 
 
-class _Several(EtlError):
+class ProjectErrors(EtlError):
+    """All that `Problems` has gathered."""
+
+    is_in_project = True
+
     def __init__(self, messages: list[str]) -> None:
         heading = [f"{len(messages)} errors in the project"] if len(messages) > 1 else []
         super().__init__("\n\n".join([*heading, *messages]))
@@ -117,7 +123,10 @@ class Problems:
 
     def __init__(self) -> None:
         self._messages: dict[str, None] = {}
+        self._subjects: Collection[str] | None = None
         self.notes: dict[str, None] = {}  # what the user should know, though it stops nothing
+        self.confined: dict[str, set[str]] = {}  # the errors that spoil only some nodes, and which those are
+        self.has_general_error = False
 
     def note(self, text: str, place: Place | None = None) -> None:
         self.notes[f"{place}: {text}" if place else text] = None
@@ -126,7 +135,23 @@ class Problems:
         self.include(EtlError(cause, place, fix))
 
     def include(self, error: EtlError) -> None:
-        self._messages |= dict.fromkeys(error.messages if isinstance(error, _Several) else [str(error)])
+        for message in error.messages if isinstance(error, ProjectErrors) else [str(error)]:
+            self._messages[message] = None
+            if self._subjects is None:
+                self.has_general_error = True
+            else:
+                self.confined.setdefault(message, set()).update(self._subjects)
+
+    @contextmanager
+    def about(self, *subjects: str) -> Iterator[None]:
+        """Is like `gathering`, for a block whose errors spoil only these nodes."""
+        before = self._subjects
+        self._subjects = subjects
+        try:
+            with self.gathering():
+                yield
+        finally:
+            self._subjects = before
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -137,7 +162,7 @@ class Problems:
 
     def raise_any(self) -> None:
         if self._messages:
-            raise _Several(list(self._messages))
+            raise ProjectErrors(list(self._messages))
 
 
 @contextmanager

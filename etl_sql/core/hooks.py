@@ -25,6 +25,8 @@ class Hook(NamedTuple):
     tables: tuple[str, ...]  # keys of those that it names with ref() or source()
     in_transaction: bool
     render: Callable[[Database, bool], list[Statement]]  # It is also told whether the run is incremental.
+    code: str  # a digest that is the same in every target
+    texts: Callable[[], str]  # its template, with those of the macros that it calls
 
 
 class Extras(NamedTuple):

@@ -110,6 +110,7 @@ class Node:
     tags: tuple[str, ...] = ()
     labels: Iterable[str] = ()  # what else selectors can pick it by, each as method:value
     refusal: EtlError | None = None
+    is_broken: bool = False  # An error has kept most of it from being known.
     reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
     inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
 
@@ -242,6 +243,7 @@ class Source(Loaded):
 
     kind = "source"
     endpoint: Callable[[], Endpoint]
+    request: str = ""  # a digest of what it asks for as that is written, which needs no secret
     in_place: bool = False  # a cluster reads its files itself
     cursor: Cursor | None = None
 

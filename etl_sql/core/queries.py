@@ -27,7 +27,9 @@ class Mention(NamedTuple):
 
     start: int
     end: int
-    form: Literal["bare", "qualified", "column prefix", "file", "catalog"]
+    form: Literal[
+        "bare", "qualified", "column prefix", "file", "catalog", "other"
+    ]  # other: not ours, and left as it is
     subject: Relation | str  # a file's absolute path
     quotes: int = 0  # how many string literals it stands inside
     aliased: bool = False
@@ -74,6 +76,7 @@ class Query(NamedTuple):
     spans: tuple[MacroSpan, ...] = ()
     # If its template asks the database, this renders it. Until then it has no text, and its digest is the template's.
     late: "Callable[[Database], Query] | None" = None
+    code: str = ""  # of such a template: a digest that is the same in every target
 
     def place(self, sql: str, offset: int | None) -> Place:
         """Returns the user's line for an offset in `sql`, which is this query as it ran."""

@@ -23,6 +23,7 @@ class Stored(NamedTuple):
     relation: Relation
     type: str  # TABLE, VIEW, MACRO or MACRO TABLE
     comment: str | None
+    elsewhere: str | None = None  # SQL that names the table to read in its place, as under --defer and --undo
 
 
 class Replace(NamedTuple):
@@ -136,6 +137,14 @@ class Engine(ABC):
         """Marks SQL that is in the engine's own dialect, for it to be run untouched inside a standard statement."""
         return sql
 
+    def spelled(self, sql: str) -> str:
+        """Returns a statement as the engine is given it."""
+        return sql
+
+    @abstractmethod
+    def divert(self, prefix: str) -> None:
+        """From now on, tables whose names start so are temporary. Only one thread at a time may then use the forks."""
+
     def stored_as(self, relation: Relation) -> Relation:
         """Its name in the catalog, which differs if the engine cannot hold the name. Doing this twice does no more."""
         return relation
@@ -185,6 +194,10 @@ class Engine(ABC):
     @abstractmethod
     def tables_read(self, select: str, views: Mapping[str, Relation]) -> set[Relation]:
         """The tables that the query reads, however it comes to, folded. Also any of `views`, if that can be told."""
+
+    @abstractmethod
+    def view_sql(self, view: Relation) -> str:
+        """Returns a stored view's query, in the engine's own dialect."""
 
     @abstractmethod
     def shadow(self, name: str, select: str) -> str:

@@ -62,6 +62,7 @@ class Compiler:
             tables=keys,
             dialect=self.linker.dialect_of(scope, origin),
             late=partial(self._late_query, work, scope, rendered["refs"]),
+            code=digest(self.templates.code_of(work, scope), rendered.get("environment")),
         )
 
     def inputs(self, draft: Rendered, work: Work, scope: Scope) -> tuple[str, ...]:
@@ -78,7 +79,9 @@ class Compiler:
         keys = tuple(key for key in self.inputs(draft, work, scope) if key != scope.this)
         in_transaction = in_transaction and _unwrapped(draft["value"] or "")[1]
         render = partial(self._statements, work, scope, list(draft.get("environment", ())))
-        return Hook(self._digest(work, scope, draft), work.place, keys, in_transaction, render)
+        code = self.templates.code_of(work, scope)
+        texts = partial(self.templates.texts_of, work)
+        return Hook(self._digest(work, scope, draft), work.place, keys, in_transaction, render, code, texts)
 
     def _rendered(self, work: Work, scope: Scope, draft: Rendered) -> Rendered:
         rendered = draft

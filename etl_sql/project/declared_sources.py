@@ -8,7 +8,7 @@ from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
 from etl_sql.project.config import last, merged
 from etl_sql.project.dbt.defaults import DbtDefaults
-from etl_sql.project.directory import Directory, Named
+from etl_sql.project.directory import Directory, Named, Watched
 from etl_sql.project.labels import described_columns
 from etl_sql.project.marks import Scope, mark
 from etl_sql.project.properties import TEST_KEYS, Entry
@@ -33,7 +33,6 @@ def declare_sources(
     entries: Sequence[Entry], directory: Directory, defaults: DbtDefaults, settings: Settings, templates: Templates
 ) -> Iterator[SourceTable]:
     """Puts the sources' tables in the directory, and gives those that are switched on."""
-    with_freshness = []
     for entry in _with_overrides(entries):
         package = entry.package
         scope = Scope(package.scope_name, package.is_dbt)
@@ -63,10 +62,14 @@ def declare_sources(
                 "unique_id": f"source.{own_id}",
                 "original_file_path": table.place("name").file.removeprefix(package.folder),
             }
-            with_freshness += [section for section in (source, table, *layers) if "freshness" in section]
+            nearer = [source, source.section("config"), table, table.section("config")]
+            watching = [*defaults.own(package, "source", fqn), *nearer, *defaults.overriding(package, "source", fqn)]
+            if any("freshness" in layer for layer in watching):
+                own_mark = mark(source_name, name)
+                directory.watched.append(
+                    Watched(f"{source_name}.{name}", own_mark, watching, scope, package.name, node["tags"])
+                )
             yield SourceTable(source_name, name, entry._replace(section=table), tuple(node["tags"]))
-    for section in with_freshness[:1]:
-        section.problems.note("The `freshness` of sources is not checked by this command.", section.place("freshness"))
 
 
 def _with_overrides(entries: Sequence[Entry]) -> Iterator[Entry]:

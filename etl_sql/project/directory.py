@@ -8,7 +8,8 @@ from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, did_you_mean
 from etl_sql.core.nodes import Target
 from etl_sql.core.queries import Relation
-from etl_sql.project.marks import unmark
+from etl_sql.project.marks import Scope, unmark
+from etl_sql.project.yaml_file import Section
 from etl_sql.sql.quoting import identifier
 
 
@@ -25,6 +26,17 @@ class Named(NamedTuple):
     @property
     def relation(self) -> Relation:
         return Relation(self.schema, self.name)
+
+
+class Watched(NamedTuple):
+    """A source that has some of the settings for `freshness`."""
+
+    name: str  # with its table's, if it is one of dbt's
+    table: str  # its mark
+    layers: Sequence[Section]
+    scope: Scope
+    package: str = ""
+    tags: Sequence[str] = ()
 
 
 class Disabled(EtlError):
@@ -47,6 +59,7 @@ class Directory:
         self.other_names: dict[str, str] = {}  # keys by spellings such as orders.v2
         self.sources: dict[tuple[str, str], Named] = {}  # as dbt declares them
         self.source_ids: dict[tuple[str, ...], str] = {}  # each as package.source.table
+        self.watched: list[Watched] = []
         self.disabled: set[str] = set()  # keys, and the insides of sources' marks
         self.nodes: dict[str, dict[str, Any]] = {}  # what templates know as `graph`, by dbt's ids
         self.ids: dict[str, str] = {}  # dbt's id for each key

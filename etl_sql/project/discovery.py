@@ -13,6 +13,7 @@ from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Place, Problems
 from etl_sql.core.text import TextFile, require_plain_text
 
+CALL = "call:"  # before the name of a macro, it stands for all the nodes that call that
 _RESERVED_PREFIX = "_etl_sql"
 
 
@@ -82,6 +83,11 @@ def read_files(root: Path, paths: Iterable[str], problems: Problems) -> list[Tex
         with problems.gathering():
             files.append(TextFile.read(root, path))
     return files
+
+
+def callers_of(file: TextFile) -> list[str]:
+    """Returns what an error in a file of SQL macros spoils, for `Problems.about`."""
+    return [CALL + name for name in re.findall(r'(?:macro|function)\s+(?:if not exists\s+)?"?(\w+)', fold(file.text))]
 
 
 def require_distinct_names(named: Iterable[tuple[str, Place]], problems: Problems) -> None:

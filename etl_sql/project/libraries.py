@@ -40,9 +40,10 @@ class Libraries:
 
     def digest_of_those_used(self, template: str) -> str:
         """Returns a digest of all the macros that a template's words lead to."""
-        return digest(
-            [self._texts_by_name[name] for name in sorted(self.names_reached_by(template))], self.search_orders
-        )
+        return digest(self.texts_reached_by(template), self.search_orders)
+
+    def texts_reached_by(self, template: str) -> list[list[str]]:
+        return [self._texts_by_name[name] for name in sorted(self.names_reached_by(template))]
 
     def names_reached_by(self, template: str) -> set[str]:
         """Returns the names of the macros that a template's words lead to, with those of their variants."""

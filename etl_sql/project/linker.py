@@ -16,6 +16,7 @@ from etl_sql.core.queries import MacroSpan, Mention, Query, Relation
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import TextFile
 from etl_sql.project.directory import Directory, Named
+from etl_sql.project.discovery import callers_of
 from etl_sql.project.marks import MARK, Rendered, Scope, unmark
 from etl_sql.project.settings import Settings
 from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
@@ -49,7 +50,7 @@ class Linker:
         defined: dict[str, tuple[TextFile, str, MacroFindings]] = {}
         read: dict[str, list[str]] = {}  # the secrets that each macro's file read
         for file, rendered in files:
-            with problems.gathering():
+            with problems.about(*callers_of(file)):
                 text, schemas = self._fill_marks(rendered, file, dialect)
                 if not text.strip():
                     continue
@@ -166,11 +167,12 @@ class Linker:
             text += piece
         database = in_dialect(identifier(self._settings.target.catalog), dialect) + "."
         schemas = set()
-        for table in {table for table in named if table.key}:
+        for table in set(named):
             name = in_dialect(identifier(*table.relation), dialect)
             start = -1
             while (start := text.find(name, start + 1)) >= 0:
-                schemas.add(start)
+                if table.key:
+                    schemas.add(start)
                 if text.endswith(database, 0, start):
                     schemas.add(start - len(database))
         return text, sorted(schemas)
@@ -286,7 +288,10 @@ class Linker:
         if is_here or is_namesake:  # The empty database of a dry run has another name than the target's.
             relation = Relation(*[self._settings.target.schema, *name.parts][-2:])
             return Mention(name.start, name.end, "qualified", relation, name.quotes, aliased=True)
-        return None
+        if len(qualifiers) > 1 or "://" in last:
+            return None
+        relation = Relation(*[self._settings.target.schema, *name.parts][-2:])
+        return Mention(name.start, name.end, "other", relation, name.quotes, name.aliased)
 
 
 def _with_secrets(query: Query, read: Sequence[str]) -> Query:

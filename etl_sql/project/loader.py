@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import Place, Problems, did_you_mean
+from etl_sql.core.errors import EtlError, Place, Problems, closest, did_you_mean
 from etl_sql.core.graph import Graph
 from etl_sql.core.hooks import Hook
 from etl_sql.core.nodes import Node, Test
@@ -18,7 +18,7 @@ from etl_sql.project.assertions import Subject, TestMaker
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.dbt.defaults import DbtDefaults
 from etl_sql.project.directory import Directory
-from etl_sql.project.discovery import name_of, read_files, require_distinct_names, with_suffix
+from etl_sql.project.discovery import callers_of, name_of, read_files, require_distinct_names, with_suffix
 from etl_sql.project.libraries import Libraries
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import Rendered, Scope, as_mark, is_template, mark
@@ -45,6 +45,7 @@ class Project(NamedTuple):
     start_hooks: Sequence[Hook] = ()
     end_hooks: Sequence[Hook] = ()
     notes: Sequence[str] = ()  # on settings and files that have no effect
+    faults: Mapping[str, set[str]] = {}  # each error that stops only a command which needs one of these nodes
 
     @property
     def linker(self) -> Linker:
@@ -138,16 +139,24 @@ class _Loading:
         if self._properties.unit_tests:
             from etl_sql.project.unit_tests import read_unit_tests
 
-            nodes += list(read_unit_tests(self._properties.unit_tests, nodes, compiler, self._defaults, settings.root))
+            for entry in self._properties.unit_tests:
+                with problems.about(fold(str(entry.section.data.get("model")))):
+                    nodes += list(read_unit_tests([entry], nodes, compiler, self._defaults, settings.root))
         self._enter_exposures()
         self._defaults.note_unused()
         hooks = [list(self._hooks(key)) for key in ("on-run-start", "on-run-end")]
+        faults = {}
+        if problems.confined:
+            from etl_sql.project.faults import enter_faults
+
+            faults = enter_faults(nodes, problems.confined)
         graph = Graph([])
         with problems.gathering():
             graph = Graph(nodes)
-        problems.raise_any()
+        if problems.has_general_error:
+            problems.raise_any()
         described = {key: entry.section for key, entry in self._tables.entries.items()}
-        return Project(settings, graph, compiler, described, hooks[0], hooks[1], list(problems.notes))
+        return Project(settings, graph, compiler, described, hooks[0], hooks[1], list(problems.notes), faults)
 
     @cached_property
     def _descriptions(self) -> "Descriptions":
@@ -170,7 +179,7 @@ class _Loading:
     def _sql_macros(self) -> Iterator[tuple[TextFile, Rendered]]:
         """Gives the files that may have CREATE MACRO. To dbt, whatever stands outside a block is a comment."""
         for file in () if self._settings.is_dbt else self._files[0].macros:
-            with self._problems.gathering():
+            with self._problems.about(*callers_of(file)):
                 yield file, self._compiler.rendered(Text(file), Scope())
 
     def _table_subjects(self) -> Iterator[Subject]:
@@ -187,7 +196,8 @@ class _Loading:
                     self._problems.note(f"{cause} This entry has no effect.", entry.section.place("name"))
                 else:
                     fix = did_you_mean(name, directory.tables, "Add its file, or remove this entry.")
-                    entry.section.complain("name", cause, fix)
+                    with self._problems.about(*filter(None, [closest(name, directory.tables)])):
+                        entry.section.complain("name", cause, fix)
 
     def _source_subjects(self) -> Iterator[Subject]:
         if not self._properties.sources:
@@ -205,11 +215,21 @@ class _Loading:
         for package, *_, tests in self._files:
             require_distinct_names([(name_of(file.name), Place(file.name)) for file in tests], self._problems)
             for file in tests:
-                with self._problems.gathering():
-                    entry = self._properties.singular_tests.get((package.name, fold(name_of(file.name))))
-                    yield from maker.from_file(package, file, entry)
+                name = name_of(file.name)
+                with self._problems.about(f"test:{fold(name)}"):
+                    try:
+                        yield from maker.from_file(
+                            package, file, self._properties.singular_tests.get((package.name, fold(name)))
+                        )
+                    except EtlError:
+                        from etl_sql.project.faults import broken_test
+
+                        yield broken_test(name, file)
+                        raise
         for subject in subjects:
-            yield from maker.from_entry(subject)
+            key = self._directory.key_if_any(subject.table[1:-1], subject.entry.package.scope_name)
+            with self._problems.about(*filter(None, [key])):
+                yield from maker.from_entry(subject)
 
     def _enter_exposures(self) -> None:
         for exposure in self._properties.exposures:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ _IGNORED_AT_TOP = (
 )
 _IGNORED_ON_TABLES = ("access", "deprecation_date", "docs", "group", "meta", "time_spine")
 _IGNORED_ON_COLUMNS = ("granularity", "meta", "policy_tags")
+_NAMES = re.compile(r"""\b(?:name|model)["']? *:? *["']?([^\s"',}#]+)""")  # even in YAML that does not parse
 _HAS_LIST = re.compile(rf"^\W*({'|'.join(_LISTS)})\W* *:", re.MULTILINE)
 
 
@@ -59,7 +61,7 @@ class Properties:
             # Outside dbt, tests/ and macros/ may also hold the files of other tools.
             if not package.is_dbt and kind in ("tests", "macros") and not _HAS_LIST.search(file.text):
                 continue
-            with problems.gathering():
+            with problems.about(*_NAMES.findall(fold(file.text))):
                 top = yaml_file.parse(file, problems, package.is_dbt).allow(_LISTS, _IGNORED_AT_TOP)
                 self._read_file(Entry(package, package.route(kind, file.name), top), models)
 
@@ -74,7 +76,9 @@ class Properties:
             name = section.allow(("name", "config"), ("description", "docs", "meta")).get("name", str, required=True)
             self.singular_tests[file.package.name, fold(name or "")] = section
         for entry in (*entries("models"), *entries("seeds"), *entries("snapshots")):
-            self._add(entry, models)
+            name = entry.section.data.get("name")
+            with entry.section.problems.about(fold(name)) if isinstance(name, str) else nullcontext():
+                self._add(entry, models)
         for entry in entries("sources"):
             if "tables" in entry.section:
                 self.sources.append(entry)

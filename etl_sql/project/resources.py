@@ -37,8 +37,11 @@ def find_resources(
     sources = settings.file.section("sources")
     for name in () if package.folder else sources:
         yield Resource("source", name, sources.place(name), package)
-    for file in read_files(settings.root, with_suffix(paths["models"], ".sql"), problems):
-        yield Resource("model", name_of(file.name), Place(file.name), package, package.route("models", file.name), file)
+    for path in with_suffix(paths["models"], ".sql"):
+        file = TextFile(path, "select 1")  # for one that cannot be read, whose error then refuses it
+        with problems.about(fold(name_of(path))):
+            file = TextFile.read(settings.root, path)
+        yield Resource("model", name_of(path), Place(path), package, package.route("models", path), file)
     for path in with_suffix(paths["models"], ".py") if package.is_dbt else ():
         yield Resource("model", name_of(path), Place(path), package, package.route("models", path))
     for file in read_files(settings.root, with_suffix(paths["snapshots"], ".sql"), problems):

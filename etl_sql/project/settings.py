@@ -30,8 +30,15 @@ _UNSUPPORTED_FLAGS = (
     "warn_error_options",
 )
 _TRUE = ("true", "t", "1", "yes", "y", "on")
-_KEYS_BESIDE_DBT = ("dbt", "vars", "sources", "exports")
-_KEYS = ("dbt", "name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports")
+_KEYS_BESIDE_DBT = ("dbt", "vars", "sources", "exports", "undo")
+_KEYS = ("dbt", "name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports", "undo")
+
+
+class Retention(NamedTuple):
+    """How long the rows for --undo are kept: for both this many days and this many runs."""
+
+    days: int = 7
+    runs: int = 10
 
 
 class Settings(NamedTuple):
@@ -46,6 +53,7 @@ class Settings(NamedTuple):
     packages: Sequence[Package]  # the project itself, and then those that it has installed
     targets: Sequence[str]  # the names of all that are declared
     full_refresh: bool = False  # by one of dbt's flags
+    undo: Retention | None = Retention()
 
     @property
     def is_dbt(self) -> bool:
@@ -125,9 +133,18 @@ def read_settings(
             for package in packages
         }
     secrets.add_url(chosen.database)
-    return Settings(
-        root, project.name, chosen, names, file, cache, secrets, dialect, [project, *packages], targets, full_refresh
-    )
+    settings = Settings(root, project.name, chosen, names, file, cache, secrets, dialect, [project, *packages], targets)
+    return settings._replace(full_refresh=full_refresh, undo=_read_retention(file))
+
+
+def _read_retention(file: Section) -> Retention | None:
+    if not isinstance(file.data.get("undo"), dict | None):
+        return Retention() if file.get("undo", bool) else None
+    section = file.section("undo").allow(Retention._fields)
+    given = {name: number for name in Retention._fields if (number := section.get(name, int)) is not None}
+    for name in (name for name, number in given.items() if number < 0):
+        section.complain(name, f"'{name}' cannot be below 0.")
+    return Retention(**given)
 
 
 def is_dbt_project(root: Path) -> bool:

@@ -1,7 +1,7 @@
 """Reads where a source's rows come from."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from etl_sql.connectors.files.formats import EXTENSIONS, format_of
@@ -10,7 +10,10 @@ from etl_sql.core.endpoints import (
     Endpoint,
     FileSource,
 )
+from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Cursor
+from etl_sql.core.secrets import without_credentials
+from etl_sql.project.file_options import FILE_KEYS
 from etl_sql.project.http_settings import HTTP_KEYS, read_http_source
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
@@ -21,6 +24,35 @@ _DATABASE_KEYS = ("table", "query")
 ENDPOINT_KEYS = ("from", *HTTP_KEYS, *_DATABASE_KEYS)
 ASKING_KEYS = ("from", "params", "records", *_DATABASE_KEYS)  # They say which rows are wanted.
 _LOOKBACK = re.compile(r"[\d.]+|(\d+ (second|minute|hour|day|week|month|year)s? ?)+", re.IGNORECASE)
+
+
+def allow_source_keys(section: Section, common: Collection[str]) -> None:
+    """Reports unknown settings, and lists only those of the source's own kind. `common` are for every kind."""
+    location = str(section.data.get("from", ""))
+    file_keys = set(FILE_KEYS)
+    own = {*common, "from"}
+    if DATABASE_URL.match(location) or any(key in section for key in _DATABASE_KEYS):
+        own = (own - file_keys) | {*_DATABASE_KEYS, "incremental", "column_types", "date_format"}
+    elif location.lower().startswith(("http://", "https://")) or any(
+        key in section for key in set(HTTP_KEYS) - file_keys
+    ):
+        own |= {*HTTP_KEYS, "incremental"}
+    elif location.startswith("{"):  # Only the environment tells its kind.
+        own |= {*ENDPOINT_KEYS, "incremental", "in_place"}
+    else:
+        own = (own - {"full_refresh"}) | {"in_place"}
+    # A setting of another kind has a message of its own.
+    known = {*common, *ENDPOINT_KEYS, "incremental", "in_place"}
+    section.replacing({key: value for key, value in section.data.items() if key not in known}).allow(
+        own, ("description",)
+    )
+
+
+def request_digest(section: Section, settings: Settings) -> str:
+    """Returns a digest of what a source asks for, which is the same whatever the environment holds."""
+    written = repr([section.data.get(key) for key in (*ASKING_KEYS, "paginate", "format", "incremental")])
+    names = re.findall(r"""\bvar\(\W*(\w+)""", written)
+    return digest(without_credentials(written), [repr(settings.names["vars"].get(name)) for name in names])
 
 
 def read_endpoint(section: Section, settings: Settings, templates: Templates) -> Callable[[], Endpoint]:

@@ -1,7 +1,7 @@
 """Settles the settings of the project's seeds, sources and models, and makes a node of each."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
@@ -23,12 +23,12 @@ from etl_sql.project.config import (
 )
 from etl_sql.project.contracts import read_contract
 from etl_sql.project.dbt.defaults import DbtDefaults
-from etl_sql.project.directory import Directory, Disabled, Unknown
+from etl_sql.project.directory import Directory, Disabled, Unknown, Watched
 from etl_sql.project.discovery import require_distinct_names
 from etl_sql.project.file_options import FILE_KEYS, read_file_options
 from etl_sql.project.history import read_history
 from etl_sql.project.labels import Labels, described, fqn_of
-from etl_sql.project.marks import Rendered, Scope, is_template
+from etl_sql.project.marks import Rendered, Scope, is_template, mark
 from etl_sql.project.properties import TEST_KEYS, Entry, Properties
 from etl_sql.project.resources import Resource
 from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
@@ -39,6 +39,7 @@ from etl_sql.project.yaml_file import Section
 
 _INPUT_KEYS = (*COMMON_KEYS, *FILE_KEYS)
 _SOURCE_KEYS = (*_INPUT_KEYS, "full_refresh", "optional_columns")
+FRESHNESS_KEYS = ("freshness", "loaded_at_field", "loaded_at_query")
 _KEYS = {"seed": _INPUT_KEYS, "source": _SOURCE_KEYS, "model": MODEL_KEYS, "snapshot": (*MODEL_KEYS, "target_schema")}
 _KINDS: dict[str, type[Table]] = {"seed": Seed, "source": Source, "model": Model, "snapshot": Model}
 
@@ -73,6 +74,7 @@ class Tables:
         self._problems = problems
         self._defaults: dict[str, Defaults] = {}
         self._drafts: dict[str, _Draft] = {}
+        self._broken: list[Table] = []
         self._found: set[tuple[str, str]] = set()
         self.entries: dict[str, Entry] = {}  # of the tables that are switched on, by key
 
@@ -90,18 +92,40 @@ class Tables:
             )
         drafts: list[_Draft] = []
         for resource in resources:
-            try:
-                drafts += filter(None, [self._draft(resource)])
-            except EtlError as error:
-                self._problems.include(error)
-                # A table is known even if its file is broken, so that one mistake is not reported again by each reader.
-                self._directory.tables[fold(resource.name)] = Relation(settings.target.schema, resource.name)
+            with self._problems.about(fold(resource.name)):
+                try:
+                    drafts += filter(None, [self._draft(resource)])
+                except EtlError:
+                    self._enter_broken(resource)
+                    raise
         self._enter(drafts)
 
-    def linked(self, compiler: Compiler) -> Iterator[Table]:
-        for draft in self._drafts.values():
-            with self._problems.gathering():
-                yield self._link(draft, compiler)
+    def linked(self, compiler: Compiler) -> list[Table]:
+        nodes = list(self._broken)
+        for key, draft in self._drafts.items():
+            with self._problems.about(key):
+                try:
+                    nodes.append(self._link(draft, compiler))
+                except EtlError:
+                    from etl_sql.project.faults import broken_table
+
+                    nodes.append(
+                        broken_table(draft.resource, draft.fields, Labels(draft.scope.node, (), self._directory))
+                    )
+                    raise
+        return nodes
+
+    def _enter_broken(self, resource: Resource) -> None:
+        """A table is known even if its file is broken, so that one mistake is not reported again by each reader."""
+        from etl_sql.project.faults import broken_table, guessed_settings
+
+        entry = self._entry_of(resource)
+        layers = [*self._first_layers(resource, fqn_of(resource, entry)), *_layers_of(entry)]
+        scope = self._scope(Scope(), resource, entry, layers)
+        relation = Relation(self._settings.target.schema, resource.name)
+        self._directory.tables[fold(resource.name)] = relation
+        fields = {"name": resource.name, "schema": relation.schema, **guessed_settings(resource, scope.config)}
+        self._broken.append(broken_table(resource, fields, Labels(scope.node, (), self._directory)))
 
     def _draft(self, resource: Resource) -> _Draft | None:
         """Returns the table with its settings, unless it is switched off."""
@@ -205,15 +229,33 @@ class Tables:
         return fields
 
     def _source_fields(self, name: str) -> dict[str, Any]:
-        from etl_sql.project.sources import ASKING_KEYS, ENDPOINT_KEYS, read_endpoint, read_incremental
+        from etl_sql.project.sources import (
+            ASKING_KEYS,
+            allow_source_keys,
+            read_endpoint,
+            read_incremental,
+            request_digest,
+        )
 
-        keys = (*_SOURCE_KEYS, *ENDPOINT_KEYS, "incremental", "in_place")
-        section = self._settings.file.section("sources").section(name).allow(keys, ("description",))
+        section = self._settings.file.section("sources").section(name)
+        allow_source_keys(section, (*_SOURCE_KEYS, *FRESHNESS_KEYS))
         fields: dict[str, Any] = {
             "endpoint": read_endpoint(section, self._settings, self._templates),
             "data_name": digest(name, [repr(section.data.get(key)) for key in ASKING_KEYS])[:12],
+            "request": request_digest(section, self._settings),
             "in_place": bool(section.get("in_place", bool)),
         }
+        if any(key in section for key in FRESHNESS_KEYS):
+            from etl_sql.project.freshness import read_freshness
+
+            limits = read_freshness([section], Scope(), self._templates)
+            if limits and not (limits.field or limits.query):
+                section.complain(
+                    "freshness", "`freshness` needs a `loaded_at_field`.", "Name a column that has each row's time."
+                )
+            elif not limits and "freshness" not in section.data:
+                section.complain(None, "`loaded_at_field` has no use without `freshness`.", "Add that, or remove this.")
+            self._directory.watched.append(Watched(name, mark(name), [section], Scope(), tags=section.texts("tags")))
         if "incremental" in section:
             fields |= read_incremental(self._templates.section(section.section("incremental")))
         return fields

@@ -110,6 +110,23 @@ class Templates:
         )
         return digest(work.content, repr(scope), self._names_digest, macros)
 
+    def texts_of(self, work: Work) -> str:
+        """Returns a template, followed by all the macros that its words lead to."""
+        return "\n".join(
+            [work.content, *(text for own in self.libraries.texts_reached_by(work.content) for text in own)]
+        )
+
+    def code_of(self, work: Work, scope: Scope) -> str:
+        """Is like `digest_of`, but is the same in every target unless the template goes by the target's name."""
+
+        def compute() -> str:
+            texts = self.texts_of(work)
+            known = self._names.get("packages", {}).get(scope.package, self._names["vars"])
+            variables = [(name, repr(value)) for name, value in known.items() if name in texts]
+            return digest(texts, variables, re.search(r"target\W+name", texts) and self._names["target"]["name"])
+
+        return self._cache.remember(("code", self.context, scope.package, work.content), compute)
+
     def call(self, call: Call, scope: Scope) -> str:
         return str(self.draft(call, scope)["value"])
 

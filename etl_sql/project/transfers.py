@@ -4,14 +4,17 @@ import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from etl_sql.core.errors import Problems
+from etl_sql.core.errors import Problems, UnsetVariable
 from etl_sql.project.discovery import full_path
+from etl_sql.project.marks import is_template
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
 T = TypeVar("T")
+_EXPRESSION = re.compile(r"\{\{.*?\}\}")
+_TEXTS = ("from", "to", "table", "query", "primary_key")
 DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite)(\+\w+)?://", re.IGNORECASE)
 
 
@@ -19,7 +22,15 @@ def deferred(section: Section, templates: Templates, read: Callable[[Section], T
     @cache
     def resolve() -> T:
         problems = Problems()
-        value = read(templates.section(Section(section.data, section.file, section.line, problems), private=True))
+        own = Section(section.data, section.file, section.line, problems)
+        try:
+            filled = templates.section(own, private=True)
+        except UnsetVariable:  # A mistake in the rest would be one in any environment, so it comes first.
+            if stand_in := _with_stand_ins(own):
+                read(stand_in)
+                problems.raise_any()
+            raise
+        value = read(filled)
         problems.raise_any()
         return value
 
@@ -27,6 +38,25 @@ def deferred(section: Section, templates: Templates, read: Callable[[Section], T
         with section.problems.gathering():
             resolve()
     return resolve
+
+
+def _with_stand_ins(section: Section) -> Section | None:
+    """Returns a source's or an export's settings with something for each template, if it is plainly a URL."""
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: filled(item) for key, item in value.items()}
+        if not is_template(value):
+            return value
+        return 1 if _EXPRESSION.fullmatch(value) else _EXPRESSION.sub("1", value)
+
+    location = "from" if "from" in section else "to"
+    data = {key: filled(value) for key, value in section.data.items() if key in _TEXTS or not is_template(value)}
+    if data.get(location) == 1 and location == "from" and any(key in section for key in ("table", "query")):
+        data[location] = "postgresql://"
+    elif data.get(location) == 1 and any(key in section for key in ("paginate", "auth", "headers", "params")):
+        data[location] = "https://"
+    return section.replacing(data) if re.match(r"\w+://", str(data.get(location))) else None
 
 
 def refuse_keys(section: Section, keys: tuple[str, ...], what: str) -> None:

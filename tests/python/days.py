@@ -6,6 +6,7 @@ import pytest
 from harness import Project, step
 from servers import run_sql
 
+import etl_sql
 from etl_sql.project import history, tables
 
 
@@ -33,6 +34,9 @@ class Days(Project):
 
     def rows(self, columns="*"):
         return sorted(self.sql(f"select {columns} from a"), key=repr)
+
+    def runs(self):
+        return [run["run"] for run in etl_sql.history(self.root).runs]
 
     def columns(self):
         """The names and types of `a`, with the short names that both engines take."""

@@ -231,7 +231,7 @@ class _Table(Table):
     def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:
         _require_short([*self._parts, *(column.name for column in columns)])
         for schema in map(identifier, self._parts[:-1]):
-            if self.run("SELECT to_regnamespace(%s)", schema) == [(None,)]:
+            if schema != '"pg_temp"' and self.run("SELECT to_regnamespace(%s)", schema) == [(None,)]:
                 self.run(f"CREATE SCHEMA {schema}")
         self.run(f"CREATE TABLE {self.name} ({self.definition(columns, key)})")
         self.run(f"COMMENT ON TABLE {self.name} IS '{OWN_MARK}'")

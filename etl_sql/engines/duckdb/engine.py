@@ -31,12 +31,14 @@ from etl_sql.engines.base import (
     Stored,
 )
 from etl_sql.engines.duckdb import file as duckdb_file
+from etl_sql.engines.waiting import take_turn
 from etl_sql.sql.json_values import json_text
-from etl_sql.sql.quoting import identifier, literal
+from etl_sql.sql.quoting import identifier, literal, literals
 
 UNKNOWN_TYPE = "BIT"
 _PASSING_MEMORY = "1GB"
 _BITS_PER_VALUE = 32
+_ATTACHED, _DIVERTED = "_etl_sql_other", "_etl_sql_aside"  # names of databases
 _TRAP = "_etl_sql_trap_"
 _UNKNOWN_COLUMN = (
     r'(?s)(?:Referenced column|.* does not have a column named) "(.*?)"[^\n]*(?:\s+Candidate bindings:(.*))?'
@@ -112,6 +114,7 @@ class DuckDB(Engine):
     def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, schema: str) -> None:
         self._connection, self._database, self._schema = connection, database, schema
         self._forks: list[DuckDB] = []
+        self._diverted: str | None = None
         self.execute("SET errors_as_json = true; SET enable_progress_bar = false")
         # DuckDB cannot make views while it uses a schema that is named like the database.
         if fold(schema) not in ("main", fold(database)):
@@ -120,8 +123,19 @@ class DuckDB(Engine):
 
     def fork(self) -> Self:
         engine = type(self)(self._connection.cursor(), self._database, self._schema)
+        engine._diverted = self._diverted
         self._forks.append(engine)
         return engine
+
+    def attached(self, path: Path, schema: str, wait: float, on_wait: Callable[[str], None]) -> "DuckDB":
+        """Opens another file for reading. The names that its engine gives can be used in this one's queries."""
+        cursor = self._connection.cursor()
+        take_turn(lambda: duckdb_file.attach(cursor, path, _ATTACHED), str(path), wait, on_wait)
+        return DuckDB(cursor, _ATTACHED, schema)
+
+    def divert(self, prefix: str) -> None:
+        self.execute(f"ATTACH ':memory:' AS {_DIVERTED} (READ_WRITE)")
+        self._diverted = prefix
 
     def interrupt(self) -> None:
         for engine in list(self._forks):
@@ -143,6 +157,8 @@ class DuckDB(Engine):
             raise
 
     def name(self, relation: Relation) -> str:
+        if self._diverted and relation.name.startswith(self._diverted):
+            return identifier(_DIVERTED, "main", str(relation))
         return identifier(self._database, *relation)
 
     def portable_name(self, relation: Relation) -> str:
@@ -245,6 +261,11 @@ class DuckDB(Engine):
         with _translating(statement):
             self._connection.execute(statement)
         return Rows(list(columns), types, values())
+
+    def view_sql(self, view: Relation) -> str:
+        names = f"(database_name, schema_name, view_name) = ({literals([self._database, *view])})"
+        statement = str(self.execute(f"SELECT sql FROM duckdb_views() WHERE {names}")[0][0])
+        return re.sub(r'^(?:"[^"]*"|[^"])*? AS ', "", statement, count=1)
 
     def shadow(self, name: str, select: str) -> str:
         self.execute(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS\n{select}")

@@ -23,7 +23,7 @@ _CONFIG: dict[str, Any] = {
     # A checkpoint that fails inside COMMIT would hide whether the commit held. Closing the file makes one.
     "checkpoint_threshold": "1TB",
 }
-_HELD = r"Could not set lock|already open in|being used by another process|different configuration"
+_HELD = r"Could not set lock|already open in|being used by another process|different configuration|file handle conflict"
 _HOLDER = r"(?:lock is held in|already open in)\s+(.*?) ?\(PID (\d+)\)"
 # The file's own lock keeps other processes out, but not other threads of this one.
 _turns: dict[Path, threading.Lock] = {}
@@ -70,6 +70,17 @@ def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection | str:
         raise EtlError(f"Cannot open {path}: {error}", exit_code=FAILED) from None
 
 
+def attach(connection: duckdb.DuckDBPyConnection, path: Path, alias: str) -> str | None:
+    """Attaches a file for reading, or else returns who holds it."""
+    try:
+        connection.execute(f"ATTACH {literal(path)} AS {alias} (TYPE duckdb, READ_ONLY)")
+    except duckdb.Error as error:
+        if re.search(_HELD, str(error)):
+            return _holder(str(error))
+        raise EtlError(f"Cannot open {path}: {error}", exit_code=FAILED) from None
+    return None
+
+
 def _create(path: Path) -> None:
     """Makes the file aside, because one that is cut short while it is being made can never be opened."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,10 +111,7 @@ def tables_in(path: Path) -> list[Stored]:
     """Lists the tables of a file that is not the project's database."""
     select = "SELECT schema_name, table_name, comment FROM duckdb_tables()"
     with closing(scratch()) as connection:
-        try:
-            connection.execute(f"ATTACH {literal(path)} AS other (TYPE duckdb, READ_ONLY)")
-            rows = connection.execute(select).fetchall()
-        except duckdb.Error as error:
-            cause = f"it is held by {_holder(str(error))}" if re.search(_HELD, str(error)) else str(error)
-            raise EtlError(f"Cannot open {path}: {cause}", exit_code=FAILED) from None
+        if holder := attach(connection, path, "other"):
+            raise EtlError(f"Cannot open {path}: it is held by {holder}", exit_code=FAILED)
+        rows = connection.execute(select).fetchall()
     return [Stored(Relation(schema, name), "TABLE", comment) for schema, name, comment in rows]

@@ -56,6 +56,7 @@ class Postgres(Server):
         self._target, self.wait, self._connections = target, wait, connections
         self._forks: list[Postgres] = []
         self._shadows = 0
+        self._diverted: str | None = None
         self._type_names: dict[tuple[int, int], str] = {}
         self._cut_name: str | None = None
         with self._translating("connect"):
@@ -72,6 +73,8 @@ class Postgres(Server):
             self.execute("SET client_connection_check_interval = '1s'")
 
     def fork(self) -> Self:
+        if self._diverted:  # No other connection can see this one's temporary tables.
+            return self
         engine = type(self)(self._target, self.wait, self._connections)
         engine._type_names = self._type_names
         engine.execute("SET synchronous_commit = off")  # The commit that publishes a candidate also flushes it.
@@ -95,7 +98,12 @@ class Postgres(Server):
 
     def stored_as(self, relation: Relation) -> Relation:
         """PostgreSQL would cut a long name, and two that differ only at the end would collide."""
+        if self._diverted and relation.name.startswith(self._diverted):
+            relation = Relation("pg_temp", f"table {relation}")
         return Relation(*map(_shortened, relation))
+
+    def divert(self, prefix: str) -> None:
+        self._diverted = prefix
 
     def cast(self, value: str, type_name: str) -> str:
         return f"CAST({value} AS {postgres_name(type_name)})"
@@ -167,6 +175,9 @@ class Postgres(Server):
         scans = re.findall(r'"Relation Name": ("(?:[^"\\]|\\.)*"), "Schema": ("(?:[^"\\]|\\.)*")', plan)
         return {Relation(json.loads(schema), json.loads(name)).folded() for name, schema in scans}
 
+    def view_sql(self, view: Relation) -> str:
+        return str(self.execute(f"SELECT pg_get_viewdef({literal(self.name(view))}::regclass)")[0][0])
+
     def shadow(self, name: str, select: str) -> str:
         self._shadows += 1
         view = f"pg_temp._etl_sql_view_{self._shadows}"
@@ -208,7 +219,8 @@ class Postgres(Server):
             yield new
             if is_read:
                 rename = f"ALTER TABLE {self.name(new)} RENAME TO {identifier(self.stored_as(relation).name)}"
-                self.execute(f"DROP TABLE {self.name(relation)}; {rename}")
+                # All that can hang on such a table is the temporary view through which it was read.
+                self.execute(f"DROP TABLE {self.name(relation)} CASCADE; {rename}")
 
     def _analyze(self, relation: Relation, rows: int) -> None:
         if rows >= _ANALYZED_FROM_ROWS:  # Its readers come too soon for autovacuum.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from etl_sql.core.columns import Columns
-from etl_sql.core.errors import SqlError
+from etl_sql.core.errors import EtlError, SqlError
 from etl_sql.core.nodes import FileOptions, Target
 from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Change, Engine, Stored
@@ -16,7 +16,7 @@ from etl_sql.engines.spark.catalog import VERSION, Catalog, Entry, reading, stor
 from etl_sql.engines.spark.client import Client, opened, translating
 from etl_sql.engines.spark.lock import Lock
 from etl_sql.engines.spark.publish import Publication
-from etl_sql.engines.spark.sql import duckdb_name, native, spark_name
+from etl_sql.engines.spark.sql import duckdb_name, native, spark_name, spelled
 from etl_sql.sql.quoting import identifier
 
 
@@ -76,6 +76,12 @@ class Spark(Engine):
     def native(self, sql: str) -> str:
         return native(sql)
 
+    def spelled(self, sql: str) -> str:
+        return spelled(sql)
+
+    def divert(self, prefix: str) -> None:
+        raise EtlError("A preview is not supported on Spark.", fix="Preview the model in a DuckDB target.")
+
     def stored_as(self, relation: Relation) -> Relation:
         return Relation(*map(stored_name, relation))
 
@@ -121,6 +127,9 @@ class Spark(Engine):
         analysed = plan.partition("== Analyzed Logical Plan ==")[2].partition("== Optimized Logical Plan ==")[0]
         named = re.findall(r"SubqueryAlias \w+\.(\w+)\.(\w+)", analysed)
         return {Relation(*parts).folded() for parts in named if not parts[1].startswith(VERSION)}
+
+    def view_sql(self, view: Relation) -> str:
+        return self.catalog.view_text(self.stored_as(view))
 
     def shadow(self, name: str, select: str) -> str:
         view = self._temporary_name()

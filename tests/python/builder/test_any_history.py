@@ -49,6 +49,15 @@ SELECTIONS = {
     "payments": "allowed payments",
     "totals": "allowed payments totals",
 }
+# Each table that may fail a test, and the tables that depend on it.
+BELOW = {
+    "stg": "log latest days ids totals",
+    "allowed": "payments log latest days history totals",
+    "log": "totals",
+    "payments": "totals",
+    "latest": "",
+    "history": "",
+}
 EVERYTHING = "batch people allowed payments stg log latest days ids history totals"
 
 
@@ -220,6 +229,7 @@ class Simulation:
         self.world, self.chance = world, world.chance
         world.project.build()
         self.expected = Expected(world.deletes).after(world, EVERYTHING)
+        self.before = {}  # what the tables held before each run
 
     def holds(self, expected):
         found = self.world.tables()
@@ -258,6 +268,40 @@ class Simulation:
         selector, tables = self.chance.choice(list(SELECTIONS.items()))
         self.command(self.chance.choice([etl_sql.build, etl_sql.run]), tables, select=selector)
 
+    def undo(self):
+        """The tables that keep rows go on from where they were, as if the runs since had never happened."""
+        runs = [run["run"] for run in etl_sql.history(self.world.project.root, limit=4).runs if run["run"] in self.before]
+        if not runs:
+            return
+        run = self.chance.choice(runs)
+        now = self.expected
+        self.expected = copy.deepcopy(self.before[run])
+        self.expected.batches = now.batches  # What has been sent stays sent.
+        if self.command(etl_sql.build, EVERYTHING, undo=run).error:
+            self.expected = now
+
+    def partial(self):
+        """One table fails a test. It and all below it stay as they are, and the rest move on."""
+        project = self.world.project
+        name, below = self.chance.choice(list(BELOW.items()))
+        if not etl_sql.export(project.root, select="batch").ok:
+            return  # A batch that is owed would hold back more.
+        project.write({"tests/t.sql": f"select count(*) from {name}"})
+        result = etl_sql.build(project.root, partial=True)
+        (project.root / "tests/t.sql").unlink()
+        assert not result.ok and not result.error
+        moving = [table for table in EVERYTHING.split() if table not in (name, *below.split())]
+        self.expected = self.expected.after(self.world, " ".join(moving))
+
+    def play(self, command):
+        root = self.world.project.root
+        before = self.expected
+        (last,) = etl_sql.history(root, limit=1).runs
+        command()
+        if etl_sql.history(self.world.project.root, limit=1).runs[0]["run"] > last["run"]:
+            self.before[last["run"] + 1] = before
+        self.check()
+
     def fail(self):
         project = self.world.project
         project.write({"tests/t.sql": f"select count(*) from {self.chance.choice(list(MODELS))}"}).failure()
@@ -285,11 +329,11 @@ def test_every_table_holds_what_it_should(project, seed):
     changes = [world.new_batch, world.new_people, world.new_allowed, world.pay] * 2
     changes += [world.edit, world.change_a_setting, world.move, world.block_or_unblock, world.drop_an_export]
     commands = [simulation.build, simulation.select] * 2 + [simulation.fail, simulation.kill]
-    for _ in range(12):
+    commands += [simulation.undo, simulation.partial] * 2
+    for _ in range(16):
         for change in chance.choices(changes, k=chance.randint(0, 4)):
             change()
-        chance.choice(commands)()
-        simulation.check()
+        simulation.play(chance.choice(commands))
     if world.is_blocked:
         world.block_or_unblock()
     assert etl_sql.export(world.project.root, select="batch").ok

@@ -88,3 +88,31 @@ def test_it_needs_no_lock(project):
         found = errors(project.models(a="select nope from raw"))
         holder.communicate(b"\n")
     assert len(found) == 1
+
+
+def test_it_does_not_say_no_errors_when_it_could_check_no_sql(project):
+    project.configure("sources: {s: {from: 'https://example.com/rows'}}").models(a="from s")
+    assert "Nothing could be checked" in project.cli("check").stdout
+    assert "No SQL could be checked" in project.write(SEED).cli("check").stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "sql", "expected"),
+    [
+        ("from: 'https://example.com/rows'", "from s, nope", "no table named 'nope'"),
+        ("from: 'https://example.com/rows'", "{{ config(indexes=[{'columns': ['n']}]) }} from raw.nope", "raw.nope"),
+        ("from: 'https://example.com/rows'", "from 'nope.csv'", "nope.csv"),
+        ("from: 'in/*.csv', column_types: {n: int}", "from s", "in/*.csv"),
+        ("from: 'sqlite:///nope.db', table: t", "from s", "no file nope.db"),
+        ("""from: "{{ env_var('ETL_SQL_NOPE') }}", table: t, query: select 1""", "from s", "either `table` or"),
+        ("""from: "https://example.com/{{ env_var('ETL_SQL_NOPE') }}", paginate: {pge: p}""", "from s", "'pge'"),
+    ],
+)
+def test_it_passes_no_missing_table_and_no_source_that_a_build_would_refuse(project, source, sql, expected):
+    (message,) = errors(project.configure(f"sources: {{s: {{{source}}}}}").models(a=sql))
+    assert expected in message
+
+
+def test_a_source_whose_variable_is_not_set_is_left_unchecked(project):
+    project.configure("""sources: {s: {from: "{{ env_var('ETL_SQL_NOPE') }}", table: t, column_types: {n: int}}}""")
+    assert statuses(etl_sql.check(project.models(a="select n from s").root)) == {"s": "skipped", "a": "passed"}
