@@ -8,16 +8,31 @@ from typing import Any
 
 from etl_sql.builder.state import State
 from etl_sql.core.columns import fold
+from etl_sql.core.matching import labels_of
 from etl_sql.core.nodes import Node, Table
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project
+from etl_sql.report.failures import Failures
 from etl_sql.report.lineage import trace_project
 from etl_sql.report.outcomes import Outcomes
 from etl_sql.report.outline import drawn, with_rejects_apart
+from etl_sql.report.past import Past
 from etl_sql.report.written import Written, sql_of
 
 # Our own words, and the names of the project's files. An environment variable may happen to have the same value.
-_NEVER_SECRET = ("key", "label", "kind", "status", "file", "at", "on_fail", "materialized", "medium")
+_NEVER_SECRET = (
+    "key",
+    "label",
+    "kind",
+    "status",
+    "result",
+    "file",
+    "places",
+    "at",
+    "on_fail",
+    "materialized",
+    "medium",
+)
 
 
 def describe(project: Project, engine: Engine, state: State, types: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
@@ -27,7 +42,8 @@ def describe(project: Project, engine: Engine, state: State, types: Mapping[str,
         "description": describer.written.description(project.settings.file.data),
         "target": project.settings.target.name,
         "at": f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%S}Z",
-        "last_run": describer.outcomes.last_run,
+        "last_run": describer.failures.last_run(),
+        "failures": [describer.failures.failure(step) for step in describer.outcomes.failures],
         "nodes": [describer.node(node) for node in describer.nodes],
         "tests": [describer.test(test) for test in describer.tests],
     }
@@ -39,7 +55,10 @@ def describe(project: Project, engine: Engine, state: State, types: Mapping[str,
 class _Describer:
     def __init__(self, project: Project, engine: Engine, state: State, types: Mapping[str, Mapping[str, str]]) -> None:
         self._graph = graph = with_rejects_apart(project).graph
-        self.written, self.outcomes = Written(project), Outcomes(project, engine, state)
+        past = Past(engine, state)
+        self.written = Written(project)
+        self.outcomes = Outcomes(project, state, past)
+        self.failures = Failures(project, state, past, self.outcomes)
         self.nodes = drawn(graph, graph.nodes)
         self.tests = [node for node in graph.nodes.values() if node.kind == "test"]
         self._columns = trace_project(project, types)
@@ -74,18 +93,24 @@ class _Describer:
             "columns": self._columns_of(node),
             "tests": self._tests_of[node.key],
             "rules": self._rules(table, broken) if table else [],
+            "commands": self.failures.for_held(node, outcome["run"]) if outcome["status"] == "unpublished" else [],
             **outcome,
         }
 
     def test(self, test: Node) -> dict[str, Any]:
         outcome = self.outcomes.of(test)
         return {"name": test.name, "file": test.place.file, "sql": sql_of(test)} | {
-            key: outcome[key] for key in ("status", "rows")
+            key: outcome[key] for key in ("status", "rows", "failure")
         }
 
     def _tested_by(self, test: Node) -> set[str]:
-        keys = {*test.inputs, getattr(test, "subject", None)}
-        tables = (node for key in keys if key and (node := self._graph.nodes.get(key)))
+        """Returns the tables that a test is about. One from YAML is not about the others that it reads."""
+        keys: Sequence[str] = ()
+        if subject := getattr(test, "subject", None):
+            keys = [subject]
+        elif "test_type:singular" in labels_of(test):
+            keys = test.inputs
+        tables = (node for key in keys if (node := self._graph.nodes.get(key)))
         return {node.key if node.key in self._position else node.inputs[0] for node in tables}
 
     def _columns_of(self, node: Node) -> list[dict[str, Any]]:

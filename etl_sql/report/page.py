@@ -18,7 +18,10 @@ from etl_sql.project.loader import Project
 from etl_sql.report.document import describe
 
 _STYLES = ("theme", "frame", "graph", "panel")
-_SCRIPTS = ("elements", "catalog", "scene", "viewport", "graph", "chart", "sql", "panel", "search", "main")
+_SCRIPTS = (
+    *("elements", "catalog", "scene", "viewport", "graph"),
+    *("chart", "sql", "pieces", "trouble", "panel", "search", "main"),
+)
 
 
 def write_page(project: Project, engine: Engine, state: State, columns: Mapping[str, Mapping[str, str]]) -> Path:

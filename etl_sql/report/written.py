@@ -50,8 +50,7 @@ class Written:
                 if not isinstance(end, FileSource | FileDestination):
                     return "HTTP" if isinstance(end, HttpSource) else "database", ""
                 path = str(entry.data.get("from") or entry.data.get("to"))
-                is_outside = PureWindowsPath(path).anchor or PurePosixPath(path).parts[0] in ("~", "..")
-                return "file", "" if is_outside else path
+                return "file", "" if is_outside(path) else path
         return "", ""
 
     def _transfer(self, node: Node) -> Section | None:
@@ -64,6 +63,11 @@ def export_entry(project: Project, export: Export) -> Section:
     entries = project.settings.file.sections("exports")
     enabled = [entry for entry in entries if fold(as_text(entry.data["model"])) not in project.linker.disabled]
     return enabled[export.position - 1]
+
+
+def is_outside(path: str) -> bool:
+    """Tells whether a path leads out of the project's folder."""
+    return bool(PureWindowsPath(path).anchor) or PurePosixPath(path).parts[:1] in (("~",), ("..",))
 
 
 def sql_of(node: Node) -> str:

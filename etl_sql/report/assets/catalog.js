@@ -1,13 +1,23 @@
 // The project's document, with positions turned into links that lead both ways.
 
 const project = JSON.parse(byId("document").textContent);
-const { nodes } = project;
+const { nodes, failures } = project;
+
+for (const test of project.tests) {
+  test.nodes = [];
+  test.failure = failures[test.failure];
+  if (test.failure) test.failure.test = test;
+}
 
 for (const node of nodes) {
   node.children = [];
   node.parents = node.inputs.map((index) => nodes[index]);
   node.parents.forEach((parent) => parent.children.push(node));
   node.tests = node.tests.map((index) => project.tests[index]);
+  node.tests.forEach((test) => test.nodes.push(node));
+  node.failure = failures[node.failure];
+  if (node.failure && node.kind !== "rejects") node.failure.node = node;
+  node.holders = node.held_by.map((index) => failures[index]);
   node.health = healthOf(node);
   for (const column of node.columns) {
     column.node = node;
@@ -22,6 +32,13 @@ function healthOf(node) {
   const results = node.tests.map((test) => test.status);
   if (node.status === "failed" || results.includes("failed")) return "failed";
   return node.status === "built" && (node.warned || results.includes("warned")) ? "warned" : node.status;
+}
+
+const isHeld = (node) => node.status === "unpublished" || node.status === "skipped";
+
+function statusName(node) {
+  if (node.health === "failed" && node.status !== "failed") return "A test failed";
+  return node.kind === "export" && node.health === "built" ? "Written" : STATUS_NAMES[node.health];
 }
 
 function kindOf(node) {
@@ -41,8 +58,19 @@ function addressOf(node, column) {
   return `#${new URLSearchParams(parts)}`;
 }
 
+// A test of several tables is shown with the first, and one of no table with the project.
+const addressOfTest = (test) =>
+  `#${new URLSearchParams({ ...(test.nodes.length && { node: test.nodes[0].key }), test: test.name })}`;
+const addressOfRule = (node, rule) => `#${new URLSearchParams({ node: node.key, rule: rule.name })}`;
+
 function pickedAt(hash) {
   const parts = new URLSearchParams(hash.slice(1));
   const node = nodes.find(({ key }) => key === parts.get("node"));
-  return { node, column: node?.columns.find(({ name }) => name === parts.get("column")) };
+  const named = (items, part) => items?.find(({ name }) => name === parts.get(part));
+  return {
+    node,
+    column: named(node?.columns, "column"),
+    rule: named(node?.rules, "rule"),
+    test: named(project.tests, "test"),
+  };
 }

@@ -29,12 +29,14 @@ const ICONS = {
   warned: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.01",
   failed: "M5.4 1.75h5.2l3.65 3.65v5.2l-3.65 3.65h-5.2l-3.65-3.65v-5.2zM6 6l4 4M10 6l-4 4",
   skipped: `${RING}M5.25 8h5.5`,
+  interrupted: `${RING}M6.25 6.25h3.5v3.5h-3.5z`,
   unpublished: `${RING}M6.5 5.75v4.5M9.5 5.75v4.5`,
   none: RING,
   theme: `${RING}M8 2v12M8 5h5M8 8h6M8 11h5`,
 };
 const STATUS_NAMES = {
   failed: "Failed",
+  interrupted: "Interrupted",
   warned: "Warned",
   skipped: "Skipped",
   unpublished: "Not published",

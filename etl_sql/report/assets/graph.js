@@ -136,6 +136,9 @@ const graph = (() => {
     if (hadFocus) (link ?? byId("canvas")).focus();
   }
 
+  // Gives the focus to the link that takes the Tab key.
+  const focus = () => ([...stops.keys()].find((link) => link.tabIndex === 0) ?? byId("canvas")).focus();
+
   // The nearest link that way. Sideways, one that a wire leads to comes first.
   function neighbour(link, dx, dy) {
     const item = stops.get(link);
@@ -163,5 +166,14 @@ const graph = (() => {
     next.focus();
   });
 
-  return { draw };
+  // From elsewhere an arrow leads into the graph, unless it has a use there: the panel scrolls up and down.
+  addEventListener("keydown", (event) => {
+    const { key, target } = event;
+    if (!ARROWS[key] || event.defaultPrevented || event.altKey || event.metaKey || event.shiftKey) return;
+    if (target.closest("input, #canvas") || (target.closest("#panel") && !ARROWS[key][0])) return;
+    event.preventDefault();
+    focus();
+  });
+
+  return { draw, focus };
 })();

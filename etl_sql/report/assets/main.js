@@ -7,8 +7,9 @@
   function drawGraph() {
     const picked = pickedAt(location.hash);
     const scene = sceneOf(picked, nodes.length ? reach : Infinity);
-    graph.draw(scene, picked);
+    // The caption comes first, since on a narrow screen it takes room from the graph.
     byId("caption").replaceChildren(...scene.caption);
+    graph.draw(scene, picked);
     [...REACHES.keys()].forEach((steps, index) => {
       byId("reach").children[index].setAttribute("aria-pressed", steps === reach);
     });
@@ -34,12 +35,7 @@
     if (count) byId("legend").append(html("li", {}, statusIcon(status), `${name} ${number(count)}`));
   }
 
-  const run = project.last_run;
-  const result = run?.ok ? "succeeded" : run?.published ? "published, then failed" : "failed";
-  byId("last-run").append(
-    statusIcon(run ? (run.ok ? "built" : "failed") : "none"),
-    run ? `Last recorded run ${result} · ${moment(run.at)}` : "No run on record",
-  );
+  byId("last-run").append(...trouble.headline());
 
   byId("theme").append(icon("theme"));
   byId("theme").addEventListener("click", () => {
@@ -50,8 +46,8 @@
 
   addEventListener("keydown", (event) => {
     if (event.key !== "Escape" || event.defaultPrevented) return;
-    const { node, column } = pickedAt(location.hash);
-    if (node) location.hash = column ? addressOf(node) : "";
+    const { node, column, rule, test } = pickedAt(location.hash);
+    if (node || test) location.hash = node && (column || rule || test) ? addressOf(node) : "";
   });
   addEventListener("hashchange", show);
   show();

@@ -4,19 +4,6 @@ const panel = (() => {
   const element = byId("panel");
   let shown = null;
 
-  const faint = (text, tag = "span") => html(tag, { class: "faint" }, text);
-  const breakable = (name) => name.split(/(?<=_)/).map((part) => [part, html("wbr")]);
-  const prose = (text) => text && html("p", { class: "prose" }, text);
-  const under = (text) => text && html("p", { class: "under" }, text);
-  const note = (status, text) => html("p", { class: "note" }, statusIcon(status, "Note"), text);
-  const rows = (items) => items.length && html("ul", { class: "rows" }, items);
-  const chips = (items) => items.length && html("div", { class: "chips" }, items);
-
-  function section(title, count, content) {
-    const heading = html("h3", {}, title, count && html("span", {}, number(count)));
-    return content && html("section", { "aria-label": title }, heading, content);
-  }
-
   function figures(pairs) {
     const cell = ([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
     const cells = pairs.filter(Boolean).map(cell);
@@ -64,41 +51,51 @@ const panel = (() => {
     );
   }
 
-  function testRow(test) {
-    const found = test.rows && test.status !== "passed" ? ` · ${counted(test.rows, "row")}` : "";
-    const [name, result] = [html("span", {}, breakable(test.name)), faint(STATUS_NAMES[test.status] + found)];
-    const summary = html("summary", { class: "row" }, statusIcon(test.status), name, result);
-    return html("li", {}, html("details", {}, summary, under(test.file), test.sql && sqlBlock(test.sql)));
+  function testRow(test, picked) {
+    const name = html("span", {}, breakable(test.name));
+    const summary = html("summary", { class: "row" }, statusIcon(test.status), name, faint(testResult(test)));
+    const inside = [under(test.file), trouble.ofTest(test), test.sql && sqlBlock(test.sql)];
+    const isPicked = test === picked;
+    return html("li", { class: isPicked && "marked" }, html("details", { open: isPicked }, summary, inside));
   }
 
-  function ruleRow(rule, node) {
+  function ruleRow(rule, node, picked) {
     const [status, verb] = rule.on_fail === "warn" ? ["warned", "warned"] : ["failed", "rejected"];
-    const wasChecked = node.rows != null || node.rejected;
-    const count = wasChecked ? `${number(rule.rows)} ${verb}` : `on fail: ${rule.on_fail}`;
+    const count = node.rejected == null ? `on fail: ${rule.on_fail}` : `${number(rule.rows)} ${verb}`;
     const width = `${Math.min(100, (100 * rule.rows) / (node.rows + node.rejected || 1))}%`;
+    const hasShare = rule.rows && node.rows != null;
     return html(
       "li",
-      {},
+      { class: rule === picked && "marked" },
       html("div", { class: "row" }, html("span", {}, rule.name), rule.rows ? html("b", {}, count) : faint(count)),
       under(rule.description),
       under(rule.check && html("code", {}, rule.check)),
-      rule.rows && html("div", { class: "share", "data-status": status }, html("div", { style: { width } })),
+      hasShare && html("div", { class: "share", "data-status": status }, html("div", { style: { width } })),
     );
   }
 
-  function statusName(node) {
-    if (node.health === "failed" && node.status !== "failed") return "A test failed";
-    return node.kind === "export" && node.health === "built" ? "Written" : STATUS_NAMES[node.health];
+  // When a node's last step was not published, each set of counts says whose it is.
+  function countsOf(node) {
+    const cells = (counts) => [
+      counts.rows != null && ["Rows", number(counts.rows)],
+      node.rules.length && counts.rejected != null && ["Rejected", number(counts.rejected)],
+      counts.warned && ["Warned", number(counts.warned)],
+    ];
+    const time = node.seconds != null && ["Time taken", duration(node.seconds)];
+    if (!node.run) return figures([...cells(node), time]);
+    const published = node.counted_in ? node.published : node;
+    const label = node.kind === "export" ? "As last written" : "As published earlier";
+    return [
+      section(`In run ${node.run}`, 0, figures([...(node.counted_in ? cells(node) : []), time])),
+      section(label, 0, published && figures(cells(published))),
+    ];
   }
 
-  function statusNote(node) {
-    const kept = node.rows == null ? "" : " The row count is that of the last good run.";
-    if (node.status === "skipped") return note("skipped", `Skipped, because ${node.reason ?? "its table was"}.${kept}`);
-    if (node.status === "failed") return note("failed", `It failed when it last ran.${kept}`);
-    return node.status === "unpublished" && note("unpublished", `Built by a run that did not publish.${kept}`);
-  }
-
-  function ofNode(node, traced) {
+  function ofNode({ node, column: traced, rule: pickedRule, test: pickedTest }) {
+    const wrong = trouble.ofNode(node);
+    const rules = rows(node.rules.map((rule) => ruleRow(rule, node, pickedRule)));
+    const areCountsOld = node.run && !node.counted_in && node.rejected != null;
+    const caveat = areCountsOld && under("Counted when it was last published.");
     const unknown = faint("Not known until it is built.", "p");
     const columns = node.columns.map((column) => columnRow(column, column === traced));
     const pill = html("span", { class: "pill", "data-status": node.health }, icon(node.health), statusName(node));
@@ -109,17 +106,13 @@ const panel = (() => {
       faint(`${where} · ${node.path || node.file}`, "p"),
       prose(node.description),
       tags.length && html("div", { class: "chips tags" }, tags),
-      statusNote(node),
-      figures([
-        node.rows != null && ["Rows", number(node.rows)],
-        node.rules.length && node.status !== "none" && ["Rejected", number(node.rejected)],
-        node.warned && ["Warned", number(node.warned)],
-        node.seconds != null && ["Time taken", duration(node.seconds)],
-      ]),
+      wrong.note,
+      countsOf(node),
+      wrong.next,
       section("Rows over past runs", 0, node.history.length > 1 && rowChart(node.history)),
       section("Columns", columns.length, rows(columns) || unknown),
-      section("Rules", node.rules.length, rows(node.rules.map((rule) => ruleRow(rule, node)))),
-      section("Tests", node.tests.length, rows(node.tests.map(testRow))),
+      section("Rules", node.rules.length, rules && [caveat, rules]),
+      section("Tests", node.tests.length, rows(node.tests.map((test) => testRow(test, pickedTest)))),
       section("SQL", 0, node.sql && sqlBlock(node.sql)),
       section("Reads", node.parents.length, chips(node.parents.map(nodeChip))),
       section("Read by", node.children.length, chips(node.children.map(nodeChip))),
@@ -127,21 +120,15 @@ const panel = (() => {
     ];
   }
 
-  function nodeRow(node, remark) {
-    const parts = [statusIcon(node.health), html("span", { class: "clipped" }, titleOf(node)), faint(remark)];
-    return html("li", {}, html("a", { class: "row", href: addressOf(node) }, parts));
-  }
-
   function ranking(title, field, remark) {
     const top = nodes.filter((node) => node[field]).sort((one, other) => other[field] - one[field]);
     return section(title, 0, rows(top.slice(0, 5).map((node) => nodeRow(node, remark(node[field])))));
   }
 
-  function ofProject() {
+  function ofProject(picked) {
     const count = (...kinds) => number(nodes.filter(({ kind }) => kinds.includes(kind)).length);
-    const troubled = ["failed", "warned"].flatMap((health) => nodes.filter((node) => node.health === health));
-    const tested = new Set(nodes.flatMap(({ tests }) => tests));
-    const others = project.tests.filter((test) => !tested.has(test));
+    const others = project.tests.filter((test) => !test.nodes.length);
+    const hint = "Pick a table for its details, then one of its columns to see where it comes from and what it feeds.";
     const keys = { "/": "Search", "← → ↑ ↓": "Move in the graph", "+ − 0": "Zoom, and fit", Esc: "Step back" };
     const keyRow = ([key, use]) => html("li", { class: "row" }, html("span", {}, use), html("kbd", {}, key));
     return [
@@ -154,25 +141,27 @@ const panel = (() => {
         ["Tests", number(project.tests.length)],
         ["Exports", count("export")],
       ]),
-      prose("Pick a table for its details, then one of its columns to see where it comes from and what it feeds."),
-      section("Needs a look", troubled.length, rows(troubled.map((node) => nodeRow(node, statusName(node))))),
+      (project.last_run?.result ?? "ok") === "ok" && prose(hint),
+      trouble.ofProject(),
       ranking("Most rejected rows", "rejected", (value) => counted(value, "row")),
       ranking("Slowest", "seconds", duration),
-      section("Other tests", others.length, rows(others.map(testRow))),
+      section("Other tests", others.length, rows(others.map((test) => testRow(test, picked.test)))),
       section("Keys", 0, rows(Object.entries(keys).map(keyRow))),
     ];
   }
 
-  function show({ node, column }) {
+  function show(picked) {
+    const { node } = picked;
     const focused = element.contains(document.activeElement) && document.activeElement;
     const position = [...element.querySelectorAll("a.row")].indexOf(focused);
     const isSame = node === shown;
-    element.replaceChildren(...present(node ? ofNode(node, column) : ofProject()));
+    element.replaceChildren(...present(node ? ofNode(picked) : ofProject(picked)));
     if (!isSame) element.scrollTop = 0;
     shown = node;
-    element.querySelector(".traced")?.scrollIntoView({ block: "nearest" });
+    element.querySelector(".traced, .marked")?.scrollIntoView({ block: "nearest" });
     // The link that had the focus is gone, and a keyboard user must not be sent back to the top of the page.
-    const successor = element.querySelector(".traced a") ?? (isSame && element.querySelectorAll("a.row")[position]);
+    const marked = element.querySelector(".traced a, .marked summary");
+    const successor = marked ?? (isSame && element.querySelectorAll("a.row")[position]);
     if (focused) (successor || element).focus({ preventScroll: true });
   }
 

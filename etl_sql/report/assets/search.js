@@ -1,44 +1,77 @@
-// The search box. Names of nodes come first, then columns, then what only a description, tag or path mentions.
+// The search box. Names of nodes come first, then of columns, tests and rules, then what only other text mentions.
 
 (() => {
   const input = byId("search");
   const list = byId("matches");
   const MOST = 60;
-  const lower = (...texts) => texts.join(" ").toLowerCase();
-  const entries = nodes.flatMap((node) => [
-    { node, name: lower(node.label), text: lower(node.label, node.description, node.file, node.health, ...node.tags) },
-    ...node.columns.map((column) => ({
-      node,
-      column,
-      name: lower(column.name),
-      text: lower(`${node.label}.${column.name}`, column.description),
-    })),
-  ]);
+  const lower = (...texts) => texts.filter(Boolean).join(" ").toLowerCase();
+
+  // `states` are the words for how it stands. In `shown`, `owner` is the table of a column or a rule.
+  function entry(label, states, texts, shown) {
+    const text = lower(label, ...states, ...texts);
+    return { ...shown, label, name: lower(label), states: states.map((state) => lower(state)), text };
+  }
+
+  function ofNode(node) {
+    const statuses = [node.status, node.health];
+    const states = [statusName(node), ...statuses, ...statuses.map((status) => STATUS_NAMES[status])];
+    const texts = [node.description, node.file, node.path, node.kind, kindOf(node), ...node.tags];
+    const shown = { address: addressOf(node), status: node.health, kind: kindOf(node), detail: node.path };
+    return entry(node.label, [...states, isHeld(node) && "held back"], texts, shown);
+  }
+
+  function ofColumn(column) {
+    const { node, name, description } = column;
+    const kind = node.kind === "export" ? "exported column" : "column";
+    const shown = { address: addressOf(node, column), status: node.health, kind, owner: node.label, isPart: true };
+    return entry(name, [], [`${node.label}.${name}`, description], shown);
+  }
+
+  function ofRule(node, rule) {
+    const broken = rule.on_fail === "fail" ? "failed" : "warned";
+    const status = rule.rows ? broken : node.rejected == null ? "none" : "passed";
+    const shown = { address: addressOfRule(node, rule), status, kind: "rule", owner: node.label, isPart: true };
+    return entry(rule.name, [], [`${node.label}.${rule.name}`, "rule", rule.check, rule.description], shown);
+  }
+
+  function ofTest(test) {
+    const shown = { address: addressOfTest(test), status: test.status, kind: "test", isPart: true };
+    return entry(test.name, [STATUS_NAMES[test.status]], ["test", test.file], shown);
+  }
+
+  const entries = [
+    ...nodes.flatMap((node) => [
+      ofNode(node),
+      ...node.columns.map(ofColumn),
+      ...node.rules.map((rule) => ofRule(node, rule)),
+    ]),
+    ...project.tests.map(ofTest),
+  ];
   let matches = [];
   let active = 0;
 
   function find(query) {
     const words = query.split(/\s+/);
-    const rank = ({ name, column }) => {
-      const closeness = [name === query, name.startsWith(query), name.includes(query)].indexOf(true);
-      return (closeness < 0 ? 6 : 2 * closeness) + (column ? 1.5 : 0);
+    const rank = ({ name, states, isPart }) => {
+      const closeness = [name === query, states.includes(query), name.startsWith(query), name.includes(query), true];
+      return 2 * closeness.indexOf(true) + (isPart ? 1.5 : 0);
     };
-    // A table's name alone is no reason to list all of its columns.
-    const isOwn = ({ node, column, name }) => !column || name.includes(query) || !lower(node.label).includes(query);
+    // A table's name alone is no reason to list all of its columns and rules.
+    const isOwn = ({ owner, name }) => !owner || name.includes(query) || !lower(owner).includes(query);
     const found = entries.filter((entry) =>
-      query ? words.every((word) => entry.text.includes(word)) && isOwn(entry) : !entry.column,
+      query ? words.every((word) => entry.text.includes(word)) && isOwn(entry) : !entry.isPart,
     );
     return found.sort((one, other) => rank(one) - rank(other) || one.name.localeCompare(other.name));
   }
 
-  function option({ node, column }, index) {
-    const name = column ? [html("span", { class: "faint" }, `${node.label}.`), column.name] : node.label;
+  function option({ label, owner, detail, status, kind }, index) {
+    const name = [owner && faint([breakable(owner), "."]), breakable(label)];
     const item = html(
       "li",
       { role: "option", id: `match-${index}` },
-      statusIcon(node.health),
-      html("span", { class: "clipped" }, name),
-      html("span", { class: "faint" }, column ? "column" : kindOf(node)),
+      statusIcon(status),
+      html("span", { class: "name" }, name, detail && faint(detail, "small")),
+      faint(kind),
     );
     item.addEventListener("click", () => choose(index));
     return item;
@@ -70,9 +103,12 @@
 
   function choose(index) {
     if (!matches[index]) return;
-    location.hash = addressOf(matches[index].node, matches[index].column);
     input.value = "";
-    byId("panel").focus();
+    // The graph keeps the focus when it is drawn again, and gives it to what is picked.
+    graph.focus();
+    const { address } = matches[index];
+    if (location.hash === address) dispatchEvent(new Event("hashchange"));
+    else location.hash = address;
   }
 
   const KEYS = {

@@ -69,7 +69,7 @@ def test_history_is_this_targets_and_marks_what_was_not_published(project):
     project.write({"seeds/raw.csv": "id,amount\n1,5\n1,5\n2,5\n"}).failure()
     orders = nodes(project)["orders"]
     assert [(run["rows"], run["published"]) for run in orders["history"]] == [(2, True), (3, False)]
-    assert (orders["status"], orders["rows"]) == ("unpublished", 2)
+    assert (orders["status"], orders["rows"], orders["published"]["rows"]) == ("unpublished", 3, 2)
     assert statuses(project)["unique_orders_ID"] == "failed"
 
 
@@ -120,6 +120,57 @@ def test_no_secret_and_no_row_is_in_the_page(project, monkeypatch):
     text = json.dumps(document(project))
     for private in ("from-env", "q7z", "typed-", "private-path", "name-in-a-row", project.root.parent.name):
         assert private not in text
+
+
+def test_a_failure_gives_its_place_and_no_value_or_address(project, web):
+    project.write({"seeds/raw.csv": "id,name\n7712345,name-in-a-row\n"})
+    project.models(said="select error('bad ' || name) as x from raw", cast="select id::tinyint as x from raw")
+    project.configure(f"""
+        sources:
+          api: {{from: "{web.url("/private-path")}"}}
+          db: {{from: "sqlite:///{project.root.parent}/gone.db", table: t}}
+    """).failure()
+    found = document(project)
+    assert {failure["name"]: failure["places"] for failure in found["failures"]} == {
+        "api": [],
+        "db": ["project.yml:5"],
+        "said": ["models/said.sql"],
+        "cast": ["models/cast.sql:1:10"],
+    }
+    for private in ("7712345", "name-in-a-row", "private-path", "127.0.0.1", project.root.parent.name):
+        assert private not in json.dumps(found)
+
+
+def test_a_failure_stands_until_a_run_comes_to_its_node(project):
+    broken = "select id, error('no')::int as amount from raw"
+    project.write(ORDERS).models(other="select 1 as a").build()
+    project.models(orders=broken).failure()
+    project.build(select=["other"])
+    assert statuses(project).items() >= {"orders": "failed", "total": "skipped"}.items()
+    project.write(ORDERS).build()
+    assert set(statuses(project).values()) == {"built", "passed"}
+
+
+def test_a_warning_ends_when_its_rows_are_taken_back(project):
+    project.write({"seeds/raw.csv": "n\n1\n", "tests/small.sql": "{{ config(severity='warn') }} from raw where n > 5"})
+    project.build()
+    project.write({"seeds/raw.csv": "n\n9\n"}).build()
+    assert statuses(project)["small"] == "warned"
+    project.write({"seeds/raw.csv": "n\n1\n"}).build()
+    assert statuses(project)["small"] == "passed"
+
+
+def test_a_history_that_an_earlier_release_wrote_is_read_as_it_is(project):
+    project.write(ORDERS).build()
+    project.write({"seeds/raw.csv": "id,amount\n1,5\n1,5\n"}).failure()
+    added = {"runs": ["interrupted", "options", "error"], "steps": ["new_rows", "warned_by", "held_by", "error"]}
+    for table, columns in added.items():
+        for column in columns:
+            project.sql(f"alter table _etl_sql.{table} drop column {column}")
+    found = document(project)
+    assert (found["last_run"]["result"], found["failures"][0]["name"]) == ("failed", "unique_orders_ID")
+    assert [(node["status"], node["held_by"]) for node in found["nodes"]] == [("unpublished", [0])] * 3
+    assert "options" not in project.types("_etl_sql.runs")
 
 
 def test_users_text_cannot_end_the_script_that_holds_it(project):
