@@ -122,7 +122,7 @@ class RunLog:
 
         def line_of(part: str) -> str:
             place, colon, cause = part.partition("\n")[0].partition(": ")
-            if not colon or " " in place and not _PLACE.fullmatch(place):
+            if not colon or (" " in place and not _PLACE.fullmatch(place)):
                 place, colon, cause = "", "", place + colon + cause
             if re.search(r"(?i)\berror\s*\(", written):  # The SQL may have made the message, of any values.
                 cause = re.sub(r"\w+", lambda word: word[0] if word[0] in written else "...", cause)

@@ -121,8 +121,9 @@ class Templates:
 
         def compute() -> str:
             texts = self.texts_of(work)
+            quoted = set(re.findall(r"""(?<=['"])[^'"\s]+(?=['"])""", texts))
             known = self._names.get("packages", {}).get(scope.package, self._names["vars"])
-            variables = [(name, repr(value)) for name, value in known.items() if name in texts]
+            variables = [(name, repr(value)) for name, value in known.items() if name in quoted]
             return digest(texts, variables, re.search(r"target\W+name", texts) and self._names["target"]["name"])
 
         return self._cache.remember(("code", self.context, scope.package, work.content), compute)

@@ -270,7 +270,9 @@ class Simulation:
 
     def undo(self):
         """The tables that keep rows go on from where they were, as if the runs since had never happened."""
-        runs = [run["run"] for run in etl_sql.history(self.world.project.root, limit=4).runs if run["run"] in self.before]
+        runs = [
+            run["run"] for run in etl_sql.history(self.world.project.root, limit=4).runs if run["run"] in self.before
+        ]
         if not runs:
             return
         run = self.chance.choice(runs)

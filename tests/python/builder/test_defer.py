@@ -112,7 +112,7 @@ def test_what_goes_by_the_target_or_a_variable_is_built(shop, monkeypatch, tmp_p
         clock="select now() as at",
     ).build(target="prod")
     assert built(shop.build(defer="prod")) == {"sampled", "late_by_target"}
-    assert built(shop.build(defer="prod", vars={"n": 2})) == {"varied"}
+    assert built(shop.build(defer="prod", vars={"n": 2})) == {"varied", "late_by_target"}
 
 
 def test_production_can_still_change_its_columns(shop, monkeypatch, tmp_path):

@@ -72,7 +72,7 @@ def test_only_the_sources_in_use_need_their_environment(project):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ("{from: a.csv, tabel: x}", "Did you mean 'table'?"),
+        ("{from: 'sqlite:///a.db', tabel: x}", "Did you mean 'table'?"),
         ("{from: 'sqlite:///a.db'}", "either `table` or `query`"),
         ("{from: a.csv, headers: {a: b}}", "does not apply to a file"),
         ("{from: 'ftp://127.0.0.1/a.csv'}", "not a kind of source"),

@@ -17,7 +17,10 @@ def test_our_own_source_is_graded_by_its_newest_row(days, hours, status, exit_co
     source = f"{{from: s.csv, loaded_at_field: Loaded At, freshness: {LIMITS}}}"
     settings = (days.root / "project.yml").read_text()
     days.write(
-        {"project.yml": f"{settings}\nsources: {{s: {source}}}", "s.csv": f"id,Loaded At\n1,{ago(99)}\n2,{ago(hours)}\n"}
+        {
+            "project.yml": f"{settings}\nsources: {{s: {source}}}",
+            "s.csv": f"id,Loaded At\n1,{ago(99)}\n2,{ago(hours)}\n",
+        }
     )
     assert "has not been built" in step(etl_sql.freshness(days.root), "s").message
     days.build()

@@ -75,7 +75,9 @@ def test_a_mistake_in_the_project_is_recorded_and_one_in_the_command_is_not(proj
 def test_no_row_and_no_secret_is_stored(project, files, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "Zeta-1234567")
     project.write({"seeds/people.csv": "id,name\n77123,O'Zeta Smith\n", **files}).failure()
-    stored = str(project.sql("select * exclude (seconds) from _etl_sql.steps") + project.sql("select error from _etl_sql.runs"))
+    stored = str(
+        project.sql("select * exclude (seconds) from _etl_sql.steps") + project.sql("select error from _etl_sql.runs")
+    )
     assert project.sql("from _etl_sql.steps where error is not null") and "Zeta" not in stored and "77123" not in stored
 
 

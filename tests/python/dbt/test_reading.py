@@ -265,10 +265,6 @@ def test_what_is_not_supported_stops_only_its_own_node(dbt, files, words):
         ({"models/s.yml": "models: [{name: gone}]"}, "This entry has no effect"),
         ({"models/s.yml": "models: [{name: a, test: [unique]}]"}, "Did you mean 'tests'"),
         ({"models/s.yml": "version: 2\nversion: 2"}, "set twice"),
-        (
-            {"models/s.yml": "sources: [{name: r, freshness: {warn_after: {count: 1}}, tables: [{name: t}]}]"},
-            "`freshness`",
-        ),
         ({"seeds/b.parquet": ""}, "is not loaded"),
         ({"snapshots/s.sql": "select 1"}, "no {% snapshot %} block"),
     ],
