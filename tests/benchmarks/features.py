@@ -1,6 +1,7 @@
 """Each feature alone, and builds at ten times the size."""
 
 import shutil
+import statistics
 import subprocess
 
 import duckdb
@@ -43,6 +44,14 @@ def many_models(folder):
     yield "`docs`, 300 models", ("docs",)
     yield None, ("build", "--target", "prod")
     yield "`diff`, 302 tables", ("diff", "dev", "prod")
+    yield "`compile`, 300 models and 600 tests", ("compile",)
+    yield "`history`", ("history",)
+    (folder / "target/bench.duckdb").unlink()
+    edited = folder / "models/stg_orders_0.sql"
+    edited.write_text(f"from ({edited.read_text()}\n) limit 999999")
+    yield "`show --preview`, one of 300 models edited", ("show", "--preview", "stg_orders_0", "--defer", "prod")
+    yield "`build --defer prod`, the same", ("build", "--defer", "prod")
+    yield "`diff --defer prod`, the same", ("diff", "dev", "prod", "--defer", "prod")
 
 
 def jinja(folder):
@@ -122,6 +131,7 @@ def keeping(folder):
     write(folder, {"models/b.sql": INCREMENTAL})
     yield "An incremental model of 10 million rows, from nothing", BUILD
     yield "the same, adding 1%", ("build", "--vars", "{n: 10100000}")
+    yield "the same, undoing that", ("build", "--undo", "last")
     write(
         folder,
         {
@@ -131,6 +141,26 @@ def keeping(folder):
     )
     yield None, ("build", "-s", "c")
     yield "A snapshot of a million rows, 1% new", ("build", "-s", "c", "--vars", "{m: 1010000}")
+
+
+def undo_cost(scratch, repeats):
+    """Adds 1% to 10 million rows, over and over, in a project that keeps its undo and in one that does not."""
+    header("adding 1% to 10 million rows", "`undo: false`", "by default", "slower by")
+    for label, model in {
+        "With a key": INCREMENTAL,
+        "With no key": INCREMENTAL.replace(", unique_key='id'", ""),
+    }.items():
+        folders = {setting: scratch / f"undo_{setting}" for setting in ("false", "true")}
+        times = {setting: [] for setting in folders}
+        for step in range(3 * repeats + 1):
+            for setting, folder in folders.items():
+                write(folder, {"project.yml": f"name: bench\nundo: {setting}", "models/b.sql": model})
+                arguments = ("build", "--vars", f"{{n: {10_000_000 + 100_000 * step}}}")
+                times[setting].append(timed([program("etl-sql", "etl-sql"), *arguments], folder)[0])
+        without, default = (statistics.median(seconds[1:]) for seconds in times.values())
+        row(label, f"{without:.2f} s", f"{default:.2f} s", f"{default / without - 1:.0%}")
+        for folder in folders.values():
+            shutil.rmtree(folder)
 
 
 def thousands(folder):
@@ -169,6 +199,8 @@ def run_cases(cases, scratch, only):
 
 def features(scratch, repeats, only):
     run_cases([many_models, jinja, many_seeds, wide, glob, formats, exports, keeping], scratch, only)
+    if not only or "keeping" in only:
+        undo_cost(scratch, repeats)
 
 
 def scale(scratch, repeats, only):
