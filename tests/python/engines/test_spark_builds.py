@@ -87,3 +87,15 @@ def test_a_standalone_cluster_runs_tasks_on_both_workers(project, tmp_path):
         on(project, {"database": url, "settings": settings}, "exports: [{model: places, to: places.csv}]").build()
     folders = (project.root / "places.csv").read_text().splitlines()[1:]
     assert {line.split("/cluster/")[1].split("/")[0] for line in folders} == {"one", "two"}
+
+
+def test_a_partial_build_is_published_and_recorded_and_what_spark_lacks_is_refused(project, spark_target):
+    url, schema = spark_target.values()
+    targets = {"dev": spark_target, "prod": {**spark_target, "schema": f"{schema}_prod"}}
+    project.configure(f"targets: {json.dumps(targets)}").models(a="select 7 // 2 as n", b="select nope from a")
+    assert etl_sql.build(project.root, partial=True).held_back == ["b"]
+    assert spark_sql(url, f"select * from {schema}.a") == spark_sql(url, etl_sql.compile(project.root, select="a").sql)
+    (run,) = etl_sql.history(project.root).runs
+    assert run["published"] and run["failed"] == ["b"]
+    for arguments in (["build", "--undo", "last"], ["build", "--defer", "prod"], ["show", "--preview", "a"]):
+        assert "not supported on Spark" in project.error(*arguments)

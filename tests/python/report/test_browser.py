@@ -295,19 +295,14 @@ def test_commands_keep_the_target_and_the_selection(project, visit):
 
 
 def test_a_partial_build_holds_only_what_it_names(project, visit):
-    project.write(SHOP | {"tests/never.sql": "select 1 as a"}).write(REPEATED).build(select=["wide"])
-    project.failure()
-    project.sql("""
-        update _etl_sql.runs set published = true where run = 2;
-        update _etl_sql.steps set held_by = 'unique_orders_id' where name in ('raw', 'orders', 'revenue');
-        insert into _etl_sql.steps select * replace (2 as run) from _etl_sql.steps where run = 1;
-    """)
+    project.write(SHOP | {"tests/never.sql": "select 1 as a"}).write(REPEATED)
+    assert etl_sql.build(project.root, partial=True).published
     page = visit()
     expect(page.locator("#last-run")).to_contain_text("Last run failed, and published in part")
     expect(region(page, "Needs a look").get_by_role("link")).to_have_count(2)
     expect(region(page, "Held back").locator(".cause")).to_have_text("By unique_orders_id")
-    expect(region(page, "Held back").locator(".row")).to_contain_text(["raw", "orders", "revenue"])
-    expect(page.locator("#legend li")).to_have_text(["Failed 1", "Not published 2", "Built 2"])
+    expect(region(page, "Held back").locator(".row")).to_contain_text(["orders", "revenue"])
+    expect(page.locator("#legend li")).to_have_text(["Failed 1", "Not published 1", "Built 3"])
     assert "etl-sql build --partial" not in commands(page)
 
 
