@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 from etl_sql.builder.results import Added, Compiled, Freshness, History, Observer, Result, Step
 from etl_sql.builder.selection import EVERY_KIND
+from etl_sql.builder.state import orphans
 from etl_sql.commands.build import take_steps
 from etl_sql.commands.options import (
     Folder,
@@ -108,7 +109,9 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
                 viewed(own, side_options) as (project, engine, state),
             ):
                 secrets.append(project.settings.secrets)
-                keys = selection_of(project, options).keys.difference(*(side.deferred for side in sides.values()))
+                keys = selection_of(project, options).keys.difference(*(side.settled for side in sides.values()))
+                if target == defer and (gone := ", ".join(str(entry.relation) for entry in orphans(project, state))):
+                    observer_of(options).notice(f"{target} has tables that the project no longer builds: {gone}")
                 side_folder = Path(folder, str(number))
                 sides[number] = diffing.copy_side(project, engine, state, keys, side_folder, defer in (one, other))
         with scratch() as local:
@@ -170,7 +173,12 @@ def docs(project_dir: Folder = ".", **options: Unpack[Options]) -> Path:
     """Writes target/docs.html, and returns its path."""
     from etl_sql.commands.docs import write_docs
 
-    with loaded(project_dir, options) as project, connected(project, options, read_only=True) as (engine, state):
+    with (
+        loaded(project_dir, options, with_faults=True) as project,
+        connected(project, options, read_only=True) as (engine, state),
+    ):
+        for message in project.faults:  # The page is wanted most when something is wrong.
+            observer_of(options).notice(project.settings.secrets.redact(f"Warning: {message}"))
         return write_docs(project, engine, state)
 
 

@@ -65,17 +65,18 @@ def _perform_in_database(
         if request.defer:
             from etl_sql.builder.deferring import defer_to
 
-            project, seen = defer_to(request.defer, project, engine, state, wait, observer.notice)
+            refreshed = project.graph.select(request.select) if request.full_refresh else set()
+            project, seen = defer_to(request.defer, project, engine, state, wait, observer.notice, refreshed)
         elif request.undo is not None:
             from etl_sql.builder.undo import Undo
 
             undo = Undo(project, engine, state, request.undo)
             seen = undo.state
-            for note in undo.notes:
-                observer.notice(note)
         is_still_good = early_plan is not None and state_cache.is_current(project.settings)
         plan = early_plan if early_plan and is_still_good else make_plan(project, seen, request)
         _announce(plan, observer)
+        for note in [*undo.notes, *undo.left_behind(plan)] if undo else ():
+            observer.notice(note)
         result = execute(plan, engine, state, observer, undo)
         if project.settings.target.file and not request.read_only:
             _remember(plan, engine)
@@ -86,6 +87,13 @@ def _announce(plan: Plan, observer: Observer) -> None:
     """Stops if the plan has found a reason to, and otherwise tells the observer of its steps."""
     for warning in faults_outside(plan.recipes.project, plan.decisions):
         observer.notice(warning)
+    if plan.request.defer and plan.request.read_only:
+        from etl_sql.builder.outdated import outdated
+
+        for key, reason in outdated(
+            plan.recipes, plan.contents.keys() & plan.recipes.project.graph.makers.keys()
+        ).items():
+            observer.notice(f"{key} is out of date: {reason}.")
     problems = Problems()
     for error in plan.refusals:
         problems.include(error)

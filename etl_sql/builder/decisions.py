@@ -37,6 +37,7 @@ class Decision(NamedTuple):
     forced: str | None = None  # why it runs even if it is up to date
     volatile: str | None = None  # why the same recipe may give other rows
     is_refreshed: bool = False  # by --full-refresh
+    is_only_restored: bool = False  # Its rows are up to date after --undo, but it needs its indexes and comments again.
     reason: str | None = None  # why it runs; None if it is up to date
     version: str = ""
     note: str | None = None

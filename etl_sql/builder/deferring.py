@@ -1,14 +1,13 @@
 """`--defer`: shows a command another target's tables in the place of those that it would build the same."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from etl_sql.builder.files import Files, Pattern
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.state import SCHEMA, Label, Record, State, owner_of, read_state
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError
-from etl_sql.core.graph import Graph
 from etl_sql.core.nodes import REJECTS_SUFFIX, Export, Node, Table, Target
 from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Engine, Stored
@@ -18,9 +17,18 @@ from etl_sql.project.settings import Settings
 
 
 def defer_to(
-    other: Settings, project: Project, engine: Engine, state: State, wait: float, on_wait: Callable[[str], None]
+    other: Settings,
+    project: Project,
+    engine: Engine,
+    state: State,
+    wait: float,
+    on_wait: Callable[[str], None],
+    refreshed: Collection[str] = (),
 ) -> tuple[Project, State]:
-    """Returns the project and the state as the command is to see them. The other target is only ever read."""
+    """Returns the project and the state as the command is to see them. The other target is only ever read.
+
+    The `refreshed` nodes are built here even if they are the same.
+    """
     name = other.target.name
     reader = _reader(project.settings, other, engine, wait, on_wait)
     theirs = read_state(reader, other)
@@ -35,7 +43,7 @@ def defer_to(
     deferred: dict[str, str] = {}
     for node in project.graph.nodes.values():
         record = theirs.records.get(node.record_key)
-        if not all(key in deferred for key in node.inputs):
+        if node.key in refreshed or not all(key in deferred for key in node.inputs):
             continue
         if isinstance(node, Export):
             deferred[node.key] = f"its table is read from {name}"
@@ -49,6 +57,14 @@ def defer_to(
             for table, entry in entries.items():
                 label = state.label(node.materialized, record.version)
                 relations[state.stored_as(table)] = Stored(table, entry.type, label, reader.name(entry.relation))
+    for node in (node for node in project.graph.nodes.values() if isinstance(node, Table) and node.key not in deferred):
+        if reader is engine and theirs.version(node.relation):
+            cause = f"This differs from {name}'s, and both targets have it at {node.relation}."
+            node.refusal = EtlError(
+                cause, node.place, "Give each target a schema of its own, as with {{ target.schema }}_marts."
+            )
+        elif (old := state.entry(node.relation)) and _is_another_branchs(recipes, node):
+            relations[state.stored_as(node.relation)] = old._replace(comment=state.label("outgrown", "none"))
     if not any(key in project.graph.makers for key in deferred):
         on_wait(f"Every table differs from {name}'s, or was built there by an earlier release.")
     for table, entry in _outside_tables(project, other.target, theirs).items():
@@ -92,6 +108,10 @@ def _database_of(target: Target) -> object:
 def _is_built_the_same(recipes: Recipes, node: Table, record: Record, other: Target) -> bool:
     if node.refusal or record.facts.get("code") != recipes.code(node, other):
         return False
+    if recipes.has_rendered_inputs_changed(record):
+        return False
+    if not recipes.target_names(node).issuperset(record.facts.get("rendered", {}).get("names", ())):
+        return False  # Its rows have the other target's own names in them.
     # A checkout may lack the data files that SQL reads. Where it has them, they have to be the same.
     for query in (query for query in node.queries if query.files):
         has_files = any(recipes.files.listing(Pattern(pattern, is_in_sql=True)).stamps for pattern in query.files)
@@ -99,6 +119,12 @@ def _is_built_the_same(recipes: Recipes, node: Table, record: Record, other: Tar
         if has_files and any(record.recipe.get(part) != value for part, value in parts.items()):
             return False
     return True
+
+
+def _is_another_branchs(recipes: Recipes, node: Table) -> bool:
+    """Tells whether a table's history was made under --defer by other SQL, its own or above it, and so is of no use."""
+    record = recipes.state.last_run(node) if node.keeps_rows else None
+    return record is not None and record.facts.get("branch", recipes.branch(node)) != recipes.branch(node)
 
 
 def _their_tables(node: Table, record: Record, theirs: State) -> dict[Relation, Stored] | None:
@@ -145,6 +171,4 @@ def _with_tables_for_views(project: Project, state: State) -> Project:
             if reads_far and not node.is_ephemeral:
                 node = dataclasses.replace(node, materialized="table")
         nodes.append(node)
-    changed = Graph(nodes)
-    changed.selectors.named = graph.selectors.named
-    return project._replace(graph=changed)
+    return project._replace(graph=graph.with_nodes(nodes))

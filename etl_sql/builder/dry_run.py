@@ -96,7 +96,11 @@ class DryRun:
             self.partly_known.add(node.key)
         if not isinstance(node, Table):
             return
-        if node.key in self.seen.recipes.state.deferred and self._stand_in_for(node):
+        is_late = any(query.late for query in node.queries)
+        recipes = self.seen.recipes
+        if (node.key in recipes.state.deferred or (is_late and recipes.is_as_defined(node))) and self._stand_in_for(
+            node
+        ):
             return
         if node.refusal:
             self.errors[node.key] = [node.refusal]
@@ -194,6 +198,9 @@ class DryRun:
                 return "its template asks the database, which has no rows here"
             if functions := self.seen.recipes.hand_made_functions(query):
                 return f"it calls {functions[0]}, which is only in the database"
+        graph = self.project.graph
+        if guessed := sorted(self.workspace.tables.made_from_rows & graph.upstream(node.inputs)):
+            return f"the columns of {graph.nodes[guessed[0]].name} may depend on the data"
         if not isinstance(error, NotFound):
             return None
         if error.code != "column" and self.may_hooks_create:
@@ -250,7 +257,10 @@ class _NoRows:
         seen = run.seen.of(node.relation)
         columns = self._read_files(job, node, is_optional=seen is not None)
         if columns is None:
-            declared = Columns(node.options.column_types)
+            # `empty_table` takes a type in lower case for another engine's.
+            declared = Columns({name: kind.upper() for name, kind in node.options.column_types.items()})
+            if seen and run.seen.recipes.is_as_defined(node):
+                declared = Columns()
             columns = Columns({name: declared.get(name, kind) for name, kind in (seen or {}).items()}).plus(declared)
             if not columns:
                 raise Unknown("it has never been loaded, and declares no `column_types`")

@@ -51,7 +51,9 @@ def missing_column(missing: Missing, columns: Iterable[str], place: Place) -> No
 def in_the_engines_words(error: SqlError, place: Place) -> EtlError:
     cause, _, more = error.cause.replace(CANDIDATE_PREFIX, "").replace("temp.main.", "").partition("\n")
     fix = "\n".join([line.strip() for line in more.splitlines() if line.strip()][:4])
-    return NotFound(error.missing, cause, place, fix) if error.missing else EtlError(cause, place, fix, FAILED)
+    explained = NotFound(error.missing, cause, place, fix) if error.missing else EtlError(cause, place, fix, FAILED)
+    explained.has_free_text = error.has_free_text or error.sqlstate == "P0001"
+    return explained
 
 
 def failure_of(node: Node, cause: str, fix: str = "") -> EtlError:

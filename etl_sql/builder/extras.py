@@ -21,7 +21,6 @@ _SET = re.compile(r"(?i)set\s+(?:local\s+|session\s+)?(?!transaction|constraints
 
 def around(job: Job, extras: Extras, build: Callable[[], Candidate | None]) -> Candidate | None:
     """Builds a candidate between its hooks. Those that change the table's own rows change the candidate."""
-    node = job.node
     is_incremental = job.merges
     with ExitStack() as settings:
         _run_pre_hooks(job, extras.pre_hooks, settings)
@@ -32,10 +31,25 @@ def around(job: Job, extras: Extras, build: Callable[[], Candidate | None]) -> C
         candidate = _run_post_hooks(job, extras.post_hooks, candidate, is_incremental, settings)
     if candidate and candidate.form == "dropped":
         return candidate
+    _describe(job, extras)
+    return candidate and candidate._replace(version=job.decision.version)
+
+
+def attach_again(job: Job, extras: Extras) -> None:
+    """Gives a restored table its indexes, grants and comments. No hook may change its rows a second time."""
+    node = job.node
+    _point_at(job, None)
+    for hook, statement in statements_of(extras.post_hooks, _inquiry(job, True), is_incremental=True):
+        if statement.key == node.key and statement.verb in ("create", "comment") and not replaces_rows(statement):
+            job.statements += run_or_put_off(job.names, hook, statement, is_before=False)
+    _describe(job, extras)
+
+
+def _describe(job: Job, extras: Extras) -> None:
+    node = job.node
     if extras.comment:
         job.statements.append(Comment(node.key, extras.comment))
     job.statements += [Run(sql, "last", node.place) for sql in (*_column_comments(job, extras), *_grants(job, extras))]
-    return candidate and candidate._replace(version=job.decision.version)
 
 
 def _run_pre_hooks(job: Job, hooks: Sequence[Hook], settings: ExitStack) -> None:

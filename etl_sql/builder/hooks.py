@@ -24,6 +24,7 @@ _CREATE = r"(?i)create\s+(?:or\s+replace\s+)?"
 _TEMPORARY = re.compile(rf"{_CREATE}temp")
 _ONLY_IF_MISSING = re.compile(rf"{_CREATE}table\s+if\s+not\s+exists")
 _MACRO = re.compile(rf"{_CREATE}(?:macro|function)\s+(?:if\s+not\s+exists\s+)?(?=[^\s.(]+\s*\()")
+_LASTING = re.compile(r"(?i)\b(view|rule|policy|trigger|function|macro|for\s+(update|share))\b")
 _WRITES = r"(?i)\b(update|delete\s+from|insert\s+into|merge\s+into|truncate(\s+table)?)\s+\S*"
 
 
@@ -32,7 +33,8 @@ def statements_of(
 ) -> Iterator[tuple[Hook, Statement]]:
     """Renders each hook once those before it have been dealt with."""
     for hook in hooks:
-        statements = hook.render(inquiry, is_incremental)
+        with inquiry.rendering():
+            statements = hook.render(inquiry, is_incremental)
         yield from ((hook, statement) for statement in statements if statement.verb not in _TRANSACTION_VERBS)
 
 
@@ -72,24 +74,33 @@ def run_or_put_off(names: Names, hook: Hook, statement: Statement, is_before: bo
 
 
 def _reading_the_other_target(names: Names, statement: Statement) -> str:
-    """Returns a statement that reads the deferred tables where they are. It never changes one of them."""
-    state = names.tables.state
-    makers = names.tables.project.graph.makers
-    text = statement.query.text
-    deferred = [key for key in statement.query.tables if makers[key].key in state.deferred]
-    if not deferred:
-        return text
-    if statement.key in deferred or not statement.table or "view" in text.lower().split()[:4]:
-        cause = f"This hook names '{makers[deferred[0]].name}', which --defer reads from another target."
-        raise EtlError(cause, statement.query.place("", None), "Build it without --defer.", FAILED)
+    """Returns a statement that reads the deferred tables where they are."""
+    _require_only_reading(names, statement)
+    elsewhere = names.tables.state.elsewhere
+    query = statement.query
     return rewrite(
-        statement.query, lambda each: state.elsewhere(each.subject) if isinstance(each.subject, Relation) else None
+        query, lambda each: elsewhere(each.subject) if each.key and isinstance(each.subject, Relation) else None
     )
+
+
+def _require_only_reading(names: Names, statement: Statement) -> None:
+    """Stops a statement that could change a deferred table, or leave something hanging on it."""
+    query = statement.query
+    makers = names.tables.project.graph.makers
+    deferred = names.tables.state.deferred
+    for mention in query.mentions:
+        if not mention.key or mention.form == "column prefix" or makers[mention.key].key not in deferred:
+            continue
+        earlier, last = ["", "", *re.findall(r"\w+|\S", query.text[: mention.start].lower())][-2:]
+        if last not in ("from", "join", "using") or earlier == "delete" or _LASTING.search(query.text):
+            cause = f"This hook does more than read '{makers[mention.key].name}', which is another target's."
+            raise EtlError(cause, query.place("", None), "Build it without --defer.", FAILED)
 
 
 def run_now(names: Names, hook: Hook, statement: Statement) -> None:
     """Runs a statement on the tables as they will be."""
     query = statement.query
+    _require_only_reading(names, statement)
     names.resolve(query.tables)
     require_no_write_put_off(names, query, statement.reads)
     sql = rewrite(query, lambda mention: names.meanings.get(mention.key or ""))
@@ -116,9 +127,9 @@ def _require_no_other_table_changed(project: Project, hook: Hook, statement: Sta
         name = project.graph.makers[statement.key].name
         cause = f"This hook changes '{name}', whose tests and readers would not see that."
         raise EtlError(cause, hook.place, f"Make it a hook of {name}, or a part of its SQL.", FAILED)
-    for node in project.graph.makers.values() if statement.verb in ("do", "call", "execute") else ():
+    for node in project.graph.makers.values() if statement.verb in ("do", "call", "execute", "with") else ():
         if re.search(_WRITES + re.escape(identifier(*node.relation)), statement.query.text):
-            cause = f"This hook changes '{node.name}' inside a block, where its tests and readers would not see that."
+            cause = f"This hook changes '{node.name}' inside a block or a WITH, unseen by its tests and readers."
             raise EtlError(cause, hook.place, "Write the statement by itself.", FAILED)
 
 

@@ -1,6 +1,7 @@
 """Answers a template's questions from the tables as they will be, and notes any that go beyond its inputs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from etl_sql.builder.catalog import Connection
@@ -20,7 +21,10 @@ def render_late(names: Connection, query: Query) -> tuple[Query, list[str]]:
     nodes = names.tables.project.graph.nodes.values()
     owner = next((node.key for node in nodes if any(own is query for own in node.queries)), None)
     inquiry = Inquiry(names, query.tables, owner)
-    rendered = query.late(inquiry)
+    with inquiry.rendering():
+        rendered = query.late(inquiry)
+    if inquiry.has_read_rows and owner:
+        names.tables.made_from_rows.add(owner)
     inquiry.account_for(rendered)
     tables = tuple(dict.fromkeys([*query.tables, *rendered.tables]))
     return rendered._replace(tables=tables, volatile=inquiry.volatile), inquiry.notes
@@ -31,6 +35,7 @@ class Inquiry:
         """If it `is_strict`, a question about a table that may be built at the same time is an error."""
         self.volatile = ""  # why the same inputs may give other answers
         self.notes: list[str] = []
+        self.has_read_rows = False
         self.step_results: Mapping[str, StepResult] = {}
         self._names = names
         self._tables = names.tables
@@ -38,6 +43,15 @@ class Inquiry:
         self._inputs = inputs
         self._owner = owner
         self._is_strict = is_strict and owner is not None
+
+    @contextmanager
+    def rendering(self) -> Iterator[None]:
+        """Marks an error from the block as one that the template may have made of the rows that it has read."""
+        try:
+            yield
+        except EtlError as error:
+            error.has_free_text |= self.has_read_rows and not isinstance(error, NotFound)
+            raise
 
     def rows(self, query: Query) -> Answer:
         engine = self._names.engine
@@ -53,6 +67,7 @@ class Inquiry:
             raise EtlError(f"A template's query may give at most {_MOST_ROWS:,} rows.", fix="Do this work in SQL.")
         if rows and len(rows[0]) != len(columns):
             raise EtlError("Two columns of a template's query have one name.", fix="Give each its own with AS.")
+        self.has_read_rows = True
         return Answer(columns, rows)
 
     def columns_of_query(self, query: Query) -> Mapping[str, str]:

@@ -86,6 +86,7 @@ class Job:
             self.node = dataclasses.replace(model, **{field: query})  # type: ignore[arg-type]
             self.decision = after_rendering(self.decision, template, query)
             self.names.verifies_inputs = query.opaque
+            self.facts["rendered"] = self.workspace.recipes.rendered_facts(model, query)
             self.step.note("\n".join(notes))
         return query
 

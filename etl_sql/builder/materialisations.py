@@ -21,8 +21,13 @@ def build_table(job: Job, produce: Callable[[Job], bool]) -> Outcome:
     node = job.node
     if not node.extras:
         return _outcome(job, _candidate(job, produce))
-    from etl_sql.builder.extras import around
+    from etl_sql.builder.extras import around, attach_again
 
+    if job.decision.is_only_restored:
+        attach_again(job, node.extras)
+        job.step.status = "unchanged"
+        job.step.take_counts(job.record.counts if job.record else {})
+        return Outcome(job.step, contents=job.decision.contents, statements=tuple(job.statements))
     return _outcome(job, around(job, node.extras, lambda: _candidate(job, produce)))
 
 
@@ -214,6 +219,8 @@ def _record(job: Job, contents: Contents) -> Record:
     facts["code"] = job.workspace.recipes.code(job.decision.node, job.workspace.project.settings.target)
     if job.state.deferred_to:
         facts["deferred_to"] = job.state.deferred_to
+    if job.state.deferred_to and job.node.keeps_rows and (not job.continues or job.fact("branch")):
+        facts["branch"] = job.workspace.recipes.branch(job.decision.node)
     facts["table"] = list(job.node.relation)
     if job.node.keeps_rows or isinstance(job.node, Loaded):
         facts["batch"] = sorted(job.decision.origins)

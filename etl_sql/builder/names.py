@@ -146,6 +146,8 @@ class Names(ABC):
         state = self.tables.state
         changed = (self.tables.candidates, state.restored, state.deferred)
         keys = {view.key, *self._graph.read_by(view)}
+        if self.tables.stays_as_published(view):  # What it reads is known only from its stored definition.
+            return any(changed)
         return view.is_ephemeral or any(key in each for each in changed for key in keys)
 
     def merged(self, candidate: Candidate, table: str) -> str:
@@ -167,7 +169,9 @@ class Names(ABC):
         from etl_sql.builder.catalog import catalog_view
 
         if self.tables.state.deferred:
-            cause = "This reads information_schema, which does not list the tables that --defer reads from elsewhere."
+            cause = (
+                "This lists the database's tables or columns, and would miss those that --defer reads from elsewhere."
+            )
             raise EtlError(cause, query.place("", None), "Build it without --defer.", FAILED)
         return aliased(query, mention, catalog_view(self, query, mention))
 
@@ -219,7 +223,7 @@ class Names(ABC):
                 name = makers[key].outputs[key].name
                 cause = f"This reads '{name}' in a way that its text does not show, so it could get the old rows."
                 fix = explaining.declare_input(name)
-            elif self._is_replaced(key):
+            elif self._is_replaced(key) or state.name(self.engine, entry.relation) != self.engine.name(entry.relation):
                 cause = f"This reads {entry.relation} by a name that leads to its old rows."
                 fix = "Leave the schema out of a name that is worked out at run time. Make a view over it a model."
             else:

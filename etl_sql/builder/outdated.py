@@ -39,4 +39,6 @@ def _own_reason(recipes: Recipes, node: Table) -> str | None:
         is_unknown = part in _ALWAYS_CHANGING or recipe.get(ASKED) == ""
         if not is_unknown and recipe.get(part) != record.recipe.get(part):
             return f"{part} changed"
-    return None
+    return (
+        "a macro or a file that its template leads to changed" if recipes.has_rendered_inputs_changed(record) else None
+    )

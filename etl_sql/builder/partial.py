@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from etl_sql.builder.data_tests import run_data_test
 from etl_sql.builder.names import Names
 from etl_sql.builder.plan import Plan
+from etl_sql.builder.published_views import published_inputs
 from etl_sql.builder.results import Step
 from etl_sql.builder.steps import Steps
 from etl_sql.builder.workspace import Workspace
@@ -51,7 +52,7 @@ class Holding:
         while size != len(self.held):
             size = len(self.held)
             for node in self._graph.in_order(self.held):
-                new = self._new_under(node.inputs)
+                new = self._new_under(node.inputs if isinstance(node, Test) else [node.key])
                 is_published_view = self._graph.is_view(node.key) and self._is_published(node.key)
                 if tried.get(node.key) != new and isinstance(node, Test) and (new or self._has_free_subject(node)):
                     self._try_test(node)
@@ -93,7 +94,14 @@ class Holding:
 
     def _new_under(self, keys: Collection[str]) -> set[str]:
         """Returns those of the nodes, and of all that is read through them, that are still to be published."""
-        return self._graph.through_views(keys) & self._workspace.candidates.keys()
+        graph = self._graph
+
+        def read_by(key: str) -> Collection[str]:
+            if key in self._workspace.tables.held_views:
+                return published_inputs(graph, self._workspace.state, graph.nodes[key])
+            return graph.nodes[key].inputs if graph.is_view(key) else ()
+
+        return reach(keys, read_by) & self._workspace.candidates.keys()
 
 
 def _subjects(node: Node) -> Collection[str]:

@@ -91,6 +91,10 @@ class Plan(NamedTuple):
 
 def make_plan(project: Project, state: State, request: Request) -> Plan:
     """Plans a command. It writes nothing, and does not need the project's database to be open."""
+    if any(node.refusal for node in project.graph.makers.values()):
+        from etl_sql.builder.published_views import with_broken_views_as_published
+
+        project = with_broken_views_as_published(project, state)
     recipes = Recipes(project, state, Files(project.settings))
     selection = _select(recipes, request)
     decisions, contents = _decide_all(recipes, request, selection)
@@ -185,14 +189,14 @@ def _decide(
         forced = "--full-refresh"
     elif is_asked and request.command in ("test", "export"):
         forced = "it was asked for"
-    elif isinstance(node, Table) and node.extras and node.key in recipes.state.restored:
-        forced = "--undo"  # Its hooks give the restored table its indexes, grants and comments.
     decision = recipes.decide(node, contents, forced, is_refreshed)
     if decision.reason:
         return decision
     if isinstance(node, Table) and recipes.producer(node).is_remote:
         # No version is expected, so all that reads the source is decided again once it has been fetched.
         return decision._replace(reason="it has to be fetched to tell", version="not fetched yet")
+    if isinstance(node, Table) and node.extras and node.key in recipes.state.restored:
+        return decision._replace(reason="--undo", is_only_restored=True)
     if isinstance(node, Export):
         return _look_at_destination(recipes, request, node, decision)
     return decision

@@ -1,8 +1,10 @@
 """Works out each node's recipe: a named digest of each thing that goes into it."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 from etl_sql.builder.candidates import stored_macros
 from etl_sql.builder.decisions import (
@@ -21,7 +23,7 @@ from etl_sql.builder.decisions import (
 from etl_sql.builder.destinations import destination_recipe
 from etl_sql.builder.files import Files, Pattern
 from etl_sql.builder.producers import Producer, producer_of
-from etl_sql.builder.state import MACRO, MATERIALIZED, State
+from etl_sql.builder.state import MACRO, MATERIALIZED, Record, State
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Export, Model, Node, Source, Table, Target, Test, UnitTest
 from etl_sql.core.queries import Query
@@ -130,11 +132,50 @@ class Recipes:
                 (query.code or query.digest, [macros[key].query.digest for key in query.macros])
                 for query in node.queries
             ],
+            [
+                mention.key for query in node.queries for mention in query.mentions if mention.key
+            ],  # They may share an alias.
             (node.materialized, node.max_rejected, [(rule.name, rule.on_fail) for rule in node.rules]),
             (dataclasses.replace(node, extras=None) if node.extras else node).settings,
             [hook.code for hook in hooks],
             _bearing_on_rows(target),
         )
+
+    def branch(self, node: Table) -> str:
+        """Returns a digest of the SQL of a table and of all the models above it."""
+        above = self._graph.in_order(self._graph.upstream([node.key]))
+        return digest(sorted((each.key, query.code or query.digest) for each in above for query in each.queries))
+
+    def rendered_facts(self, node: Table, rendered: Query) -> dict[str, Any]:
+        """Returns what only the text of a template that has asked the database shows it to depend on."""
+        literals = " ".join(re.findall(r"'(?:[^']|'')*'", rendered.text))
+        files = {
+            self.files.relative(pattern): self.files.listing(Pattern(pattern, True)).digest
+            for pattern in rendered.files
+        }
+        return {
+            "macros": {key: self.project.linker.macros[key].query.digest for key in rendered.macros},
+            "files": {self.project.settings.secrets.redact(name): value for name, value in files.items()},
+            "names": sorted(name for name in self.target_names(node) if re.search(rf"\b{re.escape(name)}\b", literals)),
+        }
+
+    def target_names(self, node: Table) -> set[str]:
+        """Returns the names of the target's database and schemas, which a template may write into a table's rows."""
+        target = self.project.settings.target
+        tables = (node, *(self._graph.makers[key] for key in node.inputs))
+        return {target.catalog, target.schema, *(table.schema for table in tables)} - {""}
+
+    def has_rendered_inputs_changed(self, record: Record) -> bool:
+        """Tells whether a macro or a file has changed that such a template last led to. A missing file has not."""
+        facts = record.facts.get("rendered", {})
+        macros = self.project.linker.macros
+        if any(key not in macros or macros[key].query.digest != was for key, was in facts.get("macros", {}).items()):
+            return True
+        listings = (
+            (self.files.listing(self.files.pattern(name)._replace(is_in_sql=True)), was)
+            for name, was in facts.get("files", {}).items()
+        )
+        return any(listing.stamps and listing.digest != was for listing, was in listings)
 
     def parts_read_by(self, query: Query, contents: Mapping[str, Contents]) -> dict[str, str]:
         """Returns the parts of a recipe for the files, tables and hand-made functions that a query reads."""

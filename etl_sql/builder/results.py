@@ -29,6 +29,7 @@ class Step:
     has_rules: bool = False
     new_rows: int | None = None  # of a table that keeps earlier rows: how many this run brought
     held_by: str | None = None  # with --partial: the failure that keeps its table from being published
+    has_free_text: bool = field(default=False, repr=False)  # in its error; this is not in the JSON document
 
     @classmethod
     def of(cls, graph: Graph, node: Node, status: str, reason: str | None = None) -> "Step":
@@ -84,7 +85,8 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that --json prints."""
-        return {**vars(self), "totals": self.totals, "steps": [dict(vars(step)) for step in self.steps]}
+        steps = [{name: value for name, value in vars(step).items() if name != "has_free_text"} for step in self.steps]
+        return {**vars(self), "totals": self.totals, "steps": steps}
 
 
 @dataclass

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from etl_sql.builder.database import opened
+from etl_sql.builder.masking import without_values
 from etl_sql.builder.results import Result, Step
 from etl_sql.builder.state import COLUMNS, FORMAT, RUNS, STEPS, State
 from etl_sql.core.columns import fold
@@ -18,15 +19,7 @@ from etl_sql.project.loader import Project
 from etl_sql.sql.quoting import literal, literals
 
 _KEPT_RUNS = 1000
-_LONGEST_ERROR = 2000
 _ADDED_COLUMNS = {RUNS: ["interrupted", "options", "error"], STEPS: ["new_rows", "warned_by", "held_by", "error"]}
-# Text in quotes, with any word before it which says that it is a name; or a long number. A line may end in the quotes.
-_VALUE = re.compile(
-    r"(?P<role>\b(?:column|named|rule|table|relation|cursor|export|variable|setting|function|with name) )?"
-    r"""(?<!\w)(?P<quote>['"])(?P<text>.*?)(?:(?P=quote)(?!\w)|$)"""
-    r"|(?P<number>(?<=[ (=])-?\d[\d.-]{2,}\d\b)"
-)
-_PLACE = re.compile(r"[^'\"]+\.\w+(:\d+)*")
 
 
 class RunLog:
@@ -86,7 +79,7 @@ class RunLog:
         run = (
             *(self.number, self.state.owner, self._command, self._started.replace(tzinfo=None).isoformat(" ")),
             *(seconds, result.ok, result.published, not is_over or is_interrupted, self._options or None),
-            result.error and self._without_values(result.error, ""),
+            result.error and without_values(self._project, None, result.error, False),
         )
         steps = [self._row(step) for step in result.steps if step.status != "unchanged" or step.seconds]
         old = f"run <= {self.number - _KEPT_RUNS}" if is_over and self.number % 100 == 0 else None
@@ -103,34 +96,12 @@ class RunLog:
         if step.status in ("failed", "warned") and step.message:
             nodes = self._project.graph.nodes
             node = nodes.get(f"{step.kind}:{fold(step.name)}") or nodes.get(fold(step.name))
-            written = " ".join(query.origin.text for query in node.queries) if node else ""
-            error = self._without_values(step.message, written)
+            error = without_values(self._project, node, step.message, step.has_free_text)
         return (
             *(self.number, self.state.owner, step.kind, step.name, step.status, step.reason),
             *(step.rows, step.rejected, step.warned, json.dumps(step.rejected_by), step.seconds),
             *(step.new_rows, json.dumps(step.warned_by), step.held_by, error),
         )
-
-    def _without_values(self, message: str, written: str) -> str:
-        """Returns a message's place and cause, less what may be a row's values. `written` is the step's own SQL."""
-
-        def hidden(found: re.Match[str]) -> str:
-            if found["number"]:
-                return found[0] if found[0] in written else "..."
-            is_known = found["role"] or found["text"] in written or fold(found["text"]) in self._project.graph.makers
-            return found[0] if is_known else f"{found['quote']}...{found['quote']}"
-
-        def line_of(part: str) -> str:
-            place, colon, cause = part.partition("\n")[0].partition(": ")
-            if not colon or (" " in place and not _PLACE.fullmatch(place)):
-                place, colon, cause = "", "", place + colon + cause
-            if re.search(r"(?i)\berror\s*\(", written):  # The SQL may have made the message, of any values.
-                cause = re.sub(r"\w+", lambda word: word[0] if word[0] in written else "...", cause)
-            return place + colon + _VALUE.sub(hidden, cause)
-
-        # Below a message's first line come samples of rows, the lines of data files and an engine's details.
-        parts = message.split("\n\n") if re.match(r"\d+ errors in the project", message) else [message]
-        return self._project.settings.secrets.redact("\n".join(map(line_of, parts)))[:_LONGEST_ERROR]
 
 
 def record_refusal(project: Project, command: str, options: str, error: EtlError) -> None:

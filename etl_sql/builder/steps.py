@@ -260,5 +260,6 @@ class Steps:
 def _failed(step: Step, error: Exception) -> Outcome:
     step.status = "failed"
     step.rows = None
+    step.has_free_text = isinstance(error, EtlError) and error.has_free_text
     step.message = str(error).replace(CANDIDATE_PREFIX, "")
     return Outcome(step)

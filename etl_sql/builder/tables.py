@@ -30,6 +30,7 @@ class Tables:
     columns: dict[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # by table and dialect
     # What each template that asks the database has given, by the id of its query.
     renderings: dict[int, "Rendering"] = field(default_factory=dict)
+    made_from_rows: set[str] = field(default_factory=set)  # the nodes whose templates have read rows
     held_views: set[str] = field(default_factory=set)  # those whose new definition is not to be published
 
     def stays_as_published(self, view: Table) -> bool:

@@ -5,14 +5,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from etl_sql.builder.candidates import REJECTS, WAITING, Candidate, candidate_of
-from etl_sql.builder.destinations import DESTINATION
+from etl_sql.builder.destinations import DESTINATION, destination_recipe
 from etl_sql.builder.jobs import Outcome
 from etl_sql.builder.names import replaced_by
 from etl_sql.builder.plan import Plan
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.builder.run_log import read_log, run_number
 from etl_sql.builder.state import RUNS, SCHEMA, STEPS, Record, State, waiting_of
-from etl_sql.builder.undo_log import IS_ADDED, RUN, Before, Earlier, last_forgotten, read_undo_log
+from etl_sql.builder.undo_log import IS_ADDED, RUN, Earlier, last_forgotten, read_undo_log
 from etl_sql.core.columns import fold
 from etl_sql.core.endpoints import DatabaseDestination
 from etl_sql.core.errors import FAILED, EtlError, counted
@@ -44,40 +44,42 @@ class Undo:
         self.notes: list[str] = []
         self._targets: dict[str, dict[Relation, _Target]] = {}  # by node
         self._records: dict[str, Record | None] = {}
-        by_node: dict[str, list[Before]] = {}
-        for before in read_undo_log(engine, stored, f"run >= {self.run}"):
-            by_node.setdefault(before.key, []).append(before)
+        log = read_undo_log(engine, stored, f"run >= {self.run}")
+        changes: dict[Relation, list[tuple[int, Earlier]]] = {}  # by table, since a node's name may have changed
+        for before in log:
+            for earlier in before.tables:
+                changes.setdefault(stored.stored_as(earlier.table), []).append((before.run, earlier))
+        for before in reversed(log):
+            if before.key in project.graph.makers:
+                self._records[before.key] = before.record
         relations = dict(stored.relations)
         restored = {}
-        for key, entries in by_node.items():
-            node = project.graph.nodes.get(key)
-            if not isinstance(node, Table):
-                self.notes.append(f"'{key}' is not in the project now, so its table stays as it is.")
+        for node in project.graph.nodes.values():
+            if not isinstance(node, Table) or stored.stored_as(node.relation) not in changes:
                 continue
-            self._records[key] = entries[0].record
-            if not any(earlier.table in _tables_of(node) for before in entries for earlier in before.tables):
-                continue  # Only its record has changed.
-            self._targets[key] = dict(self._targets_of(node, entries))
-            restored[key] = _taken_back([before.run for before in entries])
+            own = {table: changes.pop(stored.stored_as(table), []) for table in _tables_of(node)}
+            self._targets[node.key] = dict(self._targets_of(node, own))
+            restored[node.key] = _taken_back([run for run, _ in own[node.relation]])
             for table in _tables_of(node):
                 if table == node.relation or _is_companion(stored, table):
                     relations.pop(stored.stored_as(table), None)
-            for table, target in self._targets[key].items():
+            for table, target in self._targets[node.key].items():
                 relations[stored.stored_as(table)] = Stored(table, "TABLE", target.label, engine.name(target.copy))
-        if not restored:
+        for table in (table for table in changes if stored.entry(table) and not _is_companion(stored, table)):
+            self.notes.append(f"The project does not build {table} now, so that table stays as it is.")
+        if not restored and not self.notes:
             self.notes.append(f"From run {self.run} on, no run has changed a table that keeps rows.")
         records = {key: record for key, record in {**stored.records, **self._records}.items() if record}
         self.state = stored._replace(relations=relations, records=records, restored=restored)
 
-    def _targets_of(self, node: Table, entries: Sequence[Before]) -> Iterator[tuple[Relation, _Target]]:
+    def _targets_of(self, node: Table, changes: Mapping[Relation, _Changes]) -> Iterator[tuple[Relation, _Target]]:
         """Gives each of the node's tables that was there before the runs."""
         stored = self._stored
-        for table in _tables_of(node):
-            history = [(each.run, earlier) for each in entries for earlier in each.tables if earlier.table == table]
+        for table, history in changes.items():
             entry = stored.entry(table)
             label = stored.label(*history[0][1].label) if history and history[0][1].label else entry and entry.comment
             is_own = bool(stored.our_label(entry)) if table == node.relation else _is_companion(stored, table)
-            start = table if entry and entry.type == "TABLE" and (history or is_own) else None
+            start = entry.relation if entry and entry.type == "TABLE" and (history or is_own) else None
             for at, (_, earlier) in enumerate(history):
                 if earlier.form != "changes":
                     start = Relation(SCHEMA, earlier.kept) if earlier.kept else None
@@ -128,7 +130,7 @@ class Undo:
             temporary = (*outcome.temporary, *(target.copy for target in targets.values()))
             if outcome.step.status not in ("failed", "skipped"):
                 candidate = self._whole(node, outcome.candidate, targets)
-                outcome = outcome._replace(candidate=candidate, record=outcome.record or self._records[key])
+                outcome = outcome._replace(candidate=candidate, record=outcome.record or self.state.records.get(key))
             revised[key] = outcome._replace(temporary=temporary)
         return revised
 
@@ -158,19 +160,28 @@ class Undo:
         return {key: record for key, record in self._records.items() if record}
 
     def exports_not_undone(self, plan: Plan) -> list[str]:
-        """Returns the exports that the runs wrote, and that this build does not write over."""
+        """Returns the exports that the runs wrote, and that no build writes over."""
         where = f"run >= {self.run} AND kind = 'export' AND status = 'built'"
         names = dict.fromkeys(step["name"] for step in read_log(self._engine, self._stored, STEPS, where))
-        return [name for name in names if not self._is_written_over(plan, f"export:{fold(name)}")]
+        return [name for name in names if not self._can_be_written_over(plan, f"export:{fold(name)}")]
 
-    def _is_written_over(self, plan: Plan, key: str) -> bool:
-        decision = plan.decisions.get(key)
-        if decision is None or not isinstance(decision.node, Export):
+    def _can_be_written_over(self, plan: Plan, key: str) -> bool:
+        export = self._project.graph.nodes.get(key)
+        if not isinstance(export, Export) or not (record := self._stored.record(export)):
             return False
-        destination = decision.node.destination()
-        record = self._stored.record(decision.node)
-        is_whole = not isinstance(destination, DatabaseDestination) or destination.mode == "replace"
-        return is_whole and record is not None and record.recipe.get(DESTINATION) == decision.recipe[DESTINATION]
+        if record.recipe.get(DESTINATION) != destination_recipe(self._project, plan.recipes.files, export)[DESTINATION]:
+            return False
+        destination = export.destination()
+        return not isinstance(destination, DatabaseDestination) or destination.mode == "replace"
+
+    def left_behind(self, plan: Plan) -> list[str]:
+        """Returns a note if the selection leaves out tables or exports that were made from the rows that go."""
+        graph = self._project.graph
+        below = graph.in_order(graph.downstream(self._targets) - plan.decisions.keys())
+        names = [node.name for node in below if node.kind != "test" and not graph.is_view(node.key)]
+        return (
+            [f"These are not selected, and keep the old rows until they are built: {', '.join(names)}"] if names else []
+        )
 
 
 def _first_run(engine: Engine, state: State, given: int | str) -> int:
@@ -179,6 +190,8 @@ def _first_run(engine: Engine, state: State, given: int | str) -> int:
         raise EtlError("--undo is not supported on Spark.", fix="To start a table again, use --full-refresh.")
     where = "published" if given == "last" else f"run = {run_number(given)}"
     found = read_log(engine, state, RUNS, where, limit=1)
+    if not found and given != "last":  # The history holds only so many runs.
+        found = [{"run": before.run} for before in read_undo_log(engine, state, where)]
     if not found:
         cause = "No run has published yet." if given == "last" else f"There is no run {given} in the history."
         raise EtlError(cause, fix="`etl-sql history` lists the runs.")
@@ -186,6 +199,9 @@ def _first_run(engine: Engine, state: State, given: int | str) -> int:
     # Format 1 kept nothing, and had no such column.
     older = [run["run"] for run in read_log(engine, state, RUNS, f"run >= {first}") if run["interrupted"] is None]
     lost = max(last_forgotten(engine, state), *older, 0)
+    if older:
+        cause = f"Run {first} cannot be undone: an earlier release of etl-sql ran it, and kept no rows for that."
+        raise EtlError(cause, fix=f"Only the runs after {lost} can be.")
     if first <= lost:
         cause = f"Run {first} cannot be undone: the rows that it replaced are no longer kept."
         raise EtlError(

@@ -127,10 +127,16 @@ def keep_for_undo(workspace: Workspace, records: Mapping[str, Record], run: int,
         candidate = workspace.candidates.get(node.key)
         before = [state.records.get(node.key), list(keeper.keep(candidate)) if candidate else []]
         rows.append((run, state.owner, node.key, now.isoformat(" "), json.dumps(before)))
-    times = dict(_select(engine, state, "DISTINCT run, made_at", f"node <> {literal(_FORGOTTEN)}"))
-    older = sorted({*times, run} if rows else times, reverse=True)[retention.runs :]
-    expired = [each for each in older if (now - times.get(each, now)).total_seconds() > retention.days * 86400]
-    changes = [*keeper.changes, *(forgetting(engine, state, expired[0]) if expired else [])]
+    is_entry = f"node <> {literal(_FORGOTTEN)}"
+    times = dict(_select(engine, state, "DISTINCT run, made_at", is_entry))
+    # An entry that ends in an empty list of tables has only a record, and does not count among the last runs.
+    counted = {each for (each,) in _select(engine, state, "DISTINCT run", f"{is_entry} AND before NOT LIKE '%, []]'")}
+    counted.update(run for node in nodes if node.key in workspace.candidates)
+    oldest = min(sorted(counted, reverse=True)[: retention.runs], default=run + 1)
+    expired = [
+        each for each, at in times.items() if each < oldest and (now - at).total_seconds() > retention.days * 86400
+    ]
+    changes = [*keeper.changes, *(forgetting(engine, state, max(expired)) if expired else [])]
     return [*changes, state.edit(UNDO, rows)] if rows else changes
 
 

@@ -9,94 +9,28 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from etl_sql.cli.options import (
+    BUILD_OPTIONS,
+    DEFER_OPTION,
+    FOLDER_OPTIONS,
+    JSON_OPTION,
+    PROJECT_OPTIONS,
+    RUNNING_OPTIONS,
+    SELECTING_OPTIONS,
+    TARGET_OPTION,
+    VARS_OPTION,
+    Decorator,
+    SelectingCommand,
+    examples,
+    with_options,
+)
 from etl_sql.core.version import __version__
 
 if TYPE_CHECKING:
     from etl_sql.cli.console import Console
 
-Decorator = Callable[[Any], Any]
 
 _MOST_ROWS = 10**18  # A LIMIT cannot be much larger.
-_TARGET_OPTION = click.option("-t", "--target", metavar="NAME", help="One of the targets in project.yml.")
-_FOLDER_OPTIONS = [
-    click.option("--project-dir", default=".", metavar="DIR", help="The project, or any folder inside it."),
-    click.option("--profiles-dir", metavar="DIR", help="For a dbt project: the folder of profiles.yml."),
-]
-_VARS_OPTION = click.option("--vars", metavar="YAML", help="Variables, such as '{min_age: 30}'.")
-_JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
-_PROJECT_OPTIONS = [
-    *_FOLDER_OPTIONS,
-    _TARGET_OPTION,
-    _VARS_OPTION,
-    click.option(
-        "--wait",
-        type=click.FloatRange(0),
-        default=30,
-        metavar="SECONDS",
-        help="How long to wait for a database that is in use (30).",
-    ),
-    _JSON_OPTION,
-    click.option("-v", "--verbose", is_flag=True, help="Also list the unchanged steps, and say why each test runs."),
-]
-_SELECTING_OPTIONS = [
-    click.option(
-        "-s", "--select", multiple=True, metavar="SELECTOR...", help="name, +name, name+, tag:x, a folder or a glob."
-    ),
-    click.option("--exclude", multiple=True, metavar="SELECTOR...", help="Leave these out."),
-    click.option("--selector", metavar="NAME", help="One of the selectors in selectors.yml."),
-]
-_RUNNING_OPTIONS = [
-    click.option("--threads", type=click.IntRange(1), metavar="N", help="How many steps run side by side."),
-    click.option(
-        "--full-refresh",
-        is_flag=True,
-        help="Rebuild even what is up to date. Incremental tables start from nothing, "
-        "and so lose any rows that their inputs no longer have.",
-    ),
-    click.option(
-        "--adopt", multiple=True, metavar="NAME", help="Take over a table that etl-sql did not make; '*' for all."
-    ),
-    click.option(
-        "--discard-unsent", multiple=True, metavar="NAME", help="Give up a batch that this export has not appended."
-    ),
-]
-_DEFER_OPTION = click.option(
-    "--defer", metavar="TARGET", help="Read from that target every table that this project would build the same."
-)
-_BUILD_OPTIONS = [
-    click.option("--partial", is_flag=True, help="Publish all that does not depend on a failure. Still exits with 1."),
-    click.option(
-        "--undo",
-        metavar="RUN",
-        help="First take back what that run and later ones did to incremental tables and snapshots. "
-        "A number, or `last`.",
-    ),
-]
-
-
-def _examples(*lines: str) -> str:
-    """Returns the end of a command's help. The mark before it keeps click from joining the lines."""
-    return "\n".join(["\b", "Examples:" if lines[1:] else "Example:", *(f"  etl-sql {line}" for line in lines)])
-
-
-def _with(*groups: Sequence[Decorator]) -> Decorator:
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed([option for group in groups for option in group]):
-            function = option(function)
-        return function
-
-    return decorate
-
-
-class _SelectingCommand(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Takes `-s a b`, as dbt does, to mean `-s a -s b`."""
-        spread: list[str] = []
-        for word in args:
-            if not word.startswith("-") and spread[-2:-1] in (["-s"], ["--select"], ["--exclude"]):
-                spread.append(spread[-2])
-            spread.append(word)
-        return super().parse_args(ctx, spread)
 
 
 class _Commands(click.Group):
@@ -153,9 +87,9 @@ def _reporting(as_json: bool = False, verbose: bool = False) -> Iterator["Consol
         signal.signal(signal.SIGTERM, before)
 
 
-def _add_running_command(name: str, summary: str, examples: str, more: Sequence[Decorator] = ()) -> None:
-    @main.command(name, cls=_SelectingCommand, help=summary, epilog=examples)
-    @_with(_SELECTING_OPTIONS, more, _RUNNING_OPTIONS, _PROJECT_OPTIONS)
+def _add_running_command(name: str, summary: str, epilog: str, more: Sequence[Decorator] = ()) -> None:
+    @main.command(name, cls=SelectingCommand, help=summary, epilog=epilog)
+    @with_options(SELECTING_OPTIONS, more, RUNNING_OPTIONS, PROJECT_OPTIONS)
     def command(as_json: bool, verbose: bool, **options: Any) -> None:
         with _reporting(as_json, verbose) as console:
             from etl_sql import api
@@ -169,28 +103,28 @@ def _add_running_command(name: str, summary: str, examples: str, more: Sequence[
 _add_running_command(
     "build",
     "Load, build and test. If everything passed, publish and export.",
-    _examples("build", "build -s +orders", "build --defer prod", "build --undo last"),
-    [*_BUILD_OPTIONS, _DEFER_OPTION],
+    examples("build", "build -s +orders", "build --defer prod", "build --undo last"),
+    [*BUILD_OPTIONS, DEFER_OPTION],
 )
-_add_running_command("seed", "Load the files in seeds/.", _examples("seed -s countries"), [_DEFER_OPTION])
+_add_running_command("seed", "Load the files in seeds/.", examples("seed -s countries"), [DEFER_OPTION])
 _add_running_command(
     "run",
     "Load the sources and build the models. It loads the seeds that they need.\n\n"
     "It runs no test, so it can publish bad rows. `build` tests first.",
-    _examples("run -s orders+"),
-    [_DEFER_OPTION],
+    examples("run -s orders+"),
+    [DEFER_OPTION],
 )
-_add_running_command("test", "Run the tests on the published tables.", _examples("test -s orders"), [_DEFER_OPTION])
+_add_running_command("test", "Run the tests on the published tables.", examples("test -s orders"), [DEFER_OPTION])
 _add_running_command(
     "export",
     "Write the exports from the published tables, if those pass their tests.",
-    _examples("export -s orders -t prod"),
-    [_DEFER_OPTION],
+    examples("export -s orders -t prod"),
+    [DEFER_OPTION],
 )
 
 
-@main.command(cls=_SelectingCommand, epilog=_examples("check", "check --defer prod"))
-@_with(_SELECTING_OPTIONS, [_DEFER_OPTION], _PROJECT_OPTIONS)
+@main.command(cls=SelectingCommand, epilog=examples("check", "check --defer prod"))
+@with_options(SELECTING_OPTIONS, [DEFER_OPTION], PROJECT_OPTIONS)
 def check(as_json: bool, verbose: bool, **options: Any) -> None:
     """Find mistakes in SQL and settings, without building anything."""
     with _reporting(as_json, verbose) as console:
@@ -202,11 +136,11 @@ def check(as_json: bool, verbose: bool, **options: Any) -> None:
     sys.exit(0 if result.ok else 1)
 
 
-@main.command("list", cls=_SelectingCommand, epilog=_examples("list -s orders+"))
+@main.command("list", cls=SelectingCommand, epilog=examples("list -s orders+"))
 @click.option(
     "--format", "format_name", type=click.Choice(["table", "mermaid"]), default="table", help="How to print them."
 )
-@_with(_SELECTING_OPTIONS, [_DEFER_OPTION], _PROJECT_OPTIONS)
+@with_options(SELECTING_OPTIONS, [DEFER_OPTION], PROJECT_OPTIONS)
 def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """List the steps in run order, and whether each is up to date."""
     with _reporting(as_json, verbose) as console:
@@ -219,10 +153,10 @@ def list_steps(format_name: str, as_json: bool, verbose: bool, **options: Any) -
             reports.list_steps(console, api.list_steps(observer=console, **options))
 
 
-@main.command(cls=_SelectingCommand, epilog=_examples("diff dev prod --defer prod"))
+@main.command(cls=SelectingCommand, epilog=examples("diff dev prod --defer prod"))
 @click.argument("one", metavar="TARGET_A")
 @click.argument("other", metavar="TARGET_B")
-@_with(_SELECTING_OPTIONS, [_DEFER_OPTION], [option for option in _PROJECT_OPTIONS if option is not _TARGET_OPTION])
+@with_options(SELECTING_OPTIONS, [DEFER_OPTION], [option for option in PROJECT_OPTIONS if option is not TARGET_OPTION])
 def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Compare two targets' columns and rows, table by table."""
     with _reporting(as_json, verbose) as console:
@@ -234,10 +168,10 @@ def diff(one: str, other: str, as_json: bool, verbose: bool, **options: Any) -> 
     sys.exit(0 if result.ok else 1)
 
 
-@main.command(epilog=_examples("history", "history last"))
+@main.command(epilog=examples("history", "history last"))
 @click.argument("run", required=False)
 @click.option("--limit", type=click.IntRange(0), default=20, metavar="N", help="How many runs (20); 0 for all.")
-@_with(_PROJECT_OPTIONS)
+@with_options(PROJECT_OPTIONS)
 def history(limit: int, as_json: bool, verbose: bool, **options: Any) -> None:
     """List the last runs, or the steps and errors of one. RUN is a number, or `last`."""
     with _reporting(as_json, verbose) as console:
@@ -247,9 +181,9 @@ def history(limit: int, as_json: bool, verbose: bool, **options: Any) -> None:
         reports.history(console, api.history(limit=min(limit, _MOST_ROWS), observer=console, **options))
 
 
-@main.command("compile", cls=_SelectingCommand, epilog=_examples("compile", "compile -s orders -t prod"))
+@main.command("compile", cls=SelectingCommand, epilog=examples("compile", "compile -s orders -t prod"))
 @click.option("--full-refresh", is_flag=True, help="Give the SQL with which an incremental model starts from nothing.")
-@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+@with_options(SELECTING_OPTIONS, PROJECT_OPTIONS)
 def compile_sql(as_json: bool, verbose: bool, **options: Any) -> None:
     """Write the SQL that would run to target/compiled/, or print that of one model."""
     with _reporting(as_json, verbose) as console:
@@ -261,8 +195,8 @@ def compile_sql(as_json: bool, verbose: bool, **options: Any) -> None:
     sys.exit(0 if result.ok else 1)
 
 
-@main.command(cls=_SelectingCommand, epilog=_examples("freshness -t prod"))
-@_with(_SELECTING_OPTIONS, _PROJECT_OPTIONS)
+@main.command(cls=SelectingCommand, epilog=examples("freshness -t prod"))
+@with_options(SELECTING_OPTIONS, PROJECT_OPTIONS)
 def freshness(as_json: bool, verbose: bool, **options: Any) -> None:
     """Check how old each source's newest row is."""
     with _reporting(as_json, verbose) as console:
@@ -274,8 +208,8 @@ def freshness(as_json: bool, verbose: bool, **options: Any) -> None:
     sys.exit(0 if result.ok else 1)
 
 
-@main.command(epilog=_examples("docs"))
-@_with(_PROJECT_OPTIONS)
+@main.command(epilog=examples("docs"))
+@with_options(PROJECT_OPTIONS)
 def docs(as_json: bool, verbose: bool, **options: Any) -> None:
     """Write target/docs.html: the graph, each table, and column lineage."""
     with _reporting(as_json, verbose) as console:
@@ -286,7 +220,7 @@ def docs(as_json: bool, verbose: bool, **options: Any) -> None:
         console.document(Result())
 
 
-@main.command(epilog=_examples("show orders --limit 5", "show --preview orders", 'show "select count(*) from orders"'))
+@main.command(epilog=examples("show orders --limit 5", "show --preview orders", 'show "select count(*) from orders"'))
 @click.argument("name_or_sql")
 @click.option("--limit", type=click.IntRange(0), default=20, metavar="N", help="How many rows (20); 0 for all.")
 @click.option(
@@ -294,7 +228,7 @@ def docs(as_json: bool, verbose: bool, **options: Any) -> None:
 )
 @click.option("--unpublished", is_flag=True, help="Read what the last failed command built.")
 @click.option("--preview", is_flag=True, help="Run the model as it is written now. Nothing is published.")
-@_with([_DEFER_OPTION], _PROJECT_OPTIONS)
+@with_options([DEFER_OPTION], PROJECT_OPTIONS)
 def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Print the rows of a table, a test or a SELECT."""
     limit = min(limit, _MOST_ROWS)
@@ -306,9 +240,9 @@ def show(name_or_sql: str, limit: int, format_name: str, as_json: bool, verbose:
             reports.show(console, rows, "json" if as_json else format_name, limit)
 
 
-@main.command(epilog=_examples("add ~/Downloads/orders.csv"))
+@main.command(epilog=examples("add ~/Downloads/orders.csv"))
 @click.argument("file")
-@_with(_PROJECT_OPTIONS)
+@with_options(PROJECT_OPTIONS)
 def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Copy a data file into seeds/, and show how it will load."""
     with _reporting(as_json, verbose) as console:
@@ -320,11 +254,11 @@ def add(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
     sys.exit(0 if added.ok else 1)
 
 
-@main.command(epilog=_examples("clean --yes"))
+@main.command(epilog=examples("clean --yes"))
 @click.option("--all", "everything", is_flag=True, help="Drop all that the project made, and its state.")
 @click.option("--undo", is_flag=True, help="Also drop the rows that are kept for `build --undo`.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-@_with(_PROJECT_OPTIONS)
+@with_options(PROJECT_OPTIONS)
 def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: Any) -> None:
     """Drop the tables that the project made and no longer has."""
     with _reporting(as_json, verbose) as console:
@@ -337,9 +271,9 @@ def clean(everything: bool, yes: bool, as_json: bool, verbose: bool, **options: 
         reports.cleaned(console, result)
 
 
-@main.command(epilog=_examples("deps"))
+@main.command(epilog=examples("deps"))
 @click.option("--upgrade", is_flag=True, help="Take the newest versions allowed, and not those of package-lock.yml.")
-@_with(_FOLDER_OPTIONS, [_VARS_OPTION, _JSON_OPTION])
+@with_options(FOLDER_OPTIONS, [VARS_OPTION, JSON_OPTION])
 def deps(as_json: bool, **options: Any) -> None:
     """Install the dbt packages of packages.yml."""
     with _reporting(as_json) as console:
@@ -349,10 +283,10 @@ def deps(as_json: bool, **options: Any) -> None:
         reports.installed(console, api.deps(observer=console, **options))
 
 
-@main.command(epilog=_examples("init shop"))
+@main.command(epilog=examples("init shop"))
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--project-dir", default=".", hidden=True)
-@_JSON_OPTION
+@JSON_OPTION
 def init(folder: str | None, project_dir: str, as_json: bool) -> None:
     """Write a small working project. No file is overwritten."""
     with _reporting(as_json) as console:

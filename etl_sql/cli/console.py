@@ -125,7 +125,9 @@ class Console(Observer):
             self.notice(f"No longer in the project: {listed}. `etl-sql clean` drops {'them' if names[1:] else 'it'}.")
 
     def _step_line(self, step: Step) -> str:
-        status = _styled(f"{step.status:<9}", COLOURS.get(step.status), self._out)
+        status = _styled(
+            f"{'stopped' if step.status == 'interrupted' else step.status:<9}", COLOURS.get(step.status), self._out
+        )
         has_rows = step.rows is not None and (step.kind != "test" or step.rows > 0)
         rows = counted(step.rows or 0, "row") if has_rows else ""
         seconds = f"{step.seconds:.2f} s" if step.status not in ("unchanged", "skipped") else ""

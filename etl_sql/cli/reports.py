@@ -23,7 +23,12 @@ def list_steps(console: Console, result: Result) -> None:
         console.document(result)
         return
     rows = [
-        (step.kind, step.name, ", ".join(step.inputs), f"stale: {step.reason}" if step.reason else "up to date")
+        (
+            step.kind,
+            step.name,
+            ", ".join(step.inputs),
+            f"stale: {step.reason}" if step.status == "stale" else step.reason or "up to date",
+        )
         for step in result.steps
     ]
     print(grid(["kind", "name", "inputs", "state"], ["VARCHAR"] * 4, rows, width=console.width))
@@ -90,7 +95,9 @@ def confirm_drop(console: Console, doomed: list[str], is_agreed: bool) -> bool:
 
 
 def cleaned(console: Console, result: Result) -> None:
-    console.tell(f"Dropped {len(result.steps):,}." if result.steps else "Nothing was dropped.")
+    others = sum(step.kind != "undo" for step in result.steps)
+    parts = [*([f"{others:,}"] if others else []), *(step.name for step in result.steps if step.kind == "undo")]
+    console.tell(f"Dropped {' and '.join(parts)}." if parts else "Nothing was dropped.")
     console.document(result)
 
 

@@ -56,7 +56,8 @@ def _perform(project: Project, request: Request, options: Options) -> Result:
         defer=given.deferred_to(project, options),
     )
     is_whole = not (request.select or request.exclude)
-    if project.faults and is_whole and not request.partial:
+    # Where a broken model's table is cannot be told for sure, and an undo must not miss it.
+    if project.faults and ((is_whole and not request.partial) or request.undo is not None):
         errors = ProjectErrors(list(project.faults))
         if request.command == "build" and request.undo is None:
             errors.fix = "To build all that does not depend on an error, add --partial."

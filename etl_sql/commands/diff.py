@@ -4,6 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from etl_sql.builder.files import Files
+from etl_sql.builder.outdated import outdated
+from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.results import Step
 from etl_sql.builder.state import State
 from etl_sql.core.columns import Columns, fold
@@ -44,16 +47,21 @@ class Side(NamedTuple):
     tables: Mapping[str, Compared]
     rows: Mapping[str, str]  # DuckDB's SQL for the copy of each table that is there
     types: Mapping[str, Columns]
-    deferred: Mapping[str, Step]  # the tables that are read from the other side, and so are the same
+    settled: Mapping[str, Step]  # with --defer: the tables that need no comparing, being the same or out of date
 
 
 def copy_side(
-    project: Project, engine: Engine, state: State, keys: Collection[str], folder: Path, is_deferring_to_other: bool
+    project: Project, engine: Engine, state: State, keys: set[str], folder: Path, is_deferring_to_other: bool
 ) -> Side:
     tables = {}
     rows: dict[str, str] = {}
     types = {}
-    deferred = {}
+    settled = {}
+    stale = (
+        outdated(Recipes(project, state, Files(project.settings)), keys & project.graph.makers.keys())
+        if state.deferred_to
+        else {}
+    )
     for node in project.graph.in_order(project.graph.makers.keys() & keys):
         assert isinstance(node, Table)
         for key, relation in () if node.is_ephemeral else node.outputs.items():
@@ -62,23 +70,26 @@ def copy_side(
             tables[key] = Compared(key, relation.name, node.kind if is_own else "rejects", times)
             if is_deferring_to_other and (reason := state.deferred.get(node.key)):
                 size = state.records[node.key].counts.get("rows" if is_own else "rejected")
-                deferred[key] = Step(tables[key].kind, relation.name, "passed", reason, size)
+                settled[key] = Step(tables[key].kind, relation.name, "passed", reason, size)
+            elif node.key in stale:  # To compare what an earlier branch left would say nothing of this one.
+                message = f"It is out of date in {project.settings.target.name}: {stale[node.key]}. Build it first."
+                settled[key] = Step(tables[key].kind, relation.name, "failed", message=message)
             elif state.entry(relation):
                 (own_folder := folder / str(len(rows))).mkdir(parents=True)
                 select = f"SELECT * FROM {state.name(engine, relation)}"
                 rows[key] = engine.download(select, own_folder)
                 types[key] = engine.columns(select)
-    return Side(project.settings.target.name, engine.dialect, tables, rows, types, deferred)
+    return Side(project.settings.target.name, engine.dialect, tables, rows, types, settled)
 
 
 def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
-    deferred = {**one.deferred, **other.deferred}
-    if not (one.rows or other.rows or deferred):
+    settled = {**one.settled, **other.settled}
+    if not (one.rows or other.rows or settled):
         cause = f"There is no table to compare, in {one.target} or in {other.target}."
         raise EtlError(cause, fix="Build both targets first.", exit_code=FAILED)
     for key, node in {**other.tables, **one.tables}.items():
-        if key in deferred:
-            yield deferred[key]
+        if key in settled:
+            yield settled[key]
             continue
         step = Step(node.kind, node.name, "passed")
         having = [side for side in (one, other) if key in side.rows]

@@ -136,7 +136,8 @@ def _newest(names: Names, source: Watched, limits: Limits) -> datetime.datetime 
         if kind_of(type_name) not in MOMENTS and type_name != '"NULL"':
             cause = f"The time at which its rows were loaded is {type_name}, and not a timestamp or a date."
             raise EtlError(cause, limits.place, "Convert it there, or declare the column's type.", FAILED)
-        seconds = local.execute(f"SELECT epoch(max({identifier(name)})::TIMESTAMPTZ) FROM ({rows})")[0][0]
+        moment = "TIMESTAMPTZ" if kind_of(type_name) == "timestamptz" else "TIMESTAMP"
+        seconds = local.execute(f"SELECT epoch(max({identifier(name)})::{moment}) FROM ({rows})")[0][0]
         if seconds is None and local.execute(f"SELECT count({identifier(name)}) FROM ({rows})")[0][0]:
             raise EtlError("Its latest time is infinite.", limits.place, "Leave such rows out with `filter`.", FAILED)
     try:

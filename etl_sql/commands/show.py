@@ -70,7 +70,10 @@ def _how_far_behind(recipes: Recipes, keys: set[str]) -> str | None:
     if record and (target := record.facts.get("deferred_to")) and not recipes.state.deferred_to:
         return f"{tables[0].name} was built with --defer {target}. Only with that can `show` tell if it is out of date."
     listed = "; ".join(f"{node.name} is out of date: {reasons[node.key]}" for node in tables[:3])
-    return f"{listed}. Run `etl-sql build`, or add --preview."
+    deferring = f" --defer {recipes.state.deferred_to}" if recipes.state.deferred_to else ""
+    target = recipes.project.settings.target.name
+    aiming = f" -t {target}" if len(recipes.project.settings.targets) > 1 else ""
+    return f"{listed}. Run `etl-sql build{aiming}{deferring}`, or add --preview."
 
 
 def _is_only_behind(recipes: Recipes, node: Node, reasons: Mapping[str, str]) -> bool:

@@ -46,6 +46,7 @@ class Place(NamedTuple):
 class EtlError(Exception):
     """Something that the user can put right. Any other exception is a bug in etl-sql."""
 
+    has_free_text = False  # Its cause may be any text, as one from SQL's error() is, and so may come from a row.
     is_in_project = False  # It is a mistake in the project or its environment, and not in the command.
 
     def __init__(self, cause: str, place: Place | None = None, fix: str = "", exit_code: int = MISUSED) -> None:

@@ -28,6 +28,12 @@ class Graph:
                 self.children[parent].append(key)
         self.selectors = Selectors(self.nodes, self.children)
 
+    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+        """Returns a graph of other nodes, with the same named selectors."""
+        graph = Graph(nodes)
+        graph.selectors.named = self.selectors.named
+        return graph
+
     def in_order(self, keys: Iterable[str]) -> list[Node]:
         return [self.nodes[key] for key in sorted(keys, key=self.position.__getitem__)]
 

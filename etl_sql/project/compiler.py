@@ -20,6 +20,17 @@ if TYPE_CHECKING:
     from etl_sql.project.jinja.rendering import Connection
 
 _PLAIN_SELECT = re.compile(r"(?i)\s*select\s[^;]*")  # It is known for one without loading sqlglot.
+_PLACING = (
+    "schema",
+    "database",
+    "target_schema",
+    "target_database",
+    "grants",
+    "tags",
+    "persist_docs",
+    "pre_hook",
+    "post_hook",
+)
 _SHAPE_THE_TEST = {"where", "store_failures", "dialect"}  # settings that change what its template gives
 
 
@@ -62,7 +73,7 @@ class Compiler:
             tables=keys,
             dialect=self.linker.dialect_of(scope, origin),
             late=partial(self._late_query, work, scope, rendered["refs"]),
-            code=digest(self.templates.code_of(work, scope), rendered.get("environment")),
+            code=self._code(work, scope, rendered),
         )
 
     def inputs(self, draft: Rendered, work: Work, scope: Scope) -> tuple[str, ...]:
@@ -79,7 +90,7 @@ class Compiler:
         keys = tuple(key for key in self.inputs(draft, work, scope) if key != scope.this)
         in_transaction = in_transaction and _unwrapped(draft["value"] or "")[1]
         render = partial(self._statements, work, scope, list(draft.get("environment", ())))
-        code = self.templates.code_of(work, scope)
+        code = self._code(work, scope, draft)
         texts = partial(self.templates.texts_of, work)
         return Hook(self._digest(work, scope, draft), work.place, keys, in_transaction, render, code, texts)
 
@@ -95,6 +106,13 @@ class Compiler:
     def _digest(self, work: Work, scope: Scope, rendered: Rendered) -> str:
         named = [self.linker.find(inside, _origin(work), scope.package) for inside in rendered["refs"]]
         return digest(self.templates.digest_of(work, scope), named, rendered.get("environment"))
+
+    def _code(self, work: Work, scope: Scope, rendered: Rendered) -> str:
+        """Is like `_digest`, but leaves out what only says where a target has its tables."""
+        named = (self.linker.find(inside, _origin(work), scope.package) for inside in rendered["refs"])
+        tables = [table.key or table for table in named]
+        config = sorted((key, repr(value)) for key, value in scope.config.items() if key not in _PLACING)
+        return digest(self.templates.code_of(work, scope), tables, config, rendered.get("environment"))
 
     def _late(self, work: Work, scope: Scope, database: Database, may_write: bool) -> Rendered:
         rendered = self.templates.late(

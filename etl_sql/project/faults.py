@@ -2,19 +2,26 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from etl_sql.core.columns import fold
-from etl_sql.core.errors import EtlError, Place, ProjectErrors
+from etl_sql.core.errors import EtlError, Place, Problems, ProjectErrors
 from etl_sql.core.graph import reach
 from etl_sql.core.nodes import FileOptions, Model, Node, Seed, Source, Table, Test
 from etl_sql.core.queries import Query
 from etl_sql.core.text import TextFile
 from etl_sql.project.discovery import CALL
+from etl_sql.project.properties import Entry
 from etl_sql.project.resources import Resource
+from etl_sql.project.settings import PROJECT_FILE
+from etl_sql.project.templates import Templates
+from etl_sql.project.works import Text
+from etl_sql.project.yaml_file import Section
 
-_MATERIALIZED = re.compile(r"""materialized\W+(table|view|ephemeral|incremental|snapshot)\b""")
+_SETTINGS = re.compile(r"""\b(materialized|schema|alias)\s*=\s*['"]([\w-]+)['"]""")
+_IN_YAML = re.compile(r"([^:]+\.ya?ml):")
 _TAGS = re.compile(r"""\btags\s*=\s*(\[[^\]]*\]|'[^']*'|"[^"]*")""")
 _KNOWN_FIELDS = ("name", "schema", "alias", "tags", "materialized", "has_rejects")
 
@@ -30,21 +37,24 @@ def broken_table(resource: Resource, fields: Mapping[str, Any], labels: Iterable
     return Model(**known, query=Query("", resource.sql or resource.place, ""))
 
 
-def guessed_settings(resource: Resource, config: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the settings of a table whose template does not render, as far as its text and its folder show them."""
-    text = resource.sql.text if resource.sql else ""
-    own = _MATERIALIZED.search(text)
-    tags = [*config.get("tags", ()), *_tags_in(text)]
-    return {"materialized": own[1] if own else config.get("materialized", "table"), "tags": tuple(map(str, tags))}
+def guessed_config(resource: Resource, problems: Problems) -> Section:
+    """Returns the settings of a table whose template does not render, as far as its text shows them."""
+    file = resource.sql or TextFile(resource.place.file, "")
+    settings: dict[str, Any] = dict(_SETTINGS.findall(file.text))
+    return Section({**settings, "tags": list(_tags_in(file.text))}, file, None, problems)
 
 
 def broken_test(name: str, file: TextFile) -> Test:
     return Test(name=name, place=Place(file.name), query=Query("", file, ""), tags=_tags_in(file.text), is_broken=True)
 
 
-def enter_faults(nodes: Sequence[Node], confined: Mapping[str, set[str]]) -> dict[str, set[str]]:
+def enter_faults(
+    nodes: list[Node], problems: Problems, templates: Templates, entries: Mapping[str, Entry], root: Path
+) -> dict[str, set[str]]:
     """Gives each spoilt node its errors as a refusal. Returns the keys of the nodes that each error spoils."""
-    _guess_inputs(nodes)
+    confined = problems.confined
+    nodes += _lost_tests(nodes, confined, entries, root)
+    _guess_inputs(nodes, templates)
     faults: dict[str, set[str]] = {message: set() for message in confined}
     for node in nodes:
         names = {node.key, *(CALL + name for query in node.queries for name in query.functions)}
@@ -55,17 +65,46 @@ def enter_faults(nodes: Sequence[Node], confined: Mapping[str, set[str]]) -> dic
     return faults
 
 
-def _guess_inputs(nodes: Sequence[Node]) -> None:
-    """Takes a broken file to read every table that it names, so that `orders+` does not pass it over."""
+def _lost_tests(
+    nodes: Sequence[Node], confined: Mapping[str, set[str]], entries: Mapping[str, Entry], root: Path
+) -> list[Test]:
+    """Returns a stand-in for the tests of each table whose YAML has an error, since those guard other tables too."""
+    tests = {}
+    tables = {node.key: node for node in nodes if isinstance(node, Table)}
+    for message, subjects in confined.items():
+        place = _IN_YAML.match(message)
+        for key in sorted(subjects & tables.keys()) if place and place[1] != PROJECT_FILE else ():
+            assert place
+            text = repr(entries[key].section.data) if key in entries else (root / place[1]).read_text(errors="replace")
+            if "test" in text:
+                related = " ".join(re.findall(r"\b(?:ref\(|to\W+)(.*?)(?:[),]|$)", text, re.MULTILINE))
+                test = broken_test(f"the tests of {tables[key].name}", TextFile(place[1], f"{key} {related}"))
+                test.subject = key
+                tests[key] = test
+                subjects.add(test.key)
+    return list(tests.values())
+
+
+def _guess_inputs(nodes: Sequence[Node], templates: Templates) -> None:
+    """Takes a broken file to read every table that it or its macros name, so that `orders+` does not pass it over."""
     makers = {key: node for node in nodes if isinstance(node, Table) for key in node.outputs}
 
     def read_by(key: str) -> Sequence[str]:
         return [makers[read].key for read in makers[key].reads if read in makers]
 
     for node in (node for node in nodes if node.is_broken and isinstance(node, Model | Test)):
-        words = dict.fromkeys(re.findall(r"\w+", fold(node.query.origin.text)))
-        node.reads = tuple(key for key in words if key in makers and node.key not in reach([makers[key].key], read_by))
+        text = fold(node.query.origin.text)
+        with suppress(EtlError):  # The error may be in a file of macros.
+            text = fold(templates.texts_of(Text(TextFile("", node.query.origin.text))))
+        named = [
+            key for key, maker in makers.items() if _names(text, key) or _names(text, fold(maker.outputs[key].name))
+        ]
+        node.reads = tuple(key for key in named if node.key not in reach([makers[key].key], read_by))
         node.query = node.query._replace(tables=node.reads)
+
+
+def _names(text: str, name: str) -> bool:
+    return name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
 
 
 def _tags_in(text: str) -> tuple[str, ...]:

@@ -149,7 +149,7 @@ class _Loading:
         if problems.confined:
             from etl_sql.project.faults import enter_faults
 
-            faults = enter_faults(nodes, problems.confined)
+            faults = enter_faults(nodes, problems, self._templates, self._tables.entries, settings.root)
         graph = Graph([])
         with problems.gathering():
             graph = Graph(nodes)

@@ -12,7 +12,7 @@ from etl_sql.core.endpoints import (
 )
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Cursor
-from etl_sql.core.secrets import without_credentials
+from etl_sql.core.secrets import is_credential, without_password
 from etl_sql.project.file_options import FILE_KEYS
 from etl_sql.project.http_settings import HTTP_KEYS, read_http_source
 from etl_sql.project.settings import Settings
@@ -50,9 +50,13 @@ def allow_source_keys(section: Section, common: Collection[str]) -> None:
 
 def request_digest(section: Section, settings: Settings) -> str:
     """Returns a digest of what a source asks for, which is the same whatever the environment holds."""
-    written = repr([section.data.get(key) for key in (*ASKING_KEYS, "paginate", "format", "incremental")])
+    headers = section.data.get("headers")
+    if isinstance(headers, dict):
+        headers = {name: value for name, value in headers.items() if not is_credential(name, str(value))}
+    others = [section.data.get(key) for key in (*ASKING_KEYS[1:], "paginate", "format", "incremental")]
+    written = repr([without_password(str(section.data.get("from"))), headers, others])
     names = re.findall(r"""\bvar\(\W*(\w+)""", written)
-    return digest(without_credentials(written), [repr(settings.names["vars"].get(name)) for name in names])
+    return digest(written, [repr(settings.names["vars"].get(name)) for name in names])
 
 
 def read_endpoint(section: Section, settings: Settings, templates: Templates) -> Callable[[], Endpoint]:

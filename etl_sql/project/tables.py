@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
@@ -54,6 +55,7 @@ class _Draft(NamedTuple):
     rendered: Rendered | None
     fields: dict[str, Any]
     rules: list[RuleDraft]
+    is_broken: bool = False
 
 
 class Tables:
@@ -74,7 +76,6 @@ class Tables:
         self._problems = problems
         self._defaults: dict[str, Defaults] = {}
         self._drafts: dict[str, _Draft] = {}
-        self._broken: list[Table] = []
         self._found: set[tuple[str, str]] = set()
         self.entries: dict[str, Entry] = {}  # of the tables that are switched on, by key
 
@@ -96,36 +97,39 @@ class Tables:
                 try:
                     drafts += filter(None, [self._draft(resource)])
                 except EtlError:
-                    self._enter_broken(resource)
+                    drafts.append(self._broken_draft(resource))
                     raise
         self._enter(drafts)
 
     def linked(self, compiler: Compiler) -> list[Table]:
-        nodes = list(self._broken)
+        nodes = []
         for key, draft in self._drafts.items():
+            node = None
             with self._problems.about(key):
-                try:
-                    nodes.append(self._link(draft, compiler))
-                except EtlError:
-                    from etl_sql.project.faults import broken_table
+                node = None if draft.is_broken else self._link(draft, compiler)
+            if node is None:
+                from etl_sql.project.faults import broken_table
 
-                    nodes.append(
-                        broken_table(draft.resource, draft.fields, Labels(draft.scope.node, (), self._directory))
-                    )
-                    raise
+                node = broken_table(draft.resource, draft.fields, Labels(draft.scope.node, (), self._directory))
+            nodes.append(node)
         return nodes
 
-    def _enter_broken(self, resource: Resource) -> None:
-        """A table is known even if its file is broken, so that one mistake is not reported again by each reader."""
-        from etl_sql.project.faults import broken_table, guessed_settings
+    def _broken_draft(self, resource: Resource) -> _Draft:
+        """A table is known even if its file is broken, so that its readers and its tests need not be."""
+        from etl_sql.project.faults import guessed_config
 
         entry = self._entry_of(resource)
-        layers = [*self._first_layers(resource, fqn_of(resource, entry)), *_layers_of(entry)]
-        scope = self._scope(Scope(), resource, entry, layers)
-        relation = Relation(self._settings.target.schema, resource.name)
-        self._directory.tables[fold(resource.name)] = relation
-        fields = {"name": resource.name, "schema": relation.schema, **guessed_settings(resource, scope.config)}
-        self._broken.append(broken_table(resource, fields, Labels(scope.node, (), self._directory)))
+        scope = Scope(resource.package.scope_name, resource.is_dbt, this=fold(resource.name))
+        own = guessed_config(resource, self._problems)
+        layers = [*self._first_layers(resource, fqn_of(resource, entry)), *_layers_of(entry), own]
+        scope = self._scope(scope, resource, entry, layers)
+        fields: dict[str, Any] = {"schema": self._settings.target.schema, "materialized": scope.config["materialized"]}
+        with suppress(EtlError):  # The error that broke it has been reported.
+            layers = self._filled(layers, scope)
+            fields |= self._fields(resource, layers, self._scope(scope, resource, entry, layers))
+        fields["tags"] = tuple(tag for layer in layers for tag in layer.texts("tags"))
+        fields["has_rejects"] = False
+        return _Draft(resource, entry, layers, scope, None, fields, [], is_broken=True)
 
     def _draft(self, resource: Resource) -> _Draft | None:
         """Returns the table with its settings, unless it is switched off."""

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 _ONLY_THE_TARGET = re.compile(r"[\w./-]*\{\{ *target\.name *\}\}[\w./-]*")
 # The usual way to write a profile. Since its value is never cached, Jinja would otherwise be loaded for every command.
 _ONLY_THE_ENVIRONMENT = re.compile(r"\{\{ *env_var\('(\w+)'(?:, *'([^'\\\n]*)')?\) *\}\}")
+_COMPUTED_VARIABLE = re.compile(r"""\bvar\(\s*(?!(?:'[^']*'|"[^"]*")\s*[,)])""")
+_TARGET = re.compile(r"\btarget\s*[.\[]\W*(?!type)\w")
+# Many macros pass the target's database on, only to look a table up.
+_TARGET_IN_A_MACRO = re.compile(r"\btarget\W+name\b|\b(el)?if\b[^%}]*\btarget\.(schema|database|dbname|user)\b")
 _OWN = Scope()
 
 
@@ -117,14 +121,15 @@ class Templates:
         )
 
     def code_of(self, work: Work, scope: Scope) -> str:
-        """Is like `digest_of`, but is the same in every target unless the template goes by the target's name."""
+        """Is like `digest_of`, but is the same in every target unless the template goes by the target."""
 
         def compute() -> str:
             texts = self.texts_of(work)
-            quoted = set(re.findall(r"""(?<=['"])[^'"\s]+(?=['"])""", texts))
             known = self._names.get("packages", {}).get(scope.package, self._names["vars"])
-            variables = [(name, repr(value)) for name, value in known.items() if name in quoted]
-            return digest(texts, variables, re.search(r"target\W+name", texts) and self._names["target"]["name"])
+            used = known if _COMPUTED_VARIABLE.search(texts) else re.findall(r"""(?<=['"])[^'"\s]+(?=['"])""", texts)
+            variables = [(name, repr(known[name])) for name in sorted({name for name in used if name in known})]
+            goes_by_target = _TARGET.search(work.content) or _TARGET_IN_A_MACRO.search(texts)
+            return digest(texts, variables, goes_by_target and repr(self._names["target"]))
 
         return self._cache.remember(("code", self.context, scope.package, work.content), compute)
 

@@ -63,7 +63,7 @@ class Failures:
         commands = []
         if run.result != "killed":
             commands.append(self._command("See what happened", "history", str(run.number)))
-        selection = run.selection or ()
+        selection = (*(run.selection or ()), *run.modes)
         if self._could_publish_a_part(run):
             commands.append(self._command("Publish what is not affected", "build", "--partial", *selection))
         purpose = "Once it is fixed, run it again" if run.result == "failed" else "Run it again"
@@ -86,7 +86,7 @@ class Failures:
     def _could_publish_a_part(self, run: PastRun) -> bool:
         """Tells whether a build that published nothing has made a table that no failure is about or leads to."""
         is_partial = any(map(_shows_a_partial_run, self._past.steps_in(run)))
-        if run.command != "build" or run.published or run.is_cut_short or is_partial:
+        if run.command != "build" or run.published or run.is_cut_short or is_partial or "--undo" in run.modes:
             return False
         graph = self._project.graph
         blamed: set[str] = set()

@@ -23,6 +23,7 @@ class PastRun(NamedTuple):
     at: str
     command: str
     selection: tuple[str, ...] | None  # the options that chose its steps, unless an earlier release ran it
+    modes: tuple[str, ...]  # its --undo or --defer
     result: str  # ok, failed, interrupted or killed
     published: bool
     error: str | None
@@ -102,19 +103,20 @@ def _run(row: Mapping[str, Any]) -> PastRun:
         number=row["run"],
         at=f"{row['started_at']:%Y-%m-%dT%H:%M:%S}Z",
         command=row["command"],
-        selection=None if row["interrupted"] is None else _selection(row["options"] or ""),
+        selection=None if row["interrupted"] is None else _options(row["options"] or "", _SELECTING),
+        modes=_options(row["options"] or "", ("--undo", "--defer")) or (),
         result=result,
         published=row["published"],
         error=row["error"],
     )
 
 
-def _selection(options: str) -> tuple[str, ...] | None:
+def _options(options: str, names: tuple[str, ...]) -> tuple[str, ...] | None:
     try:
         words = shlex.split(options)
     except ValueError:  # Masking a secret has taken a quote with it.
         return None
-    return tuple(word for pair in itertools.pairwise(words) if pair[0] in _SELECTING for word in pair)
+    return tuple(word for pair in itertools.pairwise(words) if pair[0] in names for word in pair)
 
 
 def _step(row: Mapping[str, Any], run: PastRun) -> PastStep:

@@ -227,7 +227,7 @@ class DuckDB(Engine):
             operator = waiting.pop()
             waiting += operator["children"]
             parts = re.findall(r'"((?:[^"]|"")*)"|([^.]+)', operator["extra_info"].get("Table", ""))
-            if len(parts) > 1:
+            if len(parts) > 1 and _ATTACHED not in parts[0]:
                 found.add(Relation(*(quoted.replace('""', '"') or bare for quoted, bare in parts[-2:])).folded())
         return found
 
@@ -413,7 +413,9 @@ def _translate(error: duckdb.Error, statement: str) -> SqlError:
     if "position" in details:  # in bytes
         offset = len(statement.encode()[: int(details["position"])].decode(errors="ignore"))
     is_about_values = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
-    return SqlError(message, statement, offset, _missing(message, details), is_about_values)
+    problem = SqlError(message, statement, offset, _missing(message, details), is_about_values)
+    problem.has_free_text = isinstance(error, duckdb.InvalidInputException)
+    return problem
 
 
 def _missing(message: str, details: Mapping[str, str]) -> Missing | None:

@@ -116,3 +116,12 @@ def test_it_passes_no_missing_table_and_no_source_that_a_build_would_refuse(proj
 def test_a_source_whose_variable_is_not_set_is_left_unchecked(project):
     project.configure("""sources: {s: {from: "{{ env_var('ETL_SQL_NOPE') }}", table: t, column_types: {n: int}}}""")
     assert statuses(etl_sql.check(project.models(a="select n from s").root)) == {"s": "skipped", "a": "passed"}
+
+
+def test_no_false_alarm_from_a_declared_type_or_from_columns_that_the_data_decides(project):
+    project.configure("seeds: {raw: {column_types: {amount: double}}}").write(SEED)
+    late = "select 0 as zero {% for row in run_query('from ' ~ ref('raw')) or [] %}, 1 as c{{ row[0] }} {% endfor %}"
+    project.models(a="select amount - amount from raw", late=late, child="select c1 from late")
+    assert not errors(project)
+    project.build()
+    assert set(statuses(etl_sql.check(project.root)).values()) == {"passed"}

@@ -142,3 +142,91 @@ def test_what_cannot_be_deferred_to_is_refused(project, postgres_url):
     assert "has no file" in project.error("build", "--defer", "prod")
     assert "the same tables" in project.error("build", "--defer", "dev")
     assert "another database" in project.error("build", "--defer", "team")
+
+
+ASKS = "{% set rows = run_query('select 1 as one') %}"
+ALIASED = "{{ config(schema=target.schema ~ '_%s', alias='sales') }} select %s as n"
+
+
+@pytest.mark.parametrize(
+    ("files", "edit"),
+    [
+        (
+            {"models/m.sql": ASKS + "select f(1)", "macros/f.sql": "create macro f(x) as x"},
+            {"macros/f.sql": "create macro f(x) as 2"},
+        ),
+        ({"models/m.sql": ASKS + "from 'n.csv'", "n.csv": "n\n1\n"}, {"n.csv": "n\n2\n"}),
+        (
+            {
+                "models/m.sql": ASKS + "select {{ config.get('meta').n }}",
+                "models/s.yml": "models: [{name: m, meta: {n: 1}}]",
+            },
+            {"models/s.yml": "models: [{name: m, meta: {n: 2}}]"},
+        ),
+        ({"models/m.sql": ASKS + "select {{ var('rate_' ~ 'eu', 1) }}"}, {"vars": {"rate_eu": 2}}),
+        ({"models/m.sql": ASKS + "select {{ 1 if target.schema == 'prod' else 2 }}"}, {}),
+        ({"models/m.sql": ASKS + "select if('{{ this.schema }}' = 'prod', 1, 2)"}, {}),
+        (
+            {
+                "models/m.sql": "from {{ ref('eu') }}",
+                "models/eu.sql": ALIASED % ("eu", 1),
+                "models/us.sql": ALIASED % ("us", 2),
+            },
+            {"models/m.sql": "from {{ ref('us') }}"},
+        ),
+    ],
+)
+def test_any_edit_that_changes_the_rows_is_seen(project, files, edit):
+    project.configure("targets: {dev: {schema: dev}, prod: {schema: prod}}").write(files).build(target="prod")
+    project.write({name: text for name, text in edit.items() if name != "vars"}).build(
+        defer="prod", vars=edit.get("vars")
+    )
+    assert project.sql("from prod.m") == [(1,)] and project.sql("from dev.m") == [(2,)]
+
+
+def test_a_source_that_asks_for_other_rows_is_fetched(project, web):
+    web.routes["/rows"] = lambda request: [{"region": request.headers["X-Region"]}]
+    settings = f"targets: {{dev: {{schema: dev}}, prod: {{}}}}\nsources: {{s: {{from: '{web.url('/rows')}', headers: {{X-Region: %s}}}}}}"
+    project.configure(settings % "eu").build(target="prod")
+    project.configure(settings % "us").build(defer="prod")
+    assert project.sql("from dev.s") == [("us",)]
+
+
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "pre_hook='with gone as (delete from {{ ref(\"total\") }} returning *) select count(*) from gone'",
+        "post_hook='create table dev.child () inherits ({{ ref(\"total\") }})'",
+        "post_hook='alter table {{ this }} add foreign key (n) references {{ ref(\"total\") }} (n)'",
+    ],
+)
+def test_a_hook_may_only_read_production(shop, setting):
+    assert "This hook" in shop.models(new=f"{{{{ config({setting}) }}}} select 6 as n").failure(defer="prod")
+    assert shop.shown("total", target="prod") == [(6,)]
+    reading = "post_hook='create table dev.copied as select * from {{ ref(\"total\") }}'"
+    shop.models(new=f"{{{{ config({reading}) }}}} select 6 as n").build(defer="prod")
+    assert run_sql(shop.url, "table dev.copied") == [(6,)]
+
+
+def test_an_earlier_branchs_tables_count_for_nothing(shop):
+    model = "{{ config(materialized='incremental', unique_key='id') }} select %s as id from total"
+    shop.models(new=model % 1).build(defer="prod")
+    shop.models(new=model % 2)
+    assert "out of date in dev" in step(etl_sql.diff("dev", "prod", shop.root, defer="prod"), "new").message
+    shop.build(defer="prod")
+    assert shop.shown("new") == [(2,)]
+
+
+def test_a_hidden_input_does_not_lead_to_an_old_copy(project):
+    project.configure("targets: {dev: {schema: dev}, prod: {schema: prod}}").models(a="select 1 as n").build()
+    project.models(a="select 2 as n").build(target="prod")
+    project.models(b="-- depends_on: {{ ref('a') }}\nfrom query_table('dev.' || 'a')")
+    assert "leads to its old rows" in project.failure(defer="prod")
+
+
+def test_productions_own_table_is_never_taken_over(project):
+    project.configure("targets: {dev: {schema: dev}, prod: {schema: prod}}")
+    project.models(a="{{ config(schema='marts') }} select 1").build(target="prod")
+    project.models(a="{{ config(schema='marts') }} select 2")
+    assert "a schema of its own" in project.error("build", "--defer", "prod", "--adopt", "*")

@@ -134,3 +134,49 @@ def test_a_broken_view_is_tested_as_it_is_published(days):
 def test_an_unset_variable_fails_only_its_own_source(project):
     project.configure("""sources: {s: {from: "{{ env_var('ETL_SQL_NOPE') }}"}}""").models(a="from s", b="select 1")
     assert statuses(partly(project)) == {"s": "failed", "a": "skipped", "b": "built"}
+
+
+UNIQUE = "models: [{name: v, columns: [{name: n, data_tests: [unique]}]}]"
+UNSET = "{{ env_var('ETL_SQL_NOPE') }}"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"models/v.sql": VIEW + "select n from {{ ref('tt') }}"},
+        {"models/v.sql": VIEW + "select {% if %} n from {{ name }}"},
+        {"models/s.yml": UNIQUE + "'"},
+        {"models/s.yml": UNIQUE.replace("data_tests", "data_test")},
+        {"models/s.yml": "", "tests/x.sql": f"select {UNSET} from {{{{ ref('the-t') }}}}"},
+        {"models/s.yml": "", "tests/x.sql": f"select {UNSET} from aliased"},
+        {
+            "models/s.yml": "",
+            "tests/x.sql": f"select {UNSET} from {{{{ m() }}}}",
+            "macros/m.sql": "{% macro m() %}aliased{% endmacro %}",
+        },
+    ],
+)
+def test_an_error_elsewhere_does_not_take_away_a_tables_guard(days, files):
+    table = "{{ config(alias='aliased') }} select 1 as n"
+    days.models(**{"the-t": table}, v=VIEW + "select n from {{ ref('the-t') }}").write({"models/s.yml": UNIQUE}).build()
+    days.models(**{"the-t": f"{table} union all select 1"}).write(files)
+    assert days.cli("build", "-s", "the-t").exit_code != 0
+    partly(days)
+    assert values(days, "v") == [1]
+
+
+def test_a_broken_child_still_guards_its_parent(days):
+    days.write({"models/s.yml": RELATED}).models(customers="select 1 as id")
+    days.models(orders="{{ config(schema='fin') }} select 1 as customer").build()
+    days.models(orders=f"{{{{ config(schema='fin') }}}} select {UNSET}", customers="select 2 as id")
+    assert "Found 1 row" in days.failure(select="customers")
+    partly(days.models(customers="select 1 as id union all select 2"))
+    assert values(days, "customers") == [1, 2]
+
+
+@pytest.mark.parametrize("table", ["select -1 as n", "select 1 as other"])
+def test_a_view_that_is_held_back_guards_the_tables_that_it_used_to_read(days, table):
+    days.models(a="select 1 as n", b="select 1 as n", v=VIEW + "select n from a")
+    days.write({"tests/x.sql": "select * from v where n < 0"}).build()
+    partly(days.models(a=table, b="select 2 as n", v=VIEW + "select nope from b"))
+    assert values(days, "v") == [1] and values(days, "b") == [2]

@@ -181,4 +181,42 @@ def test_a_run_of_an_earlier_release_cannot_be_undone(project):
     stored = gzip.decompress(Path(__file__).with_name("formats").joinpath("1.duckdb.gz").read_bytes())
     project.write({"target/shop.duckdb": stored})
     assert [run["ok"] for run in etl_sql.history(project.root).runs] == [True, True]
-    assert "no longer kept" in project.error("build", "--undo", "last")
+    assert "an earlier release" in project.error("build", "--undo", "last")
+
+
+@pytest.mark.parametrize("name", ["renamed", "A"])
+def test_a_table_is_taken_back_whatever_its_model_was_called_meanwhile(project, name):
+    keyed = "{{ config(materialized='incremental', unique_key='id', alias='%s') }} select %s as id"
+    project.models(a=keyed % ("a", 1)).build()
+    (project.root / "models/a.sql").unlink()
+    project.models(**{name: keyed % (name if name == "A" else "a", 2)}).build()
+    (project.root / f"models/{name}.sql").unlink()
+    project.models(a=keyed % ("a", 1)).build(undo="last")
+    assert project.sql("from a") == [(1,)]
+
+
+def test_hooks_give_a_restored_table_its_index_and_do_not_change_its_rows_again(days):
+    settings = "post_hook='update {{ this }} set v = v + 1', indexes=[{'columns': ['id']}]"
+    days.model("incremental", settings).day("(1, 10)")
+    days.day("(2, 20)")
+    days.feed("(1, 10)").build(undo="last")
+    assert days.rows() == [(1, 11)]
+    assert days.sql("select count(*) from pg_catalog.pg_indexes where tablename = 'a'") == [(1,)]
+
+
+def test_runs_that_change_no_row_do_not_push_a_real_change_out(project):
+    project.configure("undo: {days: 0, runs: 1}").models(
+        a="{{ config(materialized='incremental', unique_key='id') }} select id from raw"
+    )
+    for number in (1, 2, 2, 2):
+        project.models(raw=f"select {number} as id, now() as at").build()
+    project.models(raw="select 1 as id").build(undo=2)
+    assert project.sql("from a") == [(1,)]
+
+
+def test_a_selection_names_what_it_leaves_with_the_old_rows(project):
+    project.configure("exports: [{model: b, to: b.csv, name: file}]").models(b="from a")
+    for number in (1, 2):
+        project.models(a=f"{{{{ config(materialized='incremental') }}}} select {number} as id").build()
+    outcome = project.cli("build", "--undo", "2", "-s", "a")
+    assert "until they are built: b, file" in outcome.stderr and "cannot be taken back" not in outcome.stdout

@@ -76,3 +76,10 @@ def test_dbts_settings_have_dbts_meanings(dbt_on_each):
 )
 def test_a_setting_that_would_check_nothing_is_an_error(project, settings, message):
     assert message in project.configure(f"sources: {{s: {{from: s.csv, {settings}}}}}").error("freshness")
+
+
+def test_a_time_with_no_zone_is_in_utc_whatever_the_targets_zone(project):
+    source = f"{{from: s.csv, loaded_at_field: seen, freshness: {LIMITS}}}"
+    project.configure(f"targets: {{dev: {{settings: {{TimeZone: America/Los_Angeles}}}}}}\nsources: {{s: {source}}}")
+    project.write({"s.csv": f"id,seen\n1,{ago(13)}\n"}).build()
+    assert statuses(etl_sql.freshness(project.root)) == {"s": "warned"}

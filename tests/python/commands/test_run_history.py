@@ -61,6 +61,12 @@ def test_a_mistake_in_the_project_is_recorded_and_one_in_the_command_is_not(proj
     "files",
     [
         {"tests/t.sql": "from people"},
+        {"models/a.sql": "select ('Joe'' s ' || name)::int from people"},
+        {"models/a.sql": "select regexp_matches('x', '(' || name) from people"},
+        {"models/a.sql": "select stop(name) from people", "macros/m.sql": "create macro stop(x) as error('bad ' || x)"},
+        {
+            "models/a.sql": "{{ exceptions.raise_compiler_error(run_query('from ' ~ ref('people'))[0][1]) if execute }} select 1"
+        },
         {"models/a.sql": "select error('bad name: ' || name) from people"},
         {"models/a.sql": "select id::tinyint from people"},
         {"models/a.sql": "select name::int from people"},

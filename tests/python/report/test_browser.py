@@ -443,3 +443,16 @@ def test_a_failures_name_stays_text_and_is_quoted_for_the_shell(project, visit):
     expect(region(page, "Held back").locator(".cause")).to_have_text(f"By {name}")
     expect(page.locator("img")).to_have_count(0)
     assert "42" in typed(project, commands(page)[1])
+
+
+def test_the_commands_after_a_failed_undo_undo_too(project, visit):
+    project.write(SHOP).build()
+    project.write(REPEATED).failure(undo=1)
+    lines = commands(visit())
+    assert "etl-sql build --undo 1" in lines and "etl-sql build --partial" not in lines
+
+
+def test_the_page_is_written_around_a_file_with_an_error(project, visit):
+    project.write(SHOP).models(toy="select ( from orders")
+    assert etl_sql.build(project.root, partial=True).published
+    expect(region(visit(), "Needs a look")).to_contain_text("toy")
