@@ -7,7 +7,7 @@ from etl_sql.builder.explaining import column_named, failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.rowsets import RowSet
 from etl_sql.core.columns import Columns
-from etl_sql.core.endpoints import Since
+from etl_sql.core.database_source import Since
 from etl_sql.core.errors import EtlError, SqlError, counted
 from etl_sql.core.nodes import Cursor, Source
 from etl_sql.core.type_names import MOMENTS, is_numeric, kind_of

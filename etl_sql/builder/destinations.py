@@ -9,14 +9,8 @@ from pathlib import Path
 from etl_sql.builder.addresses import without_login
 from etl_sql.builder.files import Files
 from etl_sql.core.columns import fold
-from etl_sql.core.endpoints import (
-    DatabaseDestination,
-    DatabaseSource,
-    Destination,
-    FileDestination,
-    FileSource,
-    sqlite_file,
-)
+from etl_sql.core.database_source import DatabaseSource
+from etl_sql.core.endpoints import DatabaseDestination, Destination, FileDestination, FileSource, sqlite_file
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest, stamp_of
 from etl_sql.core.nodes import Export, Source

@@ -154,7 +154,9 @@ class Inquiry:
         makers = self._graph.makers
         if not self._tables.unfinished.isdisjoint(makers[each].key for each in self._graph.tables_behind([key])):
             return False
-        if isinstance(makers[key], Loaded):  # A step whose template asks the database waits for all of these.
+        if (
+            isinstance(makers[key], Loaded) and not makers[key].inputs
+        ):  # A step whose template asks the database waits for all of these.
             return True
         return not self._is_strict or makers[key].key in self._graph.upstream(makers[each].key for each in self._inputs)
 

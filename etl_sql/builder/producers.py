@@ -4,7 +4,6 @@ Each gives its parts of a recipe here, which is all that a plan needs, and its r
 """
 
 import glob
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
@@ -14,15 +13,15 @@ from etl_sql.builder.addresses import without_login
 from etl_sql.builder.decisions import FETCHED, SQL, Contents
 from etl_sql.builder.files import Files, Pattern
 from etl_sql.builder.origins import Origins
-from etl_sql.core.endpoints import DatabaseSource, FileSource, HttpSource
+from etl_sql.core.database_source import DatabaseSource
+from etl_sql.core.endpoints import BucketSource, FileSource
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest
+from etl_sql.core.http_source import HttpSource
 from etl_sql.core.nodes import Loaded, Model, Seed, Source, Table
 from etl_sql.core.secrets import without_password
 
 ASKED, QUERY = "the source", "the query"  # parts of a remote source's recipe
-# Such a header says who is asking and not for what. It may be renewed for every run.
-_CREDENTIAL_HEADER = r"(?i)(proxy-)?authorization|cookie"
 
 
 class Producer(ABC):
@@ -137,12 +136,16 @@ class HttpProducer(RemoteProducer):
         self.endpoint = endpoint
 
     def recipe(self) -> dict[str, str]:
-        endpoint = self.endpoint
-        headers = sorted(item for item in endpoint.headers.items() if not re.fullmatch(_CREDENTIAL_HEADER, item[0]))
-        params = sorted(endpoint.params.items())
-        user = endpoint.basic_auth and endpoint.basic_auth[0]
-        reading = (endpoint.records, endpoint.paging, endpoint.format)
-        return {ASKED: digest(without_password(endpoint.url), params, headers, user, reading, self._increments())}
+        return {ASKED: digest(self.endpoint.asked, self._increments())}
+
+
+class BucketProducer(RemoteProducer):
+    def __init__(self, source: Source, endpoint: BucketSource) -> None:
+        super().__init__(source)
+        self.endpoint = endpoint
+
+    def recipe(self) -> dict[str, str]:
+        return {ASKED: digest(without_password(self.endpoint.url))}
 
 
 class DatabaseProducer(RemoteProducer):
@@ -154,7 +157,7 @@ class DatabaseProducer(RemoteProducer):
     def recipe(self) -> dict[str, str]:
         endpoint = self.endpoint
         address = self.files.relative(without_login(endpoint.url).removeprefix("sqlite:///"))
-        return {ASKED: digest(address, endpoint.table, self._increments()), QUERY: digest(endpoint.query)}
+        return {ASKED: digest(address, endpoint.asked, self._increments()), QUERY: digest(endpoint.query)}
 
 
 def producer_of(node: Table, files: Files) -> Producer:
@@ -169,6 +172,8 @@ def producer_of(node: Table, files: Files) -> Producer:
         return RemoteProducer(node)
     if isinstance(endpoint, FileSource):
         return FileProducer(node, files.pattern(endpoint.pattern), files)
+    if isinstance(endpoint, BucketSource):
+        return BucketProducer(node, endpoint)
     if isinstance(endpoint, HttpSource):
         return HttpProducer(node, endpoint)
     return DatabaseProducer(node, endpoint, files)

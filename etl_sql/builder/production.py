@@ -4,7 +4,14 @@ from functools import singledispatch
 
 from etl_sql.builder.candidates import candidate_of
 from etl_sql.builder.jobs import Job
-from etl_sql.builder.producers import DatabaseProducer, FileProducer, HttpProducer, Producer, QueryProducer
+from etl_sql.builder.producers import (
+    BucketProducer,
+    DatabaseProducer,
+    FileProducer,
+    HttpProducer,
+    Producer,
+    QueryProducer,
+)
 from etl_sql.core.nodes import Seed
 
 
@@ -41,13 +48,20 @@ def _read_files(producer: FileProducer, job: Job) -> bool:
 
 @produce.register
 def _call_api(producer: HttpProducer, job: Job) -> bool:
-    from etl_sql.builder.fetching import fetch_from_api
+    from etl_sql.builder.api_sources import fetch_from_api
 
     return fetch_from_api(job, producer.source, producer.endpoint)
 
 
 @produce.register
 def _read_database(producer: DatabaseProducer, job: Job) -> bool:
-    from etl_sql.builder.fetching import fetch_from_database
+    from etl_sql.builder.database_sources import fetch_from_database
 
     return fetch_from_database(job, producer.source, producer.endpoint)
+
+
+@produce.register
+def _read_bucket(producer: BucketProducer, job: Job) -> bool:
+    from etl_sql.builder.bucket_sources import fetch_from_bucket
+
+    return fetch_from_bucket(job, producer.source, producer.endpoint)

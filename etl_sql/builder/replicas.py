@@ -21,7 +21,7 @@ from etl_sql.connectors.databases.checksums import Checksum, local_checksum
 from etl_sql.connectors.databases.extract import Snapshot
 from etl_sql.connectors.databases.fields import Extract
 from etl_sql.core.columns import Columns
-from etl_sql.core.endpoints import Since
+from etl_sql.core.database_source import Since
 from etl_sql.core.errors import EtlError, counted
 from etl_sql.core.nodes import Cursor, Source
 from etl_sql.core.type_names import is_numeric

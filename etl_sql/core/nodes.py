@@ -246,6 +246,11 @@ class Source(Loaded):
     request: str = ""  # a digest of what it asks for as that is written, which needs no secret
     in_place: bool = False  # a cluster reads its files itself
     cursor: Cursor | None = None
+    for_each: Query | None = None  # Its URL is fetched once for each of these rows.
+
+    @property
+    def queries(self) -> list[Query]:
+        return [*filter(None, [self.for_each]), *super().queries]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,11 +4,7 @@ import re
 from collections.abc import Iterator
 
 from etl_sql.core.columns import fold
-from etl_sql.core.endpoints import (
-    DatabaseDestination,
-    Destination,
-    FileDestination,
-)
+from etl_sql.core.endpoints import DatabaseDestination, Destination, FileDestination
 from etl_sql.core.errors import did_you_mean
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Export

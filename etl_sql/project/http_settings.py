@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from etl_sql.connectors.files.formats import FORMAT_NAMES
-from etl_sql.core.endpoints import HttpSource, Paging
+from etl_sql.core.http_source import HttpSource, Paging
 from etl_sql.core.secrets import is_credential
 from etl_sql.project.settings import Settings
 from etl_sql.project.yaml_file import Section

@@ -5,24 +5,29 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from etl_sql.connectors.files.formats import EXTENSIONS, format_of
-from etl_sql.core.endpoints import (
-    DatabaseSource,
-    Endpoint,
-    FileSource,
-)
+from etl_sql.core.endpoints import Endpoint, FileSource
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Cursor
 from etl_sql.core.secrets import is_credential, without_password
+from etl_sql.project.bucket_settings import BUCKET_KEYS, BUCKET_URL, read_bucket_source
+from etl_sql.project.database_settings import DATABASE_KEYS, read_database_source
 from etl_sql.project.file_options import FILE_KEYS
 from etl_sql.project.http_settings import HTTP_KEYS, read_http_source
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
-from etl_sql.project.transfers import DATABASE_URL, anchored, deferred, refuse_keys
+from etl_sql.project.transfers import DATABASE_URL, deferred, refuse_keys
 from etl_sql.project.yaml_file import Section
 
-_DATABASE_KEYS = ("table", "query")
-ENDPOINT_KEYS = ("from", *HTTP_KEYS, *_DATABASE_KEYS)
-ASKING_KEYS = ("from", "params", "records", *_DATABASE_KEYS)  # They say which rows are wanted.
+ENDPOINT_KEYS = ("from", *HTTP_KEYS, *DATABASE_KEYS, *BUCKET_KEYS, "for_each")
+ASKING_KEYS = (
+    "from",
+    "params",
+    "records",
+    "method",
+    "body",
+    "for_each",
+    *DATABASE_KEYS,
+)  # They say which rows are wanted.
 _LOOKBACK = re.compile(r"[\d.]+|(\d+ (second|minute|hour|day|week|month|year)s? ?)+", re.IGNORECASE)
 
 
@@ -31,16 +36,16 @@ def allow_source_keys(section: Section, common: Collection[str]) -> None:
     location = str(section.data.get("from", ""))
     file_keys = set(FILE_KEYS)
     own = {*common, "from"}
-    if DATABASE_URL.match(location) or any(key in section for key in _DATABASE_KEYS):
-        own = (own - file_keys) | {*_DATABASE_KEYS, "incremental", "column_types", "date_format"}
+    if DATABASE_URL.match(location) or any(key in section for key in DATABASE_KEYS):
+        own = (own - file_keys) | {*DATABASE_KEYS, "incremental", "column_types", "date_format"}
     elif location.lower().startswith(("http://", "https://")) or any(
         key in section for key in set(HTTP_KEYS) - file_keys
     ):
-        own |= {*HTTP_KEYS, "incremental"}
+        own |= {*HTTP_KEYS, "incremental", "for_each"}
     elif location.startswith("{"):  # Only the environment tells its kind.
         own |= {*ENDPOINT_KEYS, "incremental", "in_place"}
     else:
-        own = (own - {"full_refresh"}) | {"in_place"}
+        own |= {"in_place", "incremental", *BUCKET_KEYS}
     # A setting of another kind has a message of its own.
     known = {*common, *ENDPOINT_KEYS, "incremental", "in_place"}
     section.replacing({key: value for key, value in section.data.items() if key not in known}).allow(
@@ -67,6 +72,8 @@ def read_endpoint(section: Section, settings: Settings, templates: Templates) ->
             if key in (*ENDPOINT_KEYS, "records", "incremental", "in_place")
         }
     )
+    if "for_each" in own:  # Its template is that of a query, which is rendered with the models.
+        own = own.replacing({**own.data, "for_each": True})
     return deferred(own, templates, lambda filled: _endpoint(filled, settings))
 
 
@@ -94,24 +101,22 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
     if section.get("in_place", bool):
         return FileSource(location)
     if DATABASE_URL.match(location):
-        refuse_keys(section, HTTP_KEYS, "a database")
-        table, query = section.get("table", str), section.get("query", str)
-        if (table is None) == (query is None):
-            section.complain("from", "A database source needs either `table` or `query`.")
-        return DatabaseSource(anchored(location, settings.root), table, query)
+        refuse_keys(section, (*HTTP_KEYS, *BUCKET_KEYS, "for_each"), "a database")
+        return read_database_source(location, section, settings.root)
     if location.lower().startswith(("http://", "https://")):
-        refuse_keys(section, _DATABASE_KEYS, "a URL")
+        refuse_keys(section, (*DATABASE_KEYS, *BUCKET_KEYS), "a URL")
         if "incremental" in section:
             incremental = section.section("incremental")
             incremental.get("param", str, required=True)
             if incremental.data.get("deletes") == "remove":
                 incremental.complain("deletes", "An API does not tell which rows were deleted.", "Remove this setting.")
         return read_http_source(location, section, settings)
-    if "://" in location:
+    is_in_bucket = BUCKET_URL.match(location)
+    if "://" in location and not is_in_bucket:
         section.complain(
             "from",
             f"'{location.partition('://')[0]}://' is not a kind of source.",
-            "Use a path, https://, postgresql://, mysql:// or sqlite:///.",
+            "Use a path, s3://, gs://, az://, sftp://, https://, postgresql://, mysql:// or sqlite:///.",
         )
     elif location and not (format_of(location) or "format" in section or location.endswith(("*", "]", "?"))):
         section.complain(
@@ -119,5 +124,8 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
             "This name does not tell what format the file is in.",
             f"Set `format`. For a folder, add /*.csv. These names tell: {', '.join(EXTENSIONS)}.",
         )
-    refuse_keys(section, (*(key for key in HTTP_KEYS if key != "format"), *_DATABASE_KEYS, "incremental"), "a file")
+    refuse_keys(section, (*(key for key in HTTP_KEYS if key != "format"), *DATABASE_KEYS, "for_each"), "a file")
+    if is_in_bucket:
+        return read_bucket_source(location, section, settings)
+    refuse_keys(section, BUCKET_KEYS, "a local file")
     return FileSource(location)

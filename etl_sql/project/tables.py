@@ -10,6 +10,7 @@ from etl_sql.core.errors import EtlError, Problems
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import REJECTS_SUFFIX, Model, Seed, Source, Table
 from etl_sql.core.queries import Query, Relation
+from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.config import (
     COMMON_KEYS,
@@ -232,6 +233,9 @@ class Tables:
             fields["refusal"] = EtlError("Python models are not supported.", resource.place, fix)
         return fields
 
+    def _source_section(self, resource: Resource) -> Section:
+        return self._settings.file.section("sources").section(resource.name)
+
     def _source_fields(self, name: str) -> dict[str, Any]:
         from etl_sql.project.sources import (
             ASKING_KEYS,
@@ -308,7 +312,8 @@ class Tables:
             directory.other_names[fold(f"{node['name']}.v{node['version']}")] = key
         if node["version"] == node["latest_version"]:
             directory.other_names.setdefault(fold(node["name"]), key)
-        if draft.resource.kind in ("seed", "source"):
+        kind = draft.resource.kind
+        if kind == "seed" or (kind == "source" and "for_each" not in self._source_section(draft.resource)):
             directory.loaded.add(key)
         if draft.entry:
             self.entries[key] = draft.entry
@@ -322,6 +327,9 @@ class Tables:
         fields["rules"], fields["flagged"] = link_rules(fields["name"], draft.rules, scope, compiler)
         if _KINDS[resource.kind] is Model:
             fields |= self._queries(draft, compiler)
+        if resource.kind == "source" and (sql := self._source_section(resource).get("for_each", str)):
+            place = self._source_section(resource).place("for_each")
+            fields["for_each"] = compiler.query(Text(TextFile(place.file, sql), place), scope)
         if any(scope.config.get(key) for key in EXTRA_KEYS) and fields.get("materialized") != "ephemeral":
             from etl_sql.project.extras import read_extras
 
@@ -330,7 +338,7 @@ class Tables:
         refs = draft.rendered["refs"] if draft.rendered else ()
         node = _KINDS[resource.kind](**fields, place=resource.place, labels=Labels(scope.node, refs, self._directory))
         # Its rules and its incremental form read the table itself. Anywhere else, that is a cycle.
-        main = fields.get("query")
+        main = fields.get("query") or fields.get("for_each")
         read = [key for query in node.queries for key in query.tables if query is main or key != node.key]
         read += [key for hook in node.extras.hooks for key in hook.tables] if node.extras else []
         node.reads = tuple(dict.fromkeys(read))

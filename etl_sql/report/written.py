@@ -6,8 +6,9 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from etl_sql.core.columns import fold
-from etl_sql.core.endpoints import FileDestination, FileSource, HttpSource
+from etl_sql.core.endpoints import FileDestination, FileSource
 from etl_sql.core.errors import EtlError, Place
+from etl_sql.core.http_source import HttpSource
 from etl_sql.core.nodes import Export, Node, Rule, Source
 from etl_sql.core.text import TextFile
 from etl_sql.project.descriptions import Descriptions

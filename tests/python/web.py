@@ -19,8 +19,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from etl_sql.connectors.http.fetch import fetch
-from etl_sql.core.endpoints import HttpSource
 from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.core.http_source import HttpSource
 
 
 class Request(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 from etl_sql.commands.deps.entries import without_login
 from etl_sql.connectors.http.client import Client, Reply
 from etl_sql.connectors.http.failures import Failure
-from etl_sql.core.endpoints import HttpSource
 from etl_sql.core.errors import FAILED, EtlError, Place
+from etl_sql.core.http_source import HttpSource
 
 _RETRIES = 4
 

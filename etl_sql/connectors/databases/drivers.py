@@ -9,7 +9,7 @@ from etl_sql.connectors.databases.address import Address, failure, parse_url
 from etl_sql.connectors.databases.base import Table
 from etl_sql.connectors.databases.checksums import Checksum
 from etl_sql.connectors.databases.fields import Extract
-from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.database_source import DatabaseSource, Since
 from etl_sql.core.errors import EtlError, SqlError, missing_extra
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from etl_sql.connectors.databases.checksums import Checksum
 from etl_sql.connectors.databases.drivers import Driver, connected
 from etl_sql.connectors.databases.fields import Extract
-from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.database_source import DatabaseSource, Since
 
 
 class Snapshot:

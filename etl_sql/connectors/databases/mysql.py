@@ -18,7 +18,7 @@ from etl_sql.connectors.databases.checksums import MD5_DIGITS, PRIME, Checksum, 
 from etl_sql.connectors.databases.fields import Extract, typed_extract, write_csv
 from etl_sql.connectors.databases.mysql_table import Connection, MysqlTable, quote, run
 from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct, table_parts
-from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.database_source import DatabaseSource, Since
 from etl_sql.core.hashing import digest
 
 _TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password")

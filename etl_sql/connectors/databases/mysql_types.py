@@ -12,7 +12,7 @@ from etl_sql.connectors.databases import columns
 from etl_sql.connectors.databases.columns import Column, plain_text, type_parts
 from etl_sql.connectors.databases.fields import Field, Reading, Undecided, first_that_fits, measured_decimal
 from etl_sql.connectors.databases.values import Value
-from etl_sql.core.endpoints import Since
+from etl_sql.core.database_source import Since
 from etl_sql.core.errors import counted
 from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 from etl_sql.sql.quoting import literal

@@ -20,7 +20,7 @@ from etl_sql.connectors.databases.queries import one_statement, positions, requi
 from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import Execute
 from etl_sql.core.columns import fold
-from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.database_source import DatabaseSource, Since
 from etl_sql.core.hashing import digest
 from etl_sql.core.type_names import MOMENTS, kind_of
 from etl_sql.sql.quoting import identifier

@@ -18,7 +18,7 @@ from etl_sql.connectors.databases.fields import Extract, typed_extract
 from etl_sql.connectors.databases.queries import one_statement, positions, require_distinct
 from etl_sql.connectors.databases.values import Value
 from etl_sql.connectors.files.base import path_list
-from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.database_source import DatabaseSource, Since
 from etl_sql.core.hashing import digest
 from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 from etl_sql.sql.quoting import identifier, literal

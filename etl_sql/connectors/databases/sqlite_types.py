@@ -5,7 +5,7 @@ import re
 from etl_sql.connectors.databases.columns import Column, type_parts
 from etl_sql.connectors.databases.fields import Field, Reading, Undecided, first_that_fits
 from etl_sql.connectors.databases.values import Value
-from etl_sql.core.endpoints import Since
+from etl_sql.core.database_source import Since
 from etl_sql.core.type_names import MOMENTS, NUMBERS, kind_of
 
 _DAY = r"\d{4}-\d\d-\d\d"

@@ -12,7 +12,7 @@ from etl_sql.connectors.http.positions import NUMBERED, first_position, linked_u
 from etl_sql.connectors.http.signs import LINK_HEADER
 from etl_sql.connectors.http.urls import Url, name_of, plain_name
 from etl_sql.connectors.json_rows import WHOLE
-from etl_sql.core.endpoints import Paging
+from etl_sql.core.http_source import Paging
 
 _MOST_TRIALS = 16
 _CURSOR_PARAMS = ("cursor", "start_cursor", "after", "page_token")

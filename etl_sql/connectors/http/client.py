@@ -26,7 +26,7 @@ from etl_sql.connectors.http.failures import (
 from etl_sql.connectors.http.headers import asked_wait, is_rate_limited
 from etl_sql.connectors.http.pools import Pools
 from etl_sql.connectors.http.urls import Url
-from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.http_source import HttpSource
 
 FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 0.2, 30, 300  # seconds
 _USUAL_RETRIES = 8  # The waits add up to over 50 s, which outlasts a short ban.

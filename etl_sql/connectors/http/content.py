@@ -6,7 +6,7 @@ from etl_sql.connectors.files.formats import EXTENSIONS, extension_of, format_of
 from etl_sql.connectors.http.client import Reply
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.urls import Url
-from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.http_source import HttpSource
 
 JSON = ".json"
 JSON_LINES = (".jsonl", ".ndjson")

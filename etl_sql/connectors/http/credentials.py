@@ -7,7 +7,7 @@ from urllib3 import HTTPHeaderDict
 
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.urls import Url, decoded, encoded, login_in, name_of, parsed
-from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.http_source import HttpSource
 from etl_sql.core.secrets import is_credential, looks_like_a_token, names_a_secret
 
 _PUBLIC_HEADERS = {"User-Agent": "etl-sql", "Accept": "*/*", "Accept-Encoding": "gzip"}

@@ -10,8 +10,8 @@ from etl_sql.connectors.http.content import JSON_LINES
 from etl_sql.connectors.http.failures import ON_PURPOSE, Failure
 from etl_sql.connectors.http.positions import asked_size
 from etl_sql.connectors.http.signs import read_signs
-from etl_sql.core.endpoints import HttpSource
 from etl_sql.core.errors import counted
+from etl_sql.core.http_source import HttpSource
 
 _LENGTH = "content-length"  # in `ignore_signs`, for a server that never marks the end
 _NOT_LINES = (".parquet", ".xlsx", ".zip")  # These have an index at their end, so their readers see a cut.

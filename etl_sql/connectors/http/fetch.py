@@ -18,8 +18,8 @@ from etl_sql.connectors.http.pages import Page
 from etl_sql.connectors.http.paging import Pager
 from etl_sql.connectors.http.shifts import Moved
 from etl_sql.connectors.json_text import RepeatedKey, as_lines
-from etl_sql.core.endpoints import HttpSource, Paging
 from etl_sql.core.errors import FAILED, EtlError, Place
+from etl_sql.core.http_source import HttpSource, Paging
 
 _STOP_CHECK_SECONDS = 0.05
 _MOST_WALKS = 3

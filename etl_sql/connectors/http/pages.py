@@ -18,7 +18,7 @@ from etl_sql.connectors.http.signs import Signs, read_signs
 from etl_sql.connectors.http.urls import Url
 from etl_sql.connectors.json_rows import WHOLE, NoRows, Rows, has_list_of_objects, listed
 from etl_sql.connectors.json_text import Value, parse
-from etl_sql.core.endpoints import HttpSource
+from etl_sql.core.http_source import HttpSource
 
 _BACKWARDS = re.compile(r"prev|before|start_?cursor", re.IGNORECASE)
 _NO_CONTENT = parse(b"null")

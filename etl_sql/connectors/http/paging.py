@@ -16,7 +16,7 @@ from etl_sql.connectors.http.positions import (
 from etl_sql.connectors.http.shifts import Seams
 from etl_sql.connectors.http.tally import Tally
 from etl_sql.connectors.http.urls import Url
-from etl_sql.core.endpoints import HttpSource, Paging
+from etl_sql.core.http_source import HttpSource, Paging
 
 MOST_PAGES = 100_000
 MOST_EMPTY_PAGES_IN_A_ROW = 1_000

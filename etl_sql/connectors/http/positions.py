@@ -6,7 +6,7 @@ from etl_sql.connectors.http.credentials import Credentials
 from etl_sql.connectors.http.failures import Failure
 from etl_sql.connectors.http.pages import Page
 from etl_sql.connectors.http.urls import Url, name_of, plain_name, value_of
-from etl_sql.core.endpoints import Paging
+from etl_sql.core.http_source import Paging
 
 NUMBERED = ("page", "offset")
 _PAGE_PARAMS = ("page", "p", "pagenumber", "pagenum", "pageno", "pageindex", "currentpage")

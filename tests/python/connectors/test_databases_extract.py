@@ -8,7 +8,7 @@ from servers import PASSWORD, free_port, run_sql
 
 from etl_sql.connectors import databases
 from etl_sql.connectors.databases.extract import extract
-from etl_sql.core.endpoints import DatabaseSource, Since
+from etl_sql.core.database_source import DatabaseSource, Since
 from etl_sql.core.errors import FAILED, EtlError
 from etl_sql.engines.duckdb.engine import scratch
 

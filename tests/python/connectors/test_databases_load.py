@@ -6,7 +6,8 @@ from servers import connect, run_sql
 
 from etl_sql.connectors.databases.extract import extract
 from etl_sql.connectors.databases.load import Delivered, load
-from etl_sql.core.endpoints import DatabaseDestination, DatabaseSource
+from etl_sql.core.database_source import DatabaseSource
+from etl_sql.core.endpoints import DatabaseDestination
 from etl_sql.core.errors import FAILED, EtlError
 from etl_sql.engines.duckdb.engine import scratch
 from etl_sql.sql.quoting import literal

@@ -14,8 +14,8 @@ from etl_sql.connectors.files.formats import extension_of
 from etl_sql.connectors.files.load import load_files
 from etl_sql.connectors.http.fetch import fetch
 from etl_sql.connectors.json_text import parse
-from etl_sql.core.endpoints import HttpSource, Paging
 from etl_sql.core.errors import EtlError
+from etl_sql.core.http_source import HttpSource, Paging
 from etl_sql.core.nodes import FileOptions
 from etl_sql.engines.duckdb.engine import scratch
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from web import Reply, fetched_rows, in_turn, refusal
 
-from etl_sql.core.endpoints import Paging
+from etl_sql.core.http_source import Paging
 
 ROWS = [{"id": f"r{number}"} for number in range(7)]
 SIZE = 3

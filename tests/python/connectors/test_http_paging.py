@@ -9,7 +9,7 @@ from web import Reply, fetched_rows, in_turn, refusal
 from etl_sql.connectors.http import paging
 from etl_sql.connectors.http.fetch import fetch
 from etl_sql.connectors.http.headers import next_link
-from etl_sql.core.endpoints import HttpSource, Paging
+from etl_sql.core.http_source import HttpSource, Paging
 
 ROWS = [{"id": number} for number in range(8)]
 NEXT, CURSOR = Paging("next_url", "links.next"), Paging("cursor", "meta.cursor", "after")

@@ -17,8 +17,8 @@ from web import HANG_UP, Reply, fetched_rows, in_turn, refusal, serving
 from etl_sql.connectors.http import client
 from etl_sql.connectors.http.fetch import fetch
 from etl_sql.connectors.http.headers import asked_wait
-from etl_sql.core.endpoints import HttpSource, Paging
 from etl_sql.core.errors import EtlError
+from etl_sql.core.http_source import HttpSource, Paging
 
 ROWS = [{"id": 1}]
 SECRETS = {"headers": {"X-Key": "s3cret"}, "bearer_token": "s3cret", "params": {"api_key": "s3cret"}}

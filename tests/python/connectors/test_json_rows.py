@@ -5,7 +5,7 @@ import json
 import pytest
 from web import fetched_rows, in_turn, refusal
 
-from etl_sql.core.endpoints import Paging
+from etl_sql.core.http_source import Paging
 
 ROWS = [{"id": 1}, {"id": 2}]
 TABLE = [["NAME", "POP"], ["Ohio", "11"], ["Utah", None]]
