@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=docs/project.schema.json
 name: etl_sql
 
 vars:

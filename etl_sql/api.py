@@ -311,6 +311,13 @@ def init(project_dir: Folder = ".") -> list[Path]:
         return write_starter(Path(project_dir))
 
 
+def schema() -> dict[str, Any]:
+    """Returns the JSON Schema of project.yml."""
+    from etl_sql.commands.json_schema import project_schema
+
+    return project_schema()
+
+
 def _execute(command: str, kinds: Collection[str], project_dir: Folder, options: Options) -> Result:
     began = time.perf_counter()
     result = take_steps(command, kinds, project_dir, options)

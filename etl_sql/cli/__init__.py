@@ -298,3 +298,11 @@ def init(folder: str | None, project_dir: str, as_json: bool) -> None:
         lines = [f"wrote {path}" for path in written] or ["There is a project here already, so nothing was written."]
         console.tell("\n".join([*lines, f"\nNext, in {folder or 'this folder'}: etl-sql build"]))
         console.document(Result())
+
+
+@main.command(epilog=examples("schema > project.schema.json"))
+def schema() -> None:
+    """Print the JSON Schema of project.yml, with which editors complete and check it."""
+    from etl_sql.commands.json_schema import schema_text
+
+    click.echo(schema_text(), nl=False)

@@ -5,9 +5,11 @@ import os
 import re
 from pathlib import Path
 
+from etl_sql.commands.json_schema import schema_text
 from etl_sql.core.errors import FAILED, EtlError
 
 _PROJECT = """\
+# yaml-language-server: $schema=project.schema.json
 name: {name}
 
 # The database holds history that no build can bring back, so it is kept out of target/, which is safe to delete.
@@ -59,7 +61,7 @@ def write_starter(folder: Path) -> list[Path]:
     database = f"{name}.duckdb"
     settings = _PROJECT.format(name=name if is_plain else json.dumps(name), database=database)
     written = []
-    for relative, text in {**_FILES, "project.yml": settings}.items():
+    for relative, text in {**_FILES, "project.schema.json": schema_text(), "project.yml": settings}.items():
         path = folder / relative
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

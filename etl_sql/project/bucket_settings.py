@@ -13,7 +13,6 @@ from etl_sql.project.settings import Settings
 from etl_sql.project.yaml_file import Section
 
 BUCKET_URL = re.compile(r"(s3|gs|az|sftp)://", re.IGNORECASE)
-BUCKET_KEYS = ("storage",)
 _SERVER = r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>[0-9]{1,5}))?"
 _FILE_OPTIONS = ("key_filename", "known_hosts")
 _WAYS_TO_LOG_IN = ("anon", "browser", "cache", "cloud", "google_default")  # gcsfs takes these as its `token`.

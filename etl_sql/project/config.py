@@ -7,23 +7,18 @@ from typing import Any, TypeVar
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Problems, did_you_mean
 from etl_sql.core.text import TextFile
-from etl_sql.engines import DIALECTS
+from etl_sql.project.definitions.tables import HOOKS, MODEL
 from etl_sql.project.discovery import name_of
-from etl_sql.project.history import HISTORY_KEYS
+from etl_sql.project.history import UNSUPPORTED_KEYS
 from etl_sql.project.marks import Rendered
 from etl_sql.project.yaml_file import DbtSection, Section
 
 T = TypeVar("T")
-MATERIALIZATIONS = ("table", "view", "ephemeral", "incremental", "snapshot")
-TRANSLATIONS = ("exact", "best_effort")
-HOOK_KEYS = ("sql_header", "pre_hook", "post_hook")
-EXTRA_KEYS = (*HOOK_KEYS, "grants", "persist_docs", "indexes")
-COMMON_KEYS = ("enabled", "schema", "alias", "tags", "rules", "max_rejected", *EXTRA_KEYS)
-MODEL_KEYS = (*COMMON_KEYS, "materialized", "dialect", "translation", "contract", "partition_by", *HISTORY_KEYS)
+MODEL_KEYS = (*MODEL, *UNSUPPORTED_KEYS)
 # These are dbt's, and change no row.
 IGNORED_KEYS = ("access", "description", "docs", "group", "meta", "quote_columns")
 # These are filled in when they are used, or never.
-UNRENDERED_KEYS = ("description", "meta", "rules", *HOOK_KEYS)
+UNRENDERED_KEYS = ("description", "meta", "rules", *HOOKS)
 _ADDING_UP = ("tags", "pre_hook", "post_hook")
 _UPDATED = ("meta", "column_types", "contract", "docs", "quoting")
 
@@ -116,11 +111,11 @@ def read_config(layers: Sequence[Section], keys: Collection[str]) -> dict[str, A
     for layer in layers:
         layer.allow(keys, IGNORED_KEYS)
         values = {
-            "dialect": layer.choice("dialect", DIALECTS),
-            "translation": layer.choice("translation", TRANSLATIONS),
+            "dialect": layer.choice("dialect", MODEL["dialect"].choices),
+            "translation": layer.choice("translation", MODEL["translation"].choices),
             "schema": layer.get("schema", str),
             "alias": layer.get("alias", str),
-            "materialized": layer.choice("materialized", MATERIALIZATIONS),
+            "materialized": layer.choice("materialized", MODEL["materialized"].choices),
         }
         config |= {key: value for key, value in values.items() if value is not None}
     return config

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from etl_sql.core.contracts import Constraint, Contract, PromisedColumn
 from etl_sql.core.errors import EtlError
+from etl_sql.project.definitions.tables import CONTRACT
 from etl_sql.project.yaml_file import Section
 from etl_sql.sql.quoting import unquoted
 
@@ -22,7 +23,7 @@ def read_contract(layers: Sequence[Section], entry: Section | None, materialized
     enforcing = None
     has_aliases = True
     for layer in (layer for layer in layers if "contract" in layer):
-        section = layer.section("contract").allow(("enforced", "alias_types"))
+        section = layer.section("contract").allow(CONTRACT)
         if (is_enforced := section.get("enforced", bool)) is not None:
             enforcing = layer if is_enforced else None
         if (alias_types := section.get("alias_types", bool)) is not None:

@@ -7,8 +7,6 @@ from etl_sql.core.database_source import DatabaseSource
 from etl_sql.project.transfers import anchored
 from etl_sql.project.yaml_file import Section
 
-DATABASE_KEYS = ("table", "query", "exclude_columns")
-
 
 def read_database_source(url: str, section: Section, root: Path) -> DatabaseSource:
     table = section.get("table", str)

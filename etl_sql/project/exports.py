@@ -15,7 +15,8 @@ from etl_sql.core.endpoints import (
 from etl_sql.core.errors import did_you_mean
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Export
-from etl_sql.project.bucket_settings import BUCKET_KEYS, BUCKET_URL, read_storage
+from etl_sql.project.bucket_settings import BUCKET_URL, read_storage
+from etl_sql.project.definitions.transfers import BUCKET, EXPORT
 from etl_sql.project.discovery import full_path
 from etl_sql.project.linker import Linker
 from etl_sql.project.marks import is_template
@@ -24,21 +25,6 @@ from etl_sql.project.templates import Templates
 from etl_sql.project.transfers import DATABASE_URL, anchored, deferred, refuse_keys
 from etl_sql.project.yaml_file import Section
 
-_EXPORT_KEYS = (
-    "model",
-    "to",
-    "name",
-    "table",
-    "mode",
-    "primary_key",
-    "key",
-    "value",
-    "formulas",
-    "partition_by",
-    "storage",
-    "targets",
-    "tags",
-)
 _EXPORT_FILE = re.compile(r".*\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|parquet|xlsx|duckdb)", re.IGNORECASE)
 _DELIMITED_FILE = re.compile(r".*\.[ct]sv(\.gz)?", re.IGNORECASE)
 
@@ -47,7 +33,7 @@ def read_exports(settings: Settings, templates: Templates, linker: Linker) -> It
     targets = settings.targets
     taken: set[str] = set()
     for section in settings.file.sections("exports"):
-        section.allow(_EXPORT_KEYS, ("description",))
+        section.allow(EXPORT)
         model, wanted = section.get("model", str, required=True), section.texts("targets")
         section.get("to", str, required=True)
         for name in (name for name in wanted if name not in (targets or ["dev"])):
@@ -104,13 +90,13 @@ def _destination(section: Section, model: str, settings: Settings) -> Destinatio
     location, table = section.get("to", str) or "", section.get("table", str) or model
     settings.secrets.add_url(location)
     if DATABASE_URL.match(location):
-        refuse_keys(section, ("key", "value", "formulas", "partition_by", *BUCKET_KEYS), "a database")
-        mode, key = section.choice("mode", ("replace", "append", "upsert")) or "replace", section.texts("primary_key")
+        refuse_keys(section, ("key", "value", "formulas", "partition_by", *BUCKET), "a database")
+        mode, key = section.choice("mode", EXPORT["mode"].choices) or "replace", section.texts("primary_key")
         if mode == "upsert" and not key:
             section.complain("mode", "An upsert needs a `primary_key`.")
         return DatabaseDestination(anchored(location, settings.root), table, mode, key)
     if not BUCKET_URL.match(location):
-        refuse_keys(section, BUCKET_KEYS, "a local file")
+        refuse_keys(section, BUCKET, "a local file")
         return _files(section, location, full_path(settings.root, location, section.place("to")), table)
     if location.lower().endswith(".duckdb"):
         fix = "Export to a local .duckdb file, or as .parquet."
@@ -144,4 +130,6 @@ def _files(section: Section, location: str, path: Path, table: str) -> FileDesti
         refuse_keys(section, ("formulas",), "any file but a .csv or a .tsv")
     if partition_by:
         return FolderDestination(path, partition_by)
-    return FileDestination(path, table, key_column, value_column, section.choice("formulas", ("keep", "escape")))
+    return FileDestination(
+        path, table, key_column, value_column, section.choice("formulas", EXPORT["formulas"].choices)
+    )

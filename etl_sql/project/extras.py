@@ -6,6 +6,7 @@ from etl_sql.core.hashing import digest
 from etl_sql.core.hooks import Extras, Hook
 from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
+from etl_sql.project.definitions.tables import HOOK, INDEX, PERSIST_DOCS
 from etl_sql.project.marks import Scope
 from etl_sql.project.properties import columns_of
 from etl_sql.project.works import Text
@@ -27,7 +28,7 @@ def read_extras(
     indexes = [hook for layer in _last_with("indexes", layers) for hook in _indexes(layer, scope, compiler, engine)]
     extras = Extras(tuple(before), (*indexes, *hooks("post_hook", layers)), _grants(layers, engine))
     for layer in _last_with("persist_docs", layers):
-        wanted = layer.section("persist_docs").allow(("relation", "columns"))
+        wanted = layer.section("persist_docs").allow(PERSIST_DOCS)
         if engine == "spark":
             layer.problems.note("`persist_docs` has no effect on Spark.")
         elif entry is not None:
@@ -46,7 +47,7 @@ def read_hooks(section: Section, key: str, scope: Scope, compiler: Compiler) -> 
         name = index
         in_transaction = True
         if isinstance(items.data.get(index), dict):
-            holder = items.section(index).allow(("sql", "transaction"), ("index",))
+            holder = items.section(index).allow(HOOK)
             name = "sql"
             in_transaction = holder.get("transaction", bool) is not False
         if text := holder.get(name, str):
@@ -59,7 +60,7 @@ def _last_with(key: str, layers: Sequence[Section]) -> list[Section]:
 
 def _indexes(layer: Section, scope: Scope, compiler: Compiler, engine: str) -> Iterator[Hook]:
     for index in layer.sections("indexes") if scope.config["materialized"] not in ("view", "ephemeral") else ():
-        columns = ", ".join(index.allow(("columns", "unique", "type")).texts("columns"))
+        columns = ", ".join(index.allow(INDEX).texts("columns"))
         kind = "unique index" if index.get("unique", bool) else "index"
         method = f" using {index.data['type']}" if "type" in index and engine == "postgres" else ""
         name = identifier(f"index_{digest(scope.this, columns, kind, method)}")

@@ -5,12 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from etl_sql.connectors.files.formats import FORMAT_NAMES
 from etl_sql.core.nodes import FileOptions
+from etl_sql.project.definitions.tables import FILE
 from etl_sql.project.yaml_file import Section
 
-_NOT_FOR_SEEDS = ("text_columns", "optional_columns", "file_column", "keeps_file_numbers")
-FILE_KEYS = tuple(key for key in FileOptions._fields if key not in _NOT_FOR_SEEDS)
 _TYPE = re.compile(r"""[\w\s(),\[\]"']+""")
 
 
@@ -27,23 +25,23 @@ def _read(layer: Section) -> dict[str, Any]:
     return {
         "column_types": _by_column(layer, "column_types"),
         "date_format": _date_format(layer),
-        "decimal": layer.choice("decimal", (".", ",")),
+        "decimal": layer.choice("decimal", FILE["decimal"].choices),
         "delimiter": _delimiter(layer),
-        "doubtful_rows": layer.choice("doubtful_rows", ("stop", "keep")),
+        "doubtful_rows": layer.choice("doubtful_rows", FILE["doubtful_rows"].choices),
         "encoding": _encoding(layer),
         "file_column": layer.get("file_column", str),
-        "format": layer.choice("format", FORMAT_NAMES),
+        "format": layer.choice("format", FILE["format"].choices),
         "header": _header(layer),
         "null_values": layer.texts("null_values"),
-        "on_bad_row": layer.choice("on_bad_row", ("fail", "reject", "pad")),
+        "on_bad_row": layer.choice("on_bad_row", FILE["on_bad_row"].choices),
         "optional_columns": layer.texts("optional_columns"),
-        "quote": layer.choice("quote", ('"', "'", "none")),
+        "quote": layer.choice("quote", FILE["quote"].choices),
         "records": layer.get("records", str),
         "sheet": layer.get("sheet", str),
         "skip_footer": _count(layer, "skip_footer"),
         "skip_rows": _count(layer, "skip_rows"),
         "skip_rows_with": _labels(layer),
-        "thousands": layer.choice("thousands", (",", ".", " ", "'")),
+        "thousands": layer.choice("thousands", FILE["thousands"].choices),
         "trim": layer.get("trim", bool),
     }
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from etl_sql.core.errors import Place
+from etl_sql.project.definitions.tables import AGE, AGE_LIMITS
 from etl_sql.project.marks import Scope
 from etl_sql.project.templates import Templates
 from etl_sql.project.yaml_file import Section
 
-_PERIODS = ("minute", "hour", "day")
 _LIMITS = ("warn_after", "error_after")
 _MOST_DAYS = 100_000
 
@@ -29,9 +29,7 @@ def read_freshness(layers: Sequence[Section], scope: Scope, templates: Templates
     origin = None  # the layer that says where the time is
     for layer in layers:
         if "freshness" in layer:
-            section = templates.section(layer.section("freshness"), ("filter",), scope=scope).allow(
-                (*_LIMITS, "filter")
-            )
+            section = templates.section(layer.section("freshness"), ("filter",), scope=scope).allow(AGE_LIMITS)
             holders |= dict.fromkeys(section, section)
         elif "freshness" in layer.data:
             holders = {}
@@ -55,11 +53,11 @@ def read_freshness(layers: Sequence[Section], scope: Scope, templates: Templates
 def _length(section: Section) -> datetime.timedelta | None:
     if not any(key in section for key in section):
         return None
-    section.allow(("count", "period"))
+    section.allow(AGE)
     if str(section.data.get("count")).isascii() and str(section.data.get("count")).isdigit():  # as a template gives it
         section = section.replacing({**section.data, "count": int(section.data["count"])})
     count = section.get("count", int, required=True)
-    period = section.get("period", str, required=True) and section.choice("period", _PERIODS)
+    period = section.get("period", str, required=True) and section.choice("period", AGE["period"].choices)
     if count is not None and not 0 <= count <= _MOST_DAYS * 1440:
         section.complain("count", f"'count' must be from 0 to {_MOST_DAYS * 1440:,}.")
     elif count is not None and period:

@@ -1,24 +1,16 @@
 """Reads the settings of incremental models and snapshots."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from etl_sql.core.errors import EtlError, Place, Problems, did_you_mean
 from etl_sql.core.history import History, MetaColumns, Strategy
 from etl_sql.core.type_names import arguments_of
+from etl_sql.project.definitions.tables import HISTORY, MERGE, SNAPSHOT, SNAPSHOT_STRATEGY
 from etl_sql.project.yaml_file import Section
 from etl_sql.sql.quoting import unquoted
 
-_MERGE_KEYS = ("merge_update_columns", "merge_exclude_columns")
-_STRATEGY_KEYS = (
-    "updated_at",
-    "hard_deletes",
-    "invalidate_hard_deletes",
-    "dbt_valid_to_current",
-    "snapshot_meta_column_names",
-)
-_SNAPSHOT_KEYS = ("allow_empty", "check_cols", "strategy", *_STRATEGY_KEYS)
 # These are dbt's. A model that they would have an effect on is refused.
 _PREDICATE_KEYS = ("incremental_predicates", "predicates")
 _DUCKDB_MERGE_KEYS = (
@@ -30,19 +22,9 @@ _DUCKDB_MERGE_KEYS = (
 )
 # These change no row, except under the strategy `microbatch`, which is refused.
 _INERT_KEYS = ("batch_size", "begin", "concurrent_batches", "event_time", "lookback", "merge_returning_columns")
-HISTORY_KEYS = (
-    "unique_key",
-    "incremental_strategy",
-    "on_schema_change",
-    "full_refresh",
-    *_MERGE_KEYS,
-    *_SNAPSHOT_KEYS,
-    *_PREDICATE_KEYS,
-    *_DUCKDB_MERGE_KEYS,
-    *_INERT_KEYS,
-)
-_INCREMENTAL_STRATEGIES = ("append", "merge", "delete+insert", "default")
-_SCHEMA_CHANGES = ("ignore", "fail", "append_new_columns", "sync_all_columns")
+UNSUPPORTED_KEYS = (*_PREDICATE_KEYS, *_DUCKDB_MERGE_KEYS, *_INERT_KEYS)
+_INCREMENTAL_STRATEGIES = HISTORY["incremental_strategy"].choices
+_SCHEMA_CHANGES = HISTORY["on_schema_change"].choices
 
 
 class _Unsupported(EtlError):
@@ -90,7 +72,7 @@ class _Settings:
     def unsupported(self, key: str, cause: str, fix: str) -> _Unsupported:
         return _Unsupported(cause, self._place_of(key), fix)
 
-    def forbid(self, keys: Sequence[str], owner: str) -> None:
+    def forbid(self, keys: Iterable[str], owner: str) -> None:
         """Reports settings that only `owner` has. A dbt project may set them for whole folders, to no effect."""
         for key in keys:
             if key in self and not self.is_dbt:
@@ -109,7 +91,7 @@ def read_history(
     if (full_refresh := settings.flag("full_refresh")) is not None:
         fields["full_refresh"] = full_refresh
     if materialized != "snapshot":
-        settings.forbid(_SNAPSHOT_KEYS, "a snapshot")
+        settings.forbid(SNAPSHOT, "a snapshot")
     if materialized != "incremental" and not is_dbt:  # A slip is reported even where the setting does nothing.
         settings.choice("incremental_strategy", _INCREMENTAL_STRATEGIES)
         settings.choice("on_schema_change", ("append_new_columns",) if materialized == "snapshot" else _SCHEMA_CHANGES)
@@ -133,13 +115,13 @@ def _incremental(settings: _Settings) -> dict[str, Any]:
         is_always_refreshed=settings.is_dbt and settings.flag("full_refresh") is True,
     )
     if strategy == "merge" and key:
-        updated, excluded = map(settings.columns, _MERGE_KEYS)
+        updated, excluded = map(settings.columns, MERGE)
         if updated and excluded:
             cause = "A model cannot have both `merge_update_columns` and `merge_exclude_columns`."
             raise settings.unsupported("merge_exclude_columns", cause, "Remove one of them.")
         history = history._replace(update_columns=updated, exclude_columns=excluded)
     else:
-        settings.forbid(_MERGE_KEYS, "a `merge` with a `unique_key`")
+        settings.forbid(MERGE, "a `merge` with a `unique_key`")
     return {"unique_key": key, "key_may_repeat": strategy == "delete+insert" and bool(key), "history": history}
 
 
@@ -196,7 +178,7 @@ def _snapshot(settings: _Settings) -> dict[str, Any]:
     elif settings.is_dbt:
         settings.complain("strategy", "A snapshot needs a `strategy`.", "Set it to timestamp or check.")
     else:
-        settings.forbid(_STRATEGY_KEYS, "a snapshot with a `strategy`")
+        settings.forbid(SNAPSHOT_STRATEGY, "a snapshot with a `strategy`")
     allow_empty = settings.flag("allow_empty")
     return {
         "unique_key": key,
@@ -208,8 +190,8 @@ def _snapshot(settings: _Settings) -> dict[str, Any]:
 def _strategy(settings: _Settings) -> Strategy:
     name = settings.text("strategy") or "check"
     updated_at = settings.text("updated_at")
-    if name not in ("timestamp", "check"):
-        fix = did_you_mean(name, ("timestamp", "check"), "Use timestamp or check.")
+    if name not in SNAPSHOT["strategy"].choices:
+        fix = did_you_mean(name, SNAPSHOT["strategy"].choices, "Use timestamp or check.")
         raise settings.unsupported("strategy", f"The snapshot strategy '{name}' is not supported.", fix)
     if name == "check" and not settings.raw("check_cols"):
         settings.complain("strategy", "The strategy `check` needs `check_cols`.", "List the columns, or say 'all'.")
@@ -234,7 +216,7 @@ def _hard_deletes(settings: _Settings) -> str:
         raise settings.unsupported("invalidate_hard_deletes", cause, "Keep only `hard_deletes`.")
     if settings.flag("invalidate_hard_deletes"):
         return "invalidate"
-    return settings.choice("hard_deletes", ("ignore", "invalidate", "new_record")) or "ignore"
+    return settings.choice("hard_deletes", SNAPSHOT["hard_deletes"].choices) or "ignore"
 
 
 def _meta_columns(settings: _Settings) -> MetaColumns:

@@ -5,19 +5,15 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import parse_qsl
 
-from etl_sql.connectors.files.formats import FORMAT_NAMES
 from etl_sql.core import bodies
 from etl_sql.core.http_source import ABSENT_STATUSES, CURSOR, HttpSource, OAuth2, Paging
 from etl_sql.core.placeholders import PLACEHOLDER, graphql_in, placeholders_in
 from etl_sql.core.secrets import is_credential, is_secret
+from etl_sql.project.definitions.transfers import AUTH, HTTP, OAUTH2, PAGINATE
 from etl_sql.project.settings import Settings
 from etl_sql.project.transfers import refuse_keys
 from etl_sql.project.yaml_file import Section, as_text
 
-HTTP_KEYS = (
-    *("headers", "params", "method", "body", "auth", "paginate"),
-    *("ignore_signs", "format", "timeout", "retries", "concurrency"),
-)
 _LONGEST_TIMEOUT = 1_000_000
 _MOST_CONCURRENCY = 64
 _PAGING_KEYS = ("param", "body", "start")
@@ -29,13 +25,12 @@ _PAGING_KINDS = {
     "offset": ("body", "start"),
     "cursor": ("param", "body"),
 }
-_OAUTH2_KEYS = ("token_url", "client_id", "client_secret", "scope", "params", "header")
 
 
 def read_http_source(url: str, section: Section, settings: Settings) -> HttpSource:
     given = section.section("headers")
     headers = {name: value for name in given if (value := given.get(name, str, required=True)) is not None}
-    auth = section.section("auth").allow(("username", "password", "bearer", "oauth2"))
+    auth = section.section("auth").allow(AUTH)
     username, password, bearer = (auth.get(key, str) for key in ("username", "password", "bearer"))
     if bearer is not None:
         refuse_keys(auth, ("username", "password"), "a source with `bearer`")
@@ -54,7 +49,7 @@ def read_http_source(url: str, section: Section, settings: Settings) -> HttpSour
         bearer_token=bearer,
         records=section.get("records", str),
         paging=_paging(paginate, body) if paginate else None,
-        format=section.choice("format", FORMAT_NAMES),
+        format=section.choice("format", HTTP["format"].choices),
         timeout=timeout,
         retries=None if retries is None else max(retries, 0),
         body=body,
@@ -96,7 +91,7 @@ def _register_secrets(source: HttpSource, settings: Settings) -> None:
 
 def _body(section: Section) -> str | None:
     """Returns the JSON to POST, which may be empty, or None for a GET."""
-    is_post = section.choice("method", ("get", "post")) == "post"
+    is_post = section.choice("method", HTTP["method"].choices) == "post"
     if "body" not in section:
         return "" if is_post else None
     if not is_post:
@@ -117,8 +112,10 @@ def _body(section: Section) -> str | None:
 
 def _oauth2(auth: Section, headers: Iterable[str]) -> OAuth2:
     refuse_keys(auth, ("username", "password", "bearer"), "a source with `oauth2`")
-    section = auth.section("oauth2").allow(_OAUTH2_KEYS)
-    token_url, client_id, client_secret = (section.get(key, str, required=True) or "" for key in _OAUTH2_KEYS[:3])
+    section = auth.section("oauth2").allow(OAUTH2)
+    token_url, client_id, client_secret = (
+        section.get(key, str, required=True) or "" for key in ("token_url", "client_id", "client_secret")
+    )
     header = section.get("header", str)
     if header is not None and not re.fullmatch(r"[-\w]+", header, re.ASCII):
         section.complain("header", "'header' must be the name of a header.")
@@ -137,7 +134,7 @@ def _oauth2(auth: Section, headers: Iterable[str]) -> OAuth2:
 
 
 def _paging(section: Section, body: str | None) -> Paging | None:
-    section.allow((*_PAGING_KINDS, *_PAGING_KEYS, "while"))
+    section.allow(PAGINATE)
     kinds = [kind for kind in section if kind in _PAGING_KINDS]
     if len(kinds) != 1:
         section.complain(None, f"`paginate` needs exactly one of: {', '.join(_PAGING_KINDS)}.")

@@ -9,12 +9,12 @@ from etl_sql.core.nodes import Limit, Rule
 from etl_sql.core.queries import Query
 from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
+from etl_sql.project.definitions.tables import RULE
 from etl_sql.project.marks import Scope, as_rendered, mark
 from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
 from etl_sql.sql.quoting import identifier, in_dialect
 
-RULE_KEYS = ("rules", "max_rejected")
 _LIMIT = re.compile(r"(\d+)|(\d+(?:\.\d+)?) ?%")
 
 
@@ -29,7 +29,7 @@ def read_rules(layers: Sequence[Section]) -> list[RuleDraft]:
     """Rules from every level add up."""
     drafts: dict[str, RuleDraft] = {}
     for rule in (rule for layer in layers for rule in layer.sections("rules")):
-        rule.allow(("name", "check", "on_fail"), ("description",))
+        rule.allow(RULE)
         name, check = rule.get("name", str, required=True), rule.get("check", str, required=True)
         if name in drafts or "," in (name or ""):
             cause = (
@@ -39,7 +39,7 @@ def read_rules(layers: Sequence[Section]) -> list[RuleDraft]:
             )
             rule.complain("name", cause, "Rename it.")
         elif name and check:
-            on_fail = rule.choice("on_fail", ("reject", "warn", "fail")) or "reject"
+            on_fail = rule.choice("on_fail", RULE["on_fail"].choices) or "reject"
             drafts[name] = RuleDraft(name, check, on_fail, rule.place("check"))
     return list(drafts.values())
 

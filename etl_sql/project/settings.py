@@ -13,6 +13,7 @@ from etl_sql.core.text import TextFile, require_plain_text
 from etl_sql.engines import DIALECTS, engine_for
 from etl_sql.project import yaml_file
 from etl_sql.project.cache import Cache
+from etl_sql.project.definitions.project import IGNORED_AT_TOP, PROJECT, TARGET, UNDO
 from etl_sql.project.discovery import full_path
 from etl_sql.project.packages import DBT_FILE, Package, installed_packages, read_dbt_package
 from etl_sql.project.source_entries import SourceEntry, read_source_entries
@@ -32,7 +33,6 @@ _UNSUPPORTED_FLAGS = (
 )
 _TRUE = ("true", "t", "1", "yes", "y", "on")
 _KEYS_BESIDE_DBT = ("dbt", "vars", "sources", "exports", "undo")
-_KEYS = ("dbt", "name", "vars", "target", "targets", "dialect", "models", "seeds", "sources", "exports", "undo")
 
 
 class Retention(NamedTuple):
@@ -118,7 +118,7 @@ def read_settings(
         problems.include(error)
         problems.raise_any()
         raise
-    dialect = chosen.engine if project.is_dbt else file.choice("dialect", DIALECTS) or DIALECTS[0]
+    dialect = chosen.engine if project.is_dbt else file.choice("dialect", PROJECT["dialect"].choices) or DIALECTS[0]
     if dialect != DIALECTS[0]:
         names["dialect"] = dialect
     full_refresh = False
@@ -143,8 +143,8 @@ def read_settings(
 def _read_retention(file: Section) -> Retention | None:
     if not isinstance(file.data.get("undo"), dict | None):
         return Retention() if file.get("undo", bool) else None
-    section = file.section("undo").allow(Retention._fields)
-    given = {name: number for name in Retention._fields if (number := section.get(name, int)) is not None}
+    section = file.section("undo").allow(UNDO)
+    given = {name: number for name in UNDO if (number := section.get(name, int)) is not None}
     for name in (name for name, number in given.items() if number < 0):
         section.complain(name, f"'{name}' cannot be below 0.")
     return Retention(**given)
@@ -159,13 +159,13 @@ def _read_project(root: Path, problems: Problems) -> tuple[Section, Package]:
     has_own_file = (root / PROJECT_FILE).is_file()
     file = yaml_file.parse(TextFile.read(root, PROJECT_FILE) if has_own_file else TextFile(PROJECT_FILE, ""), problems)
     if not has_own_file or file.get("dbt", bool):
-        file.allow(_KEYS_BESIDE_DBT, ("version", "description"))
+        file.allow(_KEYS_BESIDE_DBT, IGNORED_AT_TOP)
         return file, read_dbt_package(root, "", problems)
     if "dbt" not in file and (root / DBT_FILE).is_file():
         problems.note(
             f"{DBT_FILE} is not read. To read it, set `dbt: true` in {PROJECT_FILE}; `dbt: false` ends this note."
         )
-    name = file.allow(_KEYS, ("version", "description")).get("name", str, required=True) or "project"
+    name = file.allow(PROJECT, IGNORED_AT_TOP).get("name", str, required=True) or "project"
     if set(name) & set('/\\:*?"<>|\n') or name.startswith("."):
         file.complain(
             "name", 'The name is used for the database file, so it cannot hold / \\ : * ? " < > | or start with a dot.'
@@ -216,7 +216,7 @@ def _read_target(
 ) -> Target:
     targets = file.section("targets")
     for key in targets:
-        targets.section(key).allow(("database", "schema", "settings"))
+        targets.section(key).allow(TARGET)
     place = None if name else file.place("target")
     name = name or templates({}).setting(file.get("target", str), file.place("target"))
     known = list(targets) or ["dev"]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
+from etl_sql.project.definitions.transfers import DESCRIBING
 from etl_sql.project.marks import is_template
 from etl_sql.project.yaml_file import Section
 
-_DESCRIBING_KEYS = ("description", "columns", "tests", "data_tests")
 _ONLY_FOR_A_TABLE = ("table", "query", "alias", "columns", "tests", "data_tests")
 _ADDING_UP = ("tags", "rules", "exclude_columns", "optional_columns", "pre_hook", "post_hook")
 _MERGED = ("incremental", "freshness", "column_types", "meta")
@@ -77,10 +77,10 @@ def _entries_of(sources: Section, name: str) -> Iterator[tuple[str, SourceEntry]
         own_name = f"{name}_{name_part(key)}"
         if "from" in table:
             table.complain("from", "A table is read from its source's database.", "Make it a source of its own.")
-        settings = _inheriting(_without(table, ("from", *_DESCRIBING_KEYS)), shared)
+        settings = _inheriting(_without(table, ("from", *DESCRIBING)), shared)
         if "table" not in settings and "query" not in settings:
             settings = settings.replacing({**settings.data, "table": as_untemplated(key)})
-        described = {setting: table.data[setting] for setting in _DESCRIBING_KEYS if setting in table}
+        described = {setting: table.data[setting] for setting in DESCRIBING if setting in table}
         as_entry = table.replacing({"name": own_name, **described}) if described else None
         yield own_name, SourceEntry(name, key, table.place(), settings, as_entry)
 

@@ -9,16 +9,16 @@ from etl_sql.core.endpoints import Endpoint, FileSource
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Cursor
 from etl_sql.core.secrets import is_credential, without_password
-from etl_sql.project.bucket_settings import BUCKET_KEYS, BUCKET_URL, read_bucket_source
-from etl_sql.project.database_settings import DATABASE_KEYS, read_database_source
-from etl_sql.project.file_options import FILE_KEYS
-from etl_sql.project.http_settings import HTTP_KEYS, read_http_source
+from etl_sql.project.bucket_settings import BUCKET_URL, read_bucket_source
+from etl_sql.project.database_settings import read_database_source
+from etl_sql.project.definitions.tables import FILE
+from etl_sql.project.definitions.transfers import BUCKET, CURSOR, DATABASE, ENDPOINT, HTTP, INCREMENTAL, LOCAL
+from etl_sql.project.http_settings import read_http_source
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
 from etl_sql.project.transfers import DATABASE_URL, deferred, refuse_keys
 from etl_sql.project.yaml_file import Section
 
-ENDPOINT_KEYS = ("from", *HTTP_KEYS, *DATABASE_KEYS, *BUCKET_KEYS, "for_each")
 ASKING_KEYS = (
     "from",
     "params",
@@ -26,9 +26,8 @@ ASKING_KEYS = (
     "method",
     "body",
     "for_each",
-    *DATABASE_KEYS,
+    *DATABASE,
 )  # They say which rows are wanted.
-_LOCAL_KEYS = ("in_place", "quiet_seconds")
 # How a file is laid out. The other settings for files also bear on a database's text that is given a type.
 _LAYOUT_KEYS = (
     "delimiter",
@@ -42,29 +41,26 @@ _LAYOUT_KEYS = (
     "skip_rows_with",
     "trim",
 )
-_CURSOR_KEYS = ("cursor", "lookback", "param", "body", "template", "deletes")
 _LOOKBACK = re.compile(r"[\d.]+|(\d+ (second|minute|hour|day|week|month|year)s? ?)+", re.IGNORECASE)
 
 
 def allow_source_keys(section: Section, common: Collection[str]) -> None:
     """Reports unknown settings, and lists only those of the source's own kind. `common` are for every kind."""
     location = str(section.data.get("from", ""))
-    file_keys = set(FILE_KEYS)
+    file_keys = set(FILE)
     own = {*common, "from"}
-    if DATABASE_URL.match(location) or any(key in section for key in DATABASE_KEYS):
-        own = (own - file_keys - {"file_column"}) | {*DATABASE_KEYS, "incremental", "column_types", "date_format"}
+    if DATABASE_URL.match(location) or any(key in section for key in DATABASE):
+        own = (own - file_keys - {"file_column"}) | {*DATABASE, "incremental", "column_types", "date_format"}
         if DATABASE_URL.match(location) or location.startswith("{"):
             refuse_keys(section, _LAYOUT_KEYS, "a database")
-    elif location.lower().startswith(("http://", "https://")) or any(
-        key in section for key in set(HTTP_KEYS) - file_keys
-    ):
-        own |= {*HTTP_KEYS, "incremental", "for_each"}
+    elif location.lower().startswith(("http://", "https://")) or any(key in section for key in set(HTTP) - file_keys):
+        own |= {*HTTP, "incremental", "for_each"}
     elif location.startswith("{"):  # Only the environment tells its kind.
-        own |= {*ENDPOINT_KEYS, "incremental", *_LOCAL_KEYS}
+        own |= {*ENDPOINT, "incremental", *LOCAL}
     else:
-        own |= {"incremental", *_LOCAL_KEYS, *BUCKET_KEYS}
+        own |= {"incremental", *LOCAL, *BUCKET}
     # A setting of another kind has a message of its own.
-    known = {*common, *ENDPOINT_KEYS, "incremental", *_LOCAL_KEYS}
+    known = {*common, *ENDPOINT, "incremental", *LOCAL}
     section.replacing({key: value for key, value in section.data.items() if key not in known}).allow(
         own, ("description",)
     )
@@ -93,7 +89,7 @@ def read_endpoint(section: Section, settings: Settings, templates: Templates) ->
         {
             key: value
             for key, value in section.data.items()
-            if key in (*ENDPOINT_KEYS, "records", "incremental", "file_column", *_LOCAL_KEYS)
+            if key in (*ENDPOINT, "records", "incremental", "file_column", *LOCAL)
         }
     )
     if "for_each" in own:  # Its template is that of a query, which is rendered with the models.
@@ -103,7 +99,7 @@ def read_endpoint(section: Section, settings: Settings, templates: Templates) ->
 
 def read_incremental(section: Section) -> dict[str, Any]:
     """The fields of a source that fetches only what is new."""
-    section.allow(("unique_key", *_CURSOR_KEYS))
+    section.allow(INCREMENTAL)
     if not (key := section.texts("unique_key")):
         section.complain(
             None, "'unique_key' is missing.", "Without it, a row that is fetched twice would be stored twice."
@@ -114,7 +110,7 @@ def read_incremental(section: Section) -> dict[str, Any]:
         column=section.get("cursor", str) or "",
         lookback=section.get("lookback", str),
         param=section.get("param", str) or section.get("body", str),
-        deletes=section.choice("deletes", ("keep", "remove")),
+        deletes=section.choice("deletes", CURSOR["deletes"].choices),
     )
     return {"materialized": "incremental", "unique_key": key, "cursor": cursor if cursor.column else None}
 
@@ -123,7 +119,7 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
     location = section.get("from", str, required=True) or ""
     settings.secrets.add_url(location)
     if section.get("in_place", bool):
-        refused = ("incremental", "file_column", "quiet_seconds", *BUCKET_KEYS)
+        refused = ("incremental", "file_column", "quiet_seconds", *BUCKET)
         refuse_keys(section, refused, "files that a cluster reads in place")
         return FileSource(location)
     if "://" in location and not location.lower().startswith("sftp://"):
@@ -135,11 +131,11 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
     ):
         section.section("incremental").get("cursor", str, required=True)
     if DATABASE_URL.match(location):
-        refuse_keys(section, (*HTTP_KEYS, *BUCKET_KEYS, "for_each", "file_column"), "a database")
+        refuse_keys(section, (*HTTP, *BUCKET, "for_each", "file_column"), "a database")
         refuse_keys(section.section("incremental"), ("param", "body", "template"), "a database")
         return read_database_source(location, section, settings.root)
     if location.lower().startswith(("http://", "https://")):
-        refuse_keys(section, (*DATABASE_KEYS, *BUCKET_KEYS), "a URL")
+        refuse_keys(section, (*DATABASE, *BUCKET), "a URL")
         if "incremental" in section:
             incremental = section.section("incremental")
             if incremental.data.get("deletes") == "remove":
@@ -158,9 +154,9 @@ def _endpoint(section: Section, settings: Settings) -> Endpoint:
             "This name does not tell what format the file is in.",
             f"Set `format`. For a folder, add /*.csv. These names tell: {', '.join(EXTENSIONS)}.",
         )
-    refuse_keys(section, (*(key for key in HTTP_KEYS if key != "format"), *DATABASE_KEYS, "for_each"), "a file")
-    refuse_keys(section.section("incremental"), _CURSOR_KEYS, "files, which are told apart by their contents")
+    refuse_keys(section, (*(key for key in HTTP if key != "format"), *DATABASE, "for_each"), "a file")
+    refuse_keys(section.section("incremental"), CURSOR, "files, which are told apart by their contents")
     if is_in_bucket:
         return read_bucket_source(location, section, settings)
-    refuse_keys(section, BUCKET_KEYS, "a local file")
+    refuse_keys(section, BUCKET, "a local file")
     return FileSource(location)

@@ -1,7 +1,7 @@
 """Settles the settings of the project's seeds, sources and models, and makes a node of each."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,8 +12,6 @@ from etl_sql.core.queries import Query, Relation
 from etl_sql.core.text import TextFile
 from etl_sql.project.compiler import Compiler
 from etl_sql.project.config import (
-    COMMON_KEYS,
-    EXTRA_KEYS,
     MODEL_KEYS,
     UNRENDERED_KEYS,
     Defaults,
@@ -25,24 +23,27 @@ from etl_sql.project.config import (
 )
 from etl_sql.project.contracts import read_contract
 from etl_sql.project.dbt.defaults import DbtDefaults
+from etl_sql.project.definitions.tables import EXTRAS, FRESHNESS, RULES, SEED, SOURCE_TABLE
 from etl_sql.project.directory import Directory, Disabled, Unknown, Watched
 from etl_sql.project.discovery import require_distinct_names
-from etl_sql.project.file_options import FILE_KEYS, read_file_options
+from etl_sql.project.file_options import read_file_options
 from etl_sql.project.history import read_history
 from etl_sql.project.labels import Labels, described, fqn_of
 from etl_sql.project.marks import Rendered, Scope, is_template, mark
 from etl_sql.project.properties import TEST_KEYS, Entry, Properties
 from etl_sql.project.resources import Resource
-from etl_sql.project.rules import RULE_KEYS, RuleDraft, link_rules, read_limit, read_rules
+from etl_sql.project.rules import RuleDraft, link_rules, read_limit, read_rules
 from etl_sql.project.settings import Settings
 from etl_sql.project.templates import Templates
 from etl_sql.project.works import Text
 from etl_sql.project.yaml_file import Section
 
-_INPUT_KEYS = (*COMMON_KEYS, *FILE_KEYS)
-_SOURCE_KEYS = (*_INPUT_KEYS, "full_refresh", "optional_columns", "file_column")
-FRESHNESS_KEYS = ("freshness", "loaded_at_field", "loaded_at_query")
-_KEYS = {"seed": _INPUT_KEYS, "source": _SOURCE_KEYS, "model": MODEL_KEYS, "snapshot": (*MODEL_KEYS, "target_schema")}
+_KEYS: dict[str, Collection[str]] = {
+    "seed": SEED,
+    "source": SOURCE_TABLE,
+    "model": MODEL_KEYS,
+    "snapshot": (*MODEL_KEYS, "target_schema"),
+}
 _KINDS: dict[str, type[Table]] = {"seed": Seed, "source": Source, "model": Model, "snapshot": Model}
 
 
@@ -208,7 +209,7 @@ class Tables:
     def _first_layers(self, resource: Resource, fqn: Sequence[str]) -> list[Section]:
         if resource.kind == "source":
             section = self._settings.sources[resource.name].section
-            return [section.replacing({key: value for key, value in section.data.items() if key in _SOURCE_KEYS})]
+            return [section.replacing({key: value for key, value in section.data.items() if key in SOURCE_TABLE})]
         if not resource.is_dbt and resource.kind in self._defaults:
             return list(self._defaults[resource.kind].of(resource.place.file))
         return self._dbt_defaults.own(resource.package, resource.kind, fqn)
@@ -261,7 +262,7 @@ class Tables:
         )
 
         section = self._settings.sources[name].section
-        allow_source_keys(section, (*_SOURCE_KEYS, *FRESHNESS_KEYS))
+        allow_source_keys(section, (*SOURCE_TABLE, *FRESHNESS))
         fields: dict[str, Any] = {
             "endpoint": read_endpoint(section, self._settings, self._templates),
             "data_name": data_name(name, section),
@@ -269,7 +270,7 @@ class Tables:
             "quiet_seconds": section.get("quiet_seconds", int),
             "in_place": bool(section.get("in_place", bool)) and self._settings.target.engine == "spark",
         }
-        if any(key in section for key in FRESHNESS_KEYS):
+        if any(key in section for key in FRESHNESS):
             from etl_sql.project.freshness import read_freshness
 
             limits = read_freshness([section], Scope(), self._templates)
@@ -352,7 +353,7 @@ class Tables:
         if resource.kind == "source" and (sql := self._source_section(resource).get("for_each", str)) is not None:
             place = self._source_section(resource).place("for_each")
             fields["for_each"] = compiler.query(Text(TextFile(place.file, sql), place), scope)
-        if any(scope.config.get(key) for key in EXTRA_KEYS) and fields.get("materialized") != "ephemeral":
+        if any(scope.config.get(key) for key in EXTRAS) and fields.get("materialized") != "ephemeral":
             from etl_sql.project.extras import read_extras
 
             entry = draft.entry.section if draft.entry else None
@@ -396,7 +397,5 @@ def _layers_of(entry: Entry | None) -> list[Section]:
     section = entry.section
     if section.data.keys() <= {"name", "description", "columns", *TEST_KEYS}:
         return []
-    beside_config = {
-        key: section.data[key] for key in ("tags", "meta", "access", "group", *RULE_KEYS) if key in section
-    }
+    beside_config = {key: section.data[key] for key in ("tags", "meta", "access", "group", *RULES) if key in section}
     return [section.replacing(beside_config), without_plus(section.section("config"))]

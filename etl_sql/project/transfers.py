@@ -1,7 +1,7 @@
 """What sources and exports share. Their templates are filled in only when used, since they may need secrets."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,7 +59,7 @@ def _with_stand_ins(section: Section) -> Section | None:
     return section.replacing(data) if re.match(r"\w+://", str(data.get(location))) else None
 
 
-def refuse_keys(section: Section, keys: tuple[str, ...], what: str) -> None:
+def refuse_keys(section: Section, keys: Iterable[str], what: str) -> None:
     for key in (key for key in keys if key in section):
         section.complain(key, f"'{key}' does not apply to {what}.", "Remove it.")
 

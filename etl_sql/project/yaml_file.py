@@ -20,7 +20,7 @@ _WANTED: dict[type, str] = {
     list: "a list",
     dict: "a mapping",
 }
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class _Mapping(dict[Any, Any]):
@@ -221,7 +221,7 @@ class Section:
         if kind is str and not isinstance(value, dict | list):
             value = as_text(value)
         elif kind is bool and isinstance(value, str):
-            value = _FLAGS.get(value.lower(), value)
+            value = FLAGS.get(value.lower(), value)
         if isinstance(value, kind) and not (kind is int and isinstance(value, bool)):
             return value
         self.complain(key, f"{f'{key!r}' if isinstance(key, str) else 'This'} must be {_WANTED[kind]}.")

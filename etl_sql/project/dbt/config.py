@@ -7,8 +7,9 @@ from typing import Any
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import EtlError, Place, did_you_mean
 from etl_sql.core.nodes import FileOptions
-from etl_sql.project.config import IGNORED_KEYS, MATERIALIZATIONS, MODEL_KEYS, last
+from etl_sql.project.config import IGNORED_KEYS, MODEL_KEYS, last
 from etl_sql.project.dbt.naming import database_of, relation_of
+from etl_sql.project.definitions.tables import MODEL
 from etl_sql.project.libraries import MATERIALIZATION
 from etl_sql.project.marks import Scope
 from etl_sql.project.settings import Settings
@@ -51,7 +52,7 @@ def read_dbt_config(
     materialized = str(scope.config["materialized"])
     schema, alias = relation_of(scope, place, settings, templates)
     fields: dict[str, Any] = {"schema": schema, "alias": alias, "dialect": settings.target.engine}
-    is_known = materialized in MATERIALIZATIONS and (kind == "model") == (materialized != "snapshot")
+    is_known = materialized in MODEL["materialized"].choices and (kind == "model") == (materialized != "snapshot")
     fields["materialized"] = materialized if is_known else "table"
     if not is_known and not materialized == kind == "seed":
         fix = "Use table, view, incremental or ephemeral, or leave this out with --exclude."
