@@ -19,13 +19,14 @@ import subprocess
 import sys
 import textwrap
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 _HEADING_OR_BLOCK = re.compile(r"^#+ .*?$|^(?P<indent> *)```(?P<language>\w*)\n(?P<text>.*?)^ *```$", re.M | re.S)
 _FILE_NAME = re.compile(r"(?:--|#) ([\w./-]+\.(?:sql|ya?ml|py))\b")
 _SECONDS = r"\d+(?:\.\d+)? ?m?s\b"
-_MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d)?"
+_MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d)?(?: +[a-z]+ +\d+\.\d\d\b)?"  # in `history`, with its seconds
 
 # .ci/run installs the package, runs these tests and calls .ci/airflow. The benchmark takes half an hour.
 _RUN_ELSEWHERE = ("pip install ", "python3 -m venv ", "python -m pytest", "airflow ", "python tests/benchmarks")
@@ -92,8 +93,9 @@ class Reader:
         elif block.language == "console":
             for turn in re.split(r"^\$ ", block.text, flags=re.M)[1:]:
                 command, _, shown = turn.partition("\n")
-                _, output = self._type(command)
-                assert re.fullmatch(_pattern_of(shown), _tidy(output)), f"$ {command}\n{output}"
+                code, output = self._type(command)
+                assert code == 0 or shown.strip() not in ("", "..."), f"$ {command}\n{output}"
+                assert _is_as_shown(command, output, shown), f"$ {command}\n{output}"
         elif block.language == "crontab":
             for line in block.text.splitlines():
                 command = f"export {line}" if re.match(r"\w+=", line) else line.split(maxsplit=5)[5]
@@ -136,5 +138,11 @@ def _tidy(output):
     return "".join(" ".join(line.split()) + "\n" for line in output.splitlines() if line.strip())
 
 
-def _pattern_of(shown):
-    return "".join(r"(?:.*\n)*" if line == "..." else re.escape(line + "\n") for line in _tidy(shown).splitlines())
+def _is_as_shown(command, output, shown):
+    wanted = _tidy(shown).splitlines()
+    if re.search(r"etl-sql (build|run|seed|test|export)\b", command):
+        # Steps run side by side, so they end in any order.
+        missing = Counter(wanted) - Counter(_tidy(output).splitlines())
+        return missing.keys() == {"..."} or sorted(wanted) == sorted(_tidy(output).splitlines())
+    pattern = "".join(r"(?:.*\n)*" if line == "..." else re.escape(line + "\n") for line in wanted)
+    return re.fullmatch(pattern, _tidy(output))

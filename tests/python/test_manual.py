@@ -69,6 +69,7 @@ def test_the_readme_links_every_page_and_example():
         "console\n$ printf 'one\\ntwo'\none",
         "sql\n-- models/wrong.sql\nselect no_such_column from orders",
         "yaml\n# project.yml\nno_such_setting: 1",
+        "console\n$ etl-sql build\n...\n9 built in 0.1 s. Published.",
         "sql\nselect 1",
         "python\nimport etl_sql; etl_sql.no_such_command()",
     ],
