@@ -29,7 +29,7 @@ _SECONDS = r"\d+(?:\.\d+)? ?m?s\b"
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d)?(?: +[a-z]+ +\d+\.\d\d\b)?"  # in `history`, with its seconds
 
 # .ci/run installs the package, runs these tests and calls .ci/airflow. The benchmark takes half an hour.
-_RUN_ELSEWHERE = ("pip install ", "python3 -m venv ", "python -m pytest", "airflow ", "python tests/benchmarks")
+_RUN_ELSEWHERE = ("pip install ", "python3 -m venv ", ". .venv/", "python -m pytest", "airflow ", "python tests/benchmarks")
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,9 @@ class Reader:
             self._has_unbuilt_files = True
         elif block.language == "sh":
             for command in _commands_in(block.text):
-                if not command.startswith(_RUN_ELSEWHERE):
-                    self.run(command)
+                parts = [part for part in command.split(" && ") if not part.startswith(_RUN_ELSEWHERE)]
+                if parts:
+                    self.run(" && ".join(parts))
         elif block.language == "console":
             for turn in re.split(r"^\$ ", block.text, flags=re.M)[1:]:
                 command, _, shown = turn.partition("\n")
