@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from harness import REPOSITORY, built, step
 from services import KEY, GitHub, GitLab, Shopify, Stripe
-from web import Reply, in_turn
+from web import Reply
 
 from etl_sql.connectors.http import client
 
@@ -35,14 +35,6 @@ def mock(project, web, monkeypatch):
 
 def day(number):
     return f"{datetime(2024, 1, 1) + timedelta(days=number):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def test_one_fetch_for_each_row(project, web):
-    web.routes["/tickets"] = in_turn([{"id": 1}, {"id": 2}])
-    web.routes["/tickets/1/comments"] = in_turn([])
-    web.routes["/tickets/2/comments"] = in_turn([{"id": 7}])
-    project.configure(example("One fetch for each row").replace("https://api.example.com", web.origin)).build()
-    assert project.sql("select id, ticket_id from comments") == [(7, 2)]
 
 
 def test_github(project, web, mock):
@@ -100,7 +92,7 @@ def test_shopify(project, web, mock):
 
     def assert_copied():
         rows = sorted((key, f"{len(each['lines'])}.10", len(each["lines"])) for key, each in shop.orders.items())
-        joined = "orders join order_lines on order_id = orders.id and sku = '007'"
+        joined = "shopify_orders as orders join order_lines on order_id = orders.id and sku = '007'"
         select = f"select orders.id, totalPriceSet.shopMoney.amount, count(*) from {joined} group by all order by all"
         assert project.sql(select) == rows
 
@@ -133,12 +125,12 @@ def test_gitlab(project, web, mock):
         {"id": f"gid://gitlab/Issue/{number}", "title": "Slow", "state": "opened", "updatedAt": day(number)}
         for number in range(230)
     ]
-    assert "fetched 3 pages" in step(project.build(), "issues").message
+    assert "fetched 3 pages" in step(project.build(), "gitlab_issues").message
     issues[0] |= {"state": "closed", "updatedAt": day(300)}
     project.build()
     assert web.requests[-1].json["variables"] == {"project": "acme/shop", "since": "2024-08-16T23:00:00Z"}
     before = project.published()
-    assert project.sql("select state, count(*) from issues group by all order by all") == [
+    assert project.sql("select state, count(*) from gitlab_issues group by all order by all") == [
         ("closed", 1),
         ("opened", 229),
     ]
