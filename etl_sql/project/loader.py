@@ -266,12 +266,10 @@ class _Loading:
 def _read(root: Path, package: Package, problems: Problems) -> _Files:
     paths = package.paths(root)
     macros = read_files(root, with_suffix(paths["macros"], ".sql"), problems)
-    test_paths = [
-        path for path in with_suffix(paths["tests"], ".sql") if package.route("tests", path)[:1] != ("fixtures",)
-    ]
+    paths["tests"] = [path for path in paths["tests"] if package.route("tests", path)[:1] != ("fixtures",)]
     test_blocks: list[TextFile] = []
     tests: list[TextFile] = []
-    for file in read_files(root, test_paths, problems):
+    for file in read_files(root, with_suffix(paths["tests"], ".sql"), problems):
         is_generic = package.is_dbt and package.route("tests", file.name)[:1] == ("generic",)
         (test_blocks if is_generic or _TEST_BLOCK.search(file.text) else tests).append(file)
     return _Files(package, paths, macros, test_blocks, tests)

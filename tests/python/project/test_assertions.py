@@ -112,7 +112,7 @@ def test_a_schema_file_written_for_dbt(project):
 
 def test_the_test_command_reads_what_is_published_and_changes_nothing(project):
     project.models(a="select 1 as n").write(
-        {"tests/small.sql": "from a where n > 1", "tests/fixtures/x.sql": "nonsense"}
+        {"tests/small.sql": "from a where n > 1", "tests/fixtures/x.sql": "nonsense", "tests/fixtures/x.yml": "x: 1"}
     )
     assert "has not been built" in etl_sql.test(project.root).steps[0].message
     assert not project.database.exists()
