@@ -4,6 +4,7 @@ With `on_bad_row: reject`, the lines that could not be read are left in the cand
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from etl_sql.builder import shapes
 from etl_sql.builder.candidates import candidate_of
@@ -11,6 +12,7 @@ from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.connectors.files import load
 from etl_sql.connectors.files.base import DataFile, Shape
+from etl_sql.connectors.files.formats import format_of
 from etl_sql.core.columns import Columns
 from etl_sql.core.nodes import FileOptions, Loaded, PythonModel, Source, Table
 from etl_sql.core.queries import Relation
@@ -39,9 +41,12 @@ def load_files(
     with loading(job.engine, _candidates(node)) as (local, names):
         table, *rejects = names
         settings_at = (f"{node.kind}s", node.name)
-        loaded = load.load_files(
-            local.execute, files, options, settings_at, table, next(iter(rejects), None), published
-        )
+        memory = job.workspace.memory
+        csv_paths = [file.path for file in files if local is job.engine and format_of(file.shown) == "csv"]
+        with memory.limit_for(csv_paths):
+            loaded = load.load_files(
+                partial(memory.execute, local), files, options, settings_at, table, next(iter(rejects), None), published
+            )
         if finish:
             finish(local, table)
         job.loaded_columns = local.columns(f"FROM {table}") if node.keeps_rows else Columns()

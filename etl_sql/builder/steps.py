@@ -139,7 +139,7 @@ class Steps:
         began = time.perf_counter()
         self._begun[node.key] = (step, began)
         try:
-            with system_errors():
+            with system_errors(), self._workspace.memory.step():
                 outcome = self._build(decision, step) if isinstance(node, Table) else self._use(decision, step)
         except (EtlError, BrokenPipeError) as error:
             outcome = _failed(step, error)

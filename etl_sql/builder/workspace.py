@@ -4,6 +4,7 @@ import threading
 from contextlib import ExitStack
 
 from etl_sql.builder.candidates import Candidate
+from etl_sql.builder.load_memory import LoadMemory
 from etl_sql.builder.names import Names, Shadowing
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.source_snapshots import SourceSnapshots
@@ -24,6 +25,7 @@ class Workspace(ExitStack):
         self.state = recipes.state
         self.engine = engine
         self.candidates: dict[str, Candidate] = {}  # by node; only the main thread adds to it
+        self.memory = LoadMemory(engine)
         self.stopping = threading.Event()
         self.empty = self.enter_context(EmptyDatabase(self.project.settings.target))
         self.tables = Tables(self.project, self.state, self.candidates, recipes.leftover_macros, common_options)

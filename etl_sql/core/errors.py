@@ -88,6 +88,7 @@ class SqlError(EtlError):
     """An engine refused a statement."""
 
     sqlstate: str | None = None
+    is_out_of_memory = False
 
     def __init__(
         self,

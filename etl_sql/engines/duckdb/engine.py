@@ -415,6 +415,7 @@ def _translate(error: duckdb.Error, statement: str) -> SqlError:
         offset = len(statement.encode()[: int(details["position"])].decode(errors="ignore"))
     is_about_values = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
     problem = SqlError(message, statement, offset, _missing(message, details), is_about_values)
+    problem.is_out_of_memory = isinstance(error, duckdb.OutOfMemoryException)
     problem.has_free_text = isinstance(error, duckdb.InvalidInputException)
     return problem
 
