@@ -1,24 +1,32 @@
-"""Writes rows as a workbook. What a spreadsheet would change, such as a long number, is written as text."""
+"""Writes rows as a workbook. What a spreadsheet would change, such as a long number, is written as text.
+
+openpyxl makes the workbook. The sheet's own XML is written here, because openpyxl takes several times as long over it.
+"""
 
 import datetime
 import io
 import re
 import sys
-from collections.abc import Callable
+import tempfile
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
 from etl_sql.connectors.exports.base import DuckDB
 from etl_sql.connectors.files.base import quoted
 from etl_sql.core.endpoints import FileDestination
 from etl_sql.core.errors import FAILED, EtlError, missing_extra
+from etl_sql.core.nodes import Rows
 from etl_sql.core.type_names import is_numeric
 
 try:
     from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.rich_text import CellRichText
+    from openpyxl.utils.cell import get_column_letter
+    from openpyxl.utils.datetime import WINDOWS_EPOCH
+    from openpyxl.xml.constants import SHEET_MAIN_NS
 except ImportError:
     raise missing_extra("excel", "Writing an xlsx file") from None
 
@@ -26,46 +34,75 @@ _MOST_ROWS = 1_048_575
 _MOST_COLUMNS = 16_384
 _LONGEST_TEXT = 32_767
 _MOST_DIGITS = 15
+_DAY = datetime.timedelta(days=1)
+_NUMBER_FORMATS = {"DATE": "yyyy-mm-dd", "TIMESTAMP": "yyyy-mm-dd h:mm:ss"}
 # XML cannot hold these characters. Spreadsheets write them as _x001B_, so text that looks like that is escaped too.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _MOMENT = re.compile(r"(?!1900-0[12])(19|[2-9]\d)\d\d-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,3})?)?")
+
+_Converter = Callable[[str], str]  # from a value's text to the XML that follows its cell's name
 
 
 def write_xlsx(database: DuckDB, select: str, destination: FileDestination, path: Path) -> int:
     rows = database.rows(select, None)
     if len(rows.columns) > _MOST_COLUMNS:
         raise _too_much(f"A sheet holds at most {_MOST_COLUMNS:,} columns.")
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet(re.sub(r"[][:*?/\\\x00-\x1f]", "_", destination.table)[:31])
-    converters = [_converter(sheet, *column) for column in zip(rows.columns, rows.types, strict=True)]
-    packed = io.BytesIO()  # On a full disk, the library would leave its file open, to fail again later.
-    count = 0
-    try:
-        sheet.append([_text(sheet, column, column) for column in rows.columns])
-        for count, row in enumerate(rows.values, start=1):
-            if count > _MOST_ROWS:
-                raise _too_much(f"A sheet holds at most {_MOST_ROWS:,} rows under its header.")
-            sheet.append(
-                [None if cell is None else convert(cell) for convert, cell in zip(converters, row, strict=True)]
-            )
-    finally:
-        book.save(packed)  # This is also what clears away the library's temporary files.
-    path.write_bytes(packed.getbuffer())
+    book = Workbook()
+    sheet = book.worksheets[0]
+    sheet.title = re.sub(r"[][:*?/\\\x00-\x1f]", "_", destination.table)[:31]
+    styles = {}
+    for column, (type_name, number_format) in enumerate(_NUMBER_FORMATS.items(), start=1):
+        cell = sheet.cell(1, column)
+        cell.number_format = number_format
+        styles[type_name] = cell.style_id  # This is what enters the style in the workbook.
+    without_rows = io.BytesIO()
+    book.save(without_rows)
+    with tempfile.TemporaryDirectory(prefix="etl-sql-") as folder:
+        with (cells := Path(folder, "sheet.xml")).open("w", encoding="utf-8", newline="") as out:
+            count = _write_sheet(out, rows, styles)
+        with zipfile.ZipFile(without_rows) as parts, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name in parts.namelist():
+                if f"/{name}" == sheet.path:
+                    archive.write(cells, name, compresslevel=3)
+                else:
+                    archive.writestr(name, parts.read(name))
     return count
 
 
-def _converter(sheet: Any, column: str, type_name: str) -> Callable[[str], Any]:
-    """Returns the function that makes a cell of a value's text."""
-    text = partial(_text, sheet, column)
+def _write_sheet(out: TextIO, rows: Rows, styles: Mapping[str, int]) -> int:
+    letters = [get_column_letter(at + 1) for at in range(len(rows.columns))]
+
+    def write_row(number: int, converters: Sequence[_Converter], values: Sequence[str | None]) -> None:
+        cells = [
+            f'<c r="{letter}{number}"{convert(value)}</c>'
+            for letter, convert, value in zip(letters, converters, values, strict=True)
+            if value is not None
+        ]
+        out.write(f'<row r="{number}">{"".join(cells)}</row>')
+
+    out.write(f'<worksheet xmlns="{SHEET_MAIN_NS}"><sheetData>')
+    write_row(1, [partial(_text, column) for column in rows.columns], rows.columns)
+    converters = [_converter(*column, styles) for column in zip(rows.columns, rows.types, strict=True)]
+    count = 0
+    for count, row in enumerate(rows.values, start=1):
+        if count > _MOST_ROWS:
+            raise _too_much(f"A sheet holds at most {_MOST_ROWS:,} rows under its header.")
+        write_row(count + 1, converters, row)
+    out.write("</sheetData></worksheet>")
+    return count
+
+
+def _converter(column: str, type_name: str, styles: Mapping[str, int]) -> _Converter:
+    text = partial(_text, column)
     if type_name == "BOOLEAN":
-        return lambda cell: cell == "true"
+        return lambda value: f' t="b"><v>{int(value == "true")}</v>'
     if type_name in ("DOUBLE", "FLOAT"):
-        return lambda cell: _number(sheet, cell) if _is_in_range(cell) else cell
+        return lambda value: _number(value.removesuffix(".0")) if _is_in_range(value) else text(value)
     if is_numeric(type_name):
-        return lambda cell: _number(sheet, cell) if _has_few_digits(cell) else text(cell)
+        return lambda value: _number(value) if _has_few_digits(value) else text(value)
     if type_name == "DATE" or (type_name.startswith("TIMESTAMP") and "ZONE" not in type_name):
-        parse = (datetime.date if type_name == "DATE" else datetime.datetime).fromisoformat
-        return lambda cell: parse(cell) if _MOMENT.fullmatch(cell) else cell
+        style = styles.get(type_name, styles["TIMESTAMP"])
+        return lambda value: _moment(value, style) if _MOMENT.fullmatch(value) else text(value)
     return text
 
 
@@ -81,26 +118,26 @@ def _has_few_digits(number: str) -> bool:
     return len(re.sub(r"\D", "", number).strip("0")) <= _MOST_DIGITS and _is_in_range(number)
 
 
-def _text(sheet: Any, column: str, value: str) -> Any:
-    if not value:  # The library would write an empty cell, which is NULL.
-        return CellRichText([""])
-    escaped = _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+def _text(column: str, value: str) -> str:
+    escaped = _UNWRITABLE.sub(_escaped_character, value)
     # A spreadsheet counts a character such as an emoji twice.
     if len(escaped) > _LONGEST_TEXT // 2 and len(escaped.encode("utf-16-le")) // 2 > _LONGEST_TEXT:
         raise _too_much(f"Column '{column}' has {quoted(value)}, and a cell holds {_LONGEST_TEXT:,} characters.")
-    if not escaped.startswith(("=", "#")):
-        return escaped
-    cell = WriteOnlyCell(sheet, escaped)
-    cell.data_type = "s"  # or it would be a formula, or an error
-    return cell
+    spacing = "" if escaped == escaped.strip() else ' xml:space="preserve"'
+    return f' t="inlineStr"><is><t{spacing}>{escape(escaped, quote=False)}</t></is>'
 
 
-def _number(sheet: Any, digits: str) -> Any:
-    if len(digits) <= _MOST_DIGITS:
-        return float(digits)
-    cell = WriteOnlyCell(sheet, digits)
-    cell.data_type = "n"  # The library would print a float with only 16 digits.
-    return cell
+def _escaped_character(match: re.Match[str]) -> str:
+    return f"_x{ord(match[0]):04X}_"
+
+
+def _number(digits: str) -> str:
+    return f"><v>{digits}</v>"
+
+
+def _moment(value: str, style: int) -> str:
+    days = (datetime.datetime.fromisoformat(value) - WINDOWS_EPOCH) / _DAY
+    return f' s="{style}"{_number(repr(days).removesuffix(".0"))}'
 
 
 def _too_much(cause: str) -> EtlError:

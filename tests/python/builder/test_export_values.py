@@ -159,6 +159,18 @@ def test_xlsx_keeps_empty_text_apart_from_null(engine, tmp_path):
     assert list(sheet.values)[1] == ("", None, 1)
 
 
+def test_xlsx_has_dates_and_times_in_their_formats_and_markup_as_text(engine, tmp_path):
+    select = """select date '1900-03-01' as "<a>", timestamp '2024-02-29 13:14:15.123' as b, ' </t>&amp; ' as c, true"""
+    header, cells = openpyxl.load_workbook(written(engine, select, tmp_path / "a.xlsx")).active.rows
+    assert header[0].value == "<a>"
+    assert [(str(cell.value), cell.number_format) for cell in cells] == [
+        ("1900-03-01 00:00:00", "yyyy-mm-dd"),
+        ("2024-02-29 13:14:15.123000", "yyyy-mm-dd h:mm:ss"),
+        (" </t>&amp; ", "General"),
+        ("True", "General"),
+    ]
+
+
 def test_xlsx_has_as_text_the_numbers_that_a_spreadsheet_lacks(engine, tmp_path):
     select = f"select 5e-324 as a, '1{'0' * 400}'::bignum as b, 1e300 as c"
     sheet = openpyxl.load_workbook(written(engine, select, tmp_path / "a.xlsx")).active
