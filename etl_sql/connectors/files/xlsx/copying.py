@@ -1,6 +1,5 @@
 """Copies a workbook's sheet to delimited text, so that its titles and totals are found as in any other file."""
 
-import json
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -135,7 +134,7 @@ def _write(reader: Reader, rows: Iterator[SheetRow], copy: DataFile) -> None:
     ragged: Path = reader.scratch()
     width = 0
     margin = sys.maxsize
-    with ragged.open("w", encoding="utf-8") as out:
+    with ragged.open("w", encoding="utf-8", newline="") as out:
         for row in rows:
             length = max(row.fields, default=-1) + 1
             if length > width:
@@ -143,7 +142,8 @@ def _write(reader: Reader, rows: Iterator[SheetRow], copy: DataFile) -> None:
                 width = length
             margin = min(margin, min(row.fields, default=margin))
             line = DELIMITER.join([row.fields.get(at, "") for at in range(length)])
-            out.write(json.dumps([length, line]) + "\n")
+            out.write(f"{length}:{line}\n")  # No field has a line break, as `as_text` hides them.
     with ragged.open(encoding="utf-8") as lines, copy.path.open("w", encoding="utf-8", newline="") as out:
-        for length, line in map(json.loads, lines):
-            out.write(line[margin:] + DELIMITER * (width - length) + "\n" if length else "\n")
+        for stored in lines:
+            count, _, line = stored.partition(":")
+            out.write(f"{line[margin:-1]}{DELIMITER * (width - int(count))}\n" if count != "0" else "\n")

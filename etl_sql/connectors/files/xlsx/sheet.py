@@ -4,7 +4,7 @@ import datetime
 import math
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -17,6 +17,7 @@ from etl_sql.connectors.files.xlsx.workbook import NumberFormat, Sheet, Workbook
 _MERGE = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
 _SUM = re.compile(r"(?:SUM\(|SUBTOTAL\((?:10)?9, ?)\$?([A-Z]+)\$?(\d+):\$?\1\$?(\d+)\)")
 _LONGEST_DURATION_DAYS = 1_000  # Any more is a date whose format shows only its time.
+_REMEMBERED_NUMBERS = 2**14  # Dates and small numbers come again and again.
 _PLAIN_NUMBER = NumberFormat("number")
 
 
@@ -45,7 +46,7 @@ def rows_of(book: Workbook, sheet: Sheet, decimal: str) -> Iterator[SheetRow]:
         uncalculated = None
         is_total = False
         column = -1
-        for cell in row.iterfind(f"{space}c"):
+        for cell in row.findall(f"{space}c"):
             name = cell.get("r")
             column = _column_of(name.rstrip("0123456789")) if name else column + 1
             value = cell.findtext(value_tag)
@@ -102,11 +103,11 @@ def _is_result(book: Workbook, cell: Element, value: str | None) -> bool:
 def _field(book: Workbook, cell: Element, value: str | None, decimal: str) -> str:
     kind = cell.get("t", "n")
     if kind == "inlineStr":
-        return as_text("".join(map(text_of, cell.iterfind("{*}is"))))
+        return as_text("".join([text_of(child) for child in cell if child.tag.endswith("is")]))
     if not value:
         return ""
     if kind == "n":
-        return _number(book, value, book.formats.get(cell.get("s", "0"), _PLAIN_NUMBER), decimal)
+        return _number(book.epoch, value, book.formats.get(cell.get("s", "0"), _PLAIN_NUMBER), decimal)
     if kind == "s":
         return as_text(book.strings[int(value)])
     if kind == "b":
@@ -116,12 +117,13 @@ def _field(book: Workbook, cell: Element, value: str | None, decimal: str) -> st
     return as_text(unescaped(value))  # A formula's text, or an error such as #DIV/0!.
 
 
-def _number(book: Workbook, value: str, shown: NumberFormat, decimal: str) -> str:
+@lru_cache(_REMEMBERED_NUMBERS)
+def _number(epoch: datetime.datetime, value: str, shown: NumberFormat, decimal: str) -> str:
     number = int(value) if value.removeprefix("-").isdigit() else float(value)
     if shown.kind in ("date", "time", "duration") and math.isfinite(number):
         is_duration = shown.kind == "duration" or (shown.kind == "time" and abs(number) < _LONGEST_DURATION_DAYS)
         try:
-            return _moment(from_excel(number, book.epoch, timedelta=is_duration))
+            return _moment(from_excel(number, epoch, timedelta=is_duration))
         except OverflowError:  # No calendar has such a day, and the sheet shows ####.
             return as_text(value)
     text = repr(number).removesuffix(".0")

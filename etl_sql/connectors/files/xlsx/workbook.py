@@ -70,9 +70,10 @@ class Workbook:
 
     def elements(self, path: str, name: str) -> Iterator[Element]:
         """Gives a part's elements of one name, one at a time, so that memory does not grow with them."""
+        in_a_namespace = "}" + name
         with self.archive.open(path) as stream:
             for _, element in iterparse(stream):
-                if element.tag.rpartition("}")[2] == name:
+                if element.tag.endswith(in_a_namespace) or element.tag == name:
                     yield element
                     element.clear()
 
