@@ -46,6 +46,7 @@ class Side(NamedTuple):
     engine: str
     tables: Mapping[str, Compared]
     rows: Mapping[str, str]  # DuckDB's SQL for the copy of each table that is there
+    setup: str | None  # what a DuckDB has to run before it can read those
     types: Mapping[str, Columns]
     settled: Mapping[str, Step]  # with --defer: the tables that need no comparing, being the same or out of date
 
@@ -54,7 +55,7 @@ def copy_side(
     project: Project, engine: Engine, state: State, keys: set[str], folder: Path, is_deferring_to_other: bool
 ) -> Side:
     tables = {}
-    rows: dict[str, str] = {}
+    selects = {}
     types = {}
     settled = {}
     stale = (
@@ -75,11 +76,25 @@ def copy_side(
                 message = f"It is out of date in {project.settings.target.name}: {stale[node.key]}. Build it first."
                 settled[key] = Step(tables[key].kind, relation.name, "failed", message=message)
             elif state.entry(relation):
-                (own_folder := folder / str(len(rows))).mkdir(parents=True)
-                select = f"SELECT * FROM {state.name(engine, relation)}"
-                rows[key] = engine.download(select, own_folder)
-                types[key] = engine.columns(select)
-    return Side(project.settings.target.name, engine.dialect, tables, rows, types, settled)
+                selects[key] = f"SELECT * FROM {state.name(engine, relation)}"
+                types[key] = engine.columns_of(state.name(engine, relation))
+    rows, setup = _copied(engine, selects, folder)
+    return Side(project.settings.target.name, engine.dialect, tables, rows, setup, types, settled)
+
+
+def _copied(engine: Engine, selects: Mapping[str, str], folder: Path) -> tuple[dict[str, str], str | None]:
+    """Copies each query's rows into a new folder. Returns what `Side` has as `rows` and `setup`."""
+    folder.mkdir()
+    numbers = {key: str(number) for number, key in enumerate(selects)}
+    if isinstance(engine, DuckDB):  # Opening a file for each table would take longer than comparing most tables.
+        path = folder / "rows.duckdb"
+        database = f"side_{folder.name}"
+        engine.copy_to_file({numbers[key]: select for key, select in selects.items()}, path)
+        rows = {key: f"FROM {identifier(database, 'main', number)}" for key, number in numbers.items()}
+        return rows, f"ATTACH {literal(path)} AS {database} (TYPE duckdb, READ_ONLY)"
+    for number in numbers.values():
+        (folder / number).mkdir()
+    return {key: engine.download(select, folder / numbers[key]) for key, select in selects.items()}, None
 
 
 def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
@@ -87,6 +102,8 @@ def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
     if not (one.rows or other.rows or settled):
         cause = f"There is no table to compare, in {one.target} or in {other.target}."
         raise EtlError(cause, fix="Build both targets first.", exit_code=FAILED)
+    for statement in filter(None, (one.setup, other.setup)):
+        local.execute(statement)
     for key, node in {**other.tables, **one.tables}.items():
         if key in settled:
             yield settled[key]
@@ -109,7 +126,7 @@ def compare(local: DuckDB, one: Side, other: Side) -> Iterator[Step]:
 def _differences(local: DuckDB, node: Compared, one: Side, other: Side, step: Step) -> list[str]:
     sides = (one, other)
     findings = []
-    columns = [local.columns(side.rows[node.key]) for side in sides]
+    columns = [local.columns_of(f"({side.rows[node.key]})") for side in sides]
     for side, own, theirs in zip(sides, columns, columns[::-1], strict=True):
         findings += [f"The column {name} is only in {side.target}." for name in own if name not in list(theirs)]
     shared = [name for name in columns[0] if name in list(columns[1])]

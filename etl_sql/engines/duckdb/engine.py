@@ -38,6 +38,8 @@ from etl_sql.sql.quoting import identifier, literal, literals
 
 UNKNOWN_TYPE = "BIT"
 _PASSING_MEMORY = "1GB"
+# Such a file is of no use after a crash, so nothing is logged for it.
+_PASSING_FILE = "TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest', RECOVERY_MODE no_wal_writes"
 _BITS_PER_VALUE = 32
 _ATTACHED, _DIVERTED = "_etl_sql_other", "_etl_sql_aside"  # names of databases
 _TRAP = "_etl_sql_trap_"
@@ -312,13 +314,18 @@ class DuckDB(Engine):
     def download(self, select: str, folder: Path) -> str:
         """Copies the rows to a DuckDB file of the newest format, since no other kind of file holds every type."""
         path = folder / "rows.duckdb"
+        self.copy_to_file({"copied": select}, path)
+        return f"FROM read_duckdb({literal(glob.escape(str(path)))})"
+
+    def copy_to_file(self, selects: Mapping[str, str], path: Path) -> None:
+        """Makes a DuckDB file with a table for each query, under its name."""
         copy = f"_etl_sql_copy_{os.urandom(8).hex()}"  # Steps that run at the same time share what is attached.
-        self.execute(f"ATTACH {literal(path)} AS {copy} (TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest')")
+        self.execute(f"ATTACH {literal(path)} AS {copy} ({_PASSING_FILE})")
         try:
-            self.execute(f"CREATE TABLE {copy}.main.copied AS\n{select}")
+            for name, select in selects.items():
+                self.execute(f"CREATE TABLE {identifier(copy, 'main', name)} AS\n{select}")
         finally:
             self.execute(f"DETACH {copy}")
-        return f"FROM read_duckdb({literal(glob.escape(str(path)))})"
 
     def apply(self, changes: Sequence[Change]) -> None:
         with self.transaction():
