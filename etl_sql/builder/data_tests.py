@@ -14,7 +14,7 @@ from etl_sql.core.nodes import Test
 from etl_sql.core.queries import Relation
 from etl_sql.engines.base import Drop, Engine, Stored
 
-_LARGE_ROWS = 20_000
+LARGE_ROWS = 20_000
 _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
@@ -35,7 +35,7 @@ def run_data_test(names: Names, test: Test, step: Step, subject_rows: int) -> No
             sql = f"SELECT * FROM (\n{sql}\n) AS limited LIMIT {test.limit}"
         if test.failures:
             sql = _stored(names, test.failures, sql)
-        may_take_shortcut = test.subject and test.unique_column and subject_rows >= _LARGE_ROWS
+        may_take_shortcut = test.subject and test.unique_column and subject_rows >= LARGE_ROWS
         if may_take_shortcut and engine.is_surely_unique(names.meanings[test.subject or ""], test.unique_column or ""):
             count = 0
         else:

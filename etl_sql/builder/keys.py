@@ -1,5 +1,6 @@
 """The key by which a batch's rows replace stored ones. Each part of it is a column, or in a model any SQL."""
 
+from etl_sql.builder.data_tests import LARGE_ROWS
 from etl_sql.builder.explaining import column_named, failure_of
 from etl_sql.builder.expressions import checked_sql, is_name
 from etl_sql.builder.jobs import Job
@@ -7,6 +8,7 @@ from etl_sql.builder.rowsets import RowSet
 from etl_sql.core.errors import counted
 from etl_sql.core.nodes import Model
 from etl_sql.sql.merging import key_columns
+from etl_sql.sql.quoting import identifier
 
 
 def require_key_columns(job: Job, rows: RowSet) -> None:
@@ -40,6 +42,8 @@ class Key:
         if not self.names or (may_be_null and node.key_may_repeat):
             return
         rows = self.added_to(rows)
+        if self._is_surely_sound(rows):
+            return
         if may_be_null:
             unsound = rows.keyed(self.names).repeated_keys(self.names)
             fault = "repeated"
@@ -48,3 +52,11 @@ class Key:
             fault = "NULL" if node.key_may_repeat else "NULL or repeated"
         if count := unsound.count():
             raise failure_of(node, f"The {self} is {fault} in {what}: {counted(count, 'value')}.", unsound.sample())
+
+    def _is_surely_sound(self, rows: RowSet) -> bool:
+        """Tells whether the engine can prove a key of one column sound without counting each value."""
+        engine = self._job.engine
+        if len(self.names) > 1 or (self._job.step.rows or 0) < LARGE_ROWS:
+            return False
+        has_nulls = not rows.where(f"{identifier(self.names[0])} IS NULL").is_empty()
+        return not has_nulls and engine.is_surely_unique(f"({rows.sql})", self.names[0])

@@ -306,3 +306,15 @@ def test_the_history_of_a_new_project_outlives_its_target_folder(tmp_path):
     etl_sql.build(tmp_path)
     shutil.rmtree(tmp_path / "target")
     assert built(etl_sql.build(tmp_path)) == set() and "*.duckdb" in (tmp_path / ".gitignore").read_text()
+
+
+@pytest.mark.parametrize(
+    ("key", "count"), [("n", 0), ("-n", 0), ("nullif(n, 7)", 1), ("least(n, 29998)", 1), ("n % 29990", 10)]
+)
+def test_the_key_of_a_large_batch_is_checked(project, key, count):
+    config = "{{ config(materialized='incremental', unique_key='id') }}"
+    project.models(big=f"{config} select {key} as id from range(30000) t(n)")
+    if count:
+        assert f"is NULL or repeated in the new rows: {count} value" in project.failure()
+    else:
+        assert project.build().ok
