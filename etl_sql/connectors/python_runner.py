@@ -16,6 +16,7 @@ import threading
 import traceback
 import uuid
 from collections.abc import Iterable, Mapping
+from operator import countOf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -221,7 +222,8 @@ def _write_lines(rows: Iterable[Any], path: Path) -> dict[str, Any]:
             if type(row) is not dict and not isinstance(row, Mapping):
                 raise Unusable(f"Row {count:,} is a {type(row).__name__}, and not a dict. {_FORMS}")
             line = encode(row) if type(row) is dict and _SCALARS.issuperset(map(type, row.values())) else None
-            if line is None or b"null" in line:  # The encoder writes null for NaN too.
+            # The encoder writes null for NaN too.
+            if line is None or ((nulls := line.count(b"null")) and nulls != countOf(row.values(), None)):
                 try:
                     plain = _plain(row)
                 except Unusable as error:

@@ -161,6 +161,7 @@ def test_an_exception_shows_the_users_own_lines_and_publishes_nothing(project):
         ("yield {None: 1}", "None cannot name a column"),
         ("yield {'n': b'abc'}", "Row 1 has a value of the type bytes"),
         ("yield {'n': {'deep': [{1, 2}]}}", "the type set"),
+        ("yield {'a': None, 'b': 'null', 'n': float('inf')}", "Row 1 has NaN"),
         ("import types; yield types.MappingProxyType({'n': float('nan')})", "Row 1 has NaN"),
         ("import decimal; yield {'n': decimal.Decimal('NaN')}", "Row 1 has NaN"),
         ("import pandas; return pandas.DataFrame([[1, 2]], columns=['n', 'n'])", "two columns named"),
