@@ -1,6 +1,7 @@
 """A file that the user wrote, and the way back to its lines from the SQL that it became."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class TextFile(NamedTuple):
         return file
 
     def at(self, line: int, column: int | None = None) -> Place:
-        lines = self.text.split("\n", line)
+        lines = _lines_of(self.text)
         return Place(self.name, line, column, lines[line - 1] if 0 < line <= len(lines) else "")
 
     def trace(self, derived: str, offset: int) -> Place:
@@ -63,3 +64,9 @@ class TextFile(NamedTuple):
         if ours[best].endswith(rest := theirs[row][column:]):
             return self.at(best + 1, len(ours[best]) - len(rest) + 1)
         return self.at(best + 1, ours[best].find(word) + 1 if ours[best].count(word) == 1 else None)
+
+
+@lru_cache(maxsize=8)
+def _lines_of(text: str) -> list[str]:
+    """Is remembered because each entry of a long YAML file asks for its own line."""
+    return text.split("\n")

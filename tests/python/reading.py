@@ -29,7 +29,14 @@ _SECONDS = r"\d+(?:\.\d+)? ?m?s\b"
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d)?(?: +[a-z]+ +\d+\.\d\d\b)?"  # in `history`, with its seconds
 
 # .ci/run installs the package, runs these tests and calls .ci/airflow. The benchmark takes half an hour.
-_RUN_ELSEWHERE = ("pip install ", "python3 -m venv ", ". .venv/", "python -m pytest", "airflow ", "python tests/benchmarks")
+_RUN_ELSEWHERE = (
+    "pip install ",
+    "python3 -m venv ",
+    ". .venv/",
+    "python -m pytest",
+    "airflow ",
+    "python tests/benchmarks",
+)
 
 
 @dataclass(frozen=True)
