@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -87,14 +88,22 @@ def _reporting(as_json: bool = False, verbose: bool = False) -> Iterator["Consol
         signal.signal(signal.SIGTERM, before)
 
 
+def _import_the_builder() -> None:
+    """Imports DuckDB, and what nearly every run with work to do needs."""
+    for module in ("run", "loading"):
+        import_module(f"etl_sql.builder.{module}")
+
+
 def _add_running_command(name: str, summary: str, epilog: str, more: Sequence[Decorator] = ()) -> None:
     @main.command(name, cls=SelectingCommand, help=summary, epilog=epilog)
     @with_options(SELECTING_OPTIONS, more, RUNNING_OPTIONS, PROJECT_OPTIONS)
     def command(as_json: bool, verbose: bool, **options: Any) -> None:
         with _reporting(as_json, verbose) as console:
             from etl_sql import api
+            from etl_sql.project.parser_process import parsing_aside
 
-            result = getattr(api, name)(observer=console, **options)
+            with parsing_aside(meanwhile=_import_the_builder):
+                result = getattr(api, name)(observer=console, **options)
             suggests_partial = name == "build" and not options["partial"] and options["undo"] is None
             console.conclude(result, suggests_partial)
         sys.exit(0 if result.ok else 1)

@@ -13,6 +13,7 @@ from etl_sql.core.hooks import Hook, Statement
 from etl_sql.core.queries import Database, Query
 from etl_sql.project.linker import Linker, Origin
 from etl_sql.project.marks import MARK, Rendered, Scope, as_rendered
+from etl_sql.project.parser_process import parse_with
 from etl_sql.project.templates import Templates
 from etl_sql.project.works import Text, Work
 
@@ -155,13 +156,15 @@ class Compiler:
             return self.linker.query({**as_rendered(sql), "secret": is_secret}, work.place, scope, may_be_unparsed=True)
 
         def is_query(sql: str) -> bool:
-            if _PLAIN_SELECT.fullmatch(sql):
-                return True
-            from etl_sql.sql import statements
-
-            return statements.is_query(sql, dialect)
+            return bool(_PLAIN_SELECT.fullmatch(sql)) or parse_with(_is_query, sql, dialect)
 
         return Connection(database, link, is_query, may_write)
+
+
+def _is_query(sql: str, dialect: str) -> bool:
+    from etl_sql.sql.statements import is_query
+
+    return is_query(sql, dialect)
 
 
 def _origin(work: Work) -> Origin:

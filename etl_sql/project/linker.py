@@ -18,8 +18,9 @@ from etl_sql.core.text import TextFile
 from etl_sql.project.directory import Directory, Named
 from etl_sql.project.discovery import callers_of
 from etl_sql.project.marks import MARK, Rendered, Scope, unmark
+from etl_sql.project.parser_process import parse_with
 from etl_sql.project.settings import Settings
-from etl_sql.sql.findings import Findings, MacroFindings, Name, SqlMistake
+from etl_sql.sql.findings import Findings, Found, MacroFindings, Name, SqlMistake
 from etl_sql.sql.functions import SHIPPED, TABLE_TAKERS
 from etl_sql.sql.quoting import identifier, in_dialect, in_other_catalog
 
@@ -111,11 +112,9 @@ class Linker:
 
     def statements(self, rendered: Rendered, place: Place, scope: Scope) -> Iterator[Statement]:
         """Gives those of a hook, which runs as it is written on any engine."""
-        from etl_sql.sql.statements import statements_in
-
         dialect = self._settings.target.engine
         try:
-            statements = list(statements_in(self._fill_marks(rendered, place, dialect)[0], dialect))
+            statements = self._parsed(_statements_in, self._fill_marks(rendered, place, dialect)[0], dialect)
         except SqlMistake as mistake:
             raise EtlError(mistake.cause, place, mistake.fix) from None
         for text, verb, changes_rows, table, found, read, comment in statements:
@@ -189,11 +188,15 @@ class Linker:
         try:
             return self._settings.cache.remember(
                 (examine.__name__, query.text, dialect, schemas),
-                lambda: examine(query.text, dialect, schemas),
+                lambda: self._parsed(examine, query.text, dialect, schemas),
                 lambda _: not secret,
             )
         except SqlMistake as mistake:
             raise EtlError(mistake.cause, query.place(query.text, mistake.offset), mistake.fix) from None
+
+    def _parsed(self, parse: Callable[..., T], *arguments: object) -> T:
+        is_translated = self._settings.target.engine != _DUCKDB  # Then this process needs sqlglot anyway.
+        return parse(*arguments) if is_translated else parse_with(parse, *arguments)
 
     def _link(
         self,
@@ -321,6 +324,12 @@ def _examine(text: str, dialect: str, schemas: Sequence[int]) -> Findings:
                 "Look here and just before, for a missing or extra word, comma or bracket.",
             )
     return found
+
+
+def _statements_in(text: str, dialect: str) -> list[Found]:
+    from etl_sql.sql.statements import statements_in
+
+    return list(statements_in(text, dialect))
 
 
 def _examine_macros(text: str, dialect: str, schemas: Sequence[int]) -> list[MacroFindings]:

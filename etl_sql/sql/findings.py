@@ -35,6 +35,18 @@ class MacroFindings(TypedDict):
     found: Findings
 
 
+class Found(NamedTuple):
+    """One statement of a hook."""
+
+    text: str
+    verb: str
+    changes_rows: bool
+    table: list[str]
+    findings: Findings
+    read: list[list[str]]  # every name that stands where a table or a file could be read
+    comment: str | None
+
+
 class SqlMistake(Exception):
     def __init__(self, cause: str, offset: int | None, fix: str) -> None:
         super().__init__(cause)

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from sqlglot.tokenizer_core import TokenType
 
 from etl_sql.core.columns import fold
 from etl_sql.core.hashing import digest
-from etl_sql.sql.findings import Findings, SqlMistake
+from etl_sql.sql.findings import Findings, Found, SqlMistake
 from etl_sql.sql.references import BRACKETS, QUERY_STARTS, calls_in, dotted_words, spelling, tokens_of, volatility
 
 _LEAD = "x "
@@ -29,16 +28,6 @@ _CHANGES_COLUMNS = re.compile(
     rf"alter table(?: if exists)?(?: only)? {_NAME} "
     r"(?:(?:add|drop|rename)(?! (?:constraint|primary|foreign|unique|check|to)\b)|alter .*\btype )"
 )
-
-
-class Found(NamedTuple):
-    text: str
-    verb: str
-    changes_rows: bool
-    table: list[str]
-    findings: Findings
-    read: list[list[str]]  # every name that stands where a table or a file could be read
-    comment: str | None
 
 
 def is_query(text: str, dialect: str) -> bool:

@@ -25,6 +25,7 @@ from etl_sql.project.jinja.relations import TableName
 from etl_sql.project.jinja.rendering import Connection, NeedsDatabase, Rendering, as_current, current
 from etl_sql.project.libraries import Libraries
 from etl_sql.project.marks import MARK, Rendered, Scope, as_mark, is_template, unmark
+from etl_sql.project.parser_process import parse_with
 from etl_sql.project.works import Call, GenericTest, Setting, Text, Work
 from etl_sql.sql.quoting import identifier
 
@@ -137,7 +138,8 @@ class Sandbox:
         }
         current().is_yaml = False
         if test.column is not None:
-            arguments["column_name"] = test.column if current().scope.is_dbt else _quoted_if_needed(test.column)
+            is_dbt = current().scope.is_dbt
+            arguments["column_name"] = test.column if is_dbt else parse_with(_quoted_if_needed, test.column)
         return str(call_noted(macro, (), {"model": self._tested(test), **arguments}))
 
     def _tested(self, test: GenericTest) -> object:
