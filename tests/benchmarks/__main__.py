@@ -8,12 +8,19 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))  # for the tests' throwaway servers
 
-from builds import on_duckdb, on_postgres
+from builds import on_duckdb, on_postgres, through_the_api
 from dbt_projects import dbt_projects
 from features import features, scale
 from transfers import transfers
 
-SUITES = {"builds": on_duckdb, "postgres": on_postgres, "transfers": transfers, "features": features, "scale": scale}
+SUITES = {
+    "builds": on_duckdb,
+    "api": through_the_api,
+    "postgres": on_postgres,
+    "transfers": transfers,
+    "features": features,
+    "scale": scale,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of: {', '.join(SUITES)}, dbt")

@@ -6,12 +6,24 @@ from collections import defaultdict
 from statistics import median
 
 import duckdb
-from measuring import header, row, timed, write
+from measuring import header, program, row, timed, write
 from servers import fresh_postgres_database, run_sql, running_postgres
 from tools import PEERS, TOOLS, Dbt, EtlSql
 from workloads import WORKLOADS, Workload, models, write_data
 
 SCENARIOS = ("from nothing", "nothing changed", "last model edited")
+API_SCRIPTS = {
+    "the whole process": "import etl_sql; assert etl_sql.build().ok",
+    "a later call": """
+import etl_sql, pathlib, tempfile, time
+with tempfile.TemporaryDirectory() as other:
+    etl_sql.init(other)
+    etl_sql.build(other)
+began = time.perf_counter()
+assert etl_sql.build().ok
+pathlib.Path("seconds.txt").write_text(str(time.perf_counter() - began))
+""",
+}
 
 
 def start_afresh(tool, workload, scratch):
@@ -59,6 +71,25 @@ def on_duckdb(scratch, repeats, only):
                 *cells,
                 f"{peak:.0f} MB",
             )
+
+
+def through_the_api(scratch, repeats, only):
+    """Times `etl_sql.build()` as a program's only call, and in a program that has built another project before."""
+    header("workload", "`etl_sql.build()`", *SCENARIOS)
+    tool, python = EtlSql(), program("etl-sql", "python")
+    for workload in [workload for workload in WORKLOADS if workload.name in only] or WORKLOADS:
+        write_data(workload, scratch / "data")
+        samples = defaultdict(list)
+        for way, script in [*API_SCRIPTS.items()] * repeats:
+            folder = start_afresh(tool, workload, scratch)
+            for scenario in SCENARIOS:
+                write(folder, tool.files(workload, edit=int(scenario == "last model edited")))
+                seconds = timed([python, "-c", script], folder)[0]
+                own = folder / "seconds.txt"
+                samples[way, scenario].append(float(own.read_text()) if own.exists() else seconds)
+        for at, way in enumerate(API_SCRIPTS):
+            label = "" if at else f"{workload.models} models, {workload.rows:,} rows"
+            row(label, way, *(f"{median(samples[way, scenario]):.2f} s" for scenario in SCENARIOS))
 
 
 def on_postgres(scratch, repeats, only):

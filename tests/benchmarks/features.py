@@ -216,6 +216,14 @@ def huge(folder):
     yield "8 models, 50 million rows (2 GB), `memory_limit: 1GB`", BUILD
 
 
+def large_seed(folder):
+    for rows in (5_000_000, 50_000_000):
+        write_data(Workload("", 0, rows), folder / "seeds")
+        (folder / "seeds/customers.csv").unlink()
+        shutil.rmtree(folder / "target", ignore_errors=True)
+        yield f"A seed of {rows // 10**6} million rows", ("seed",)
+
+
 def run_cases(cases, scratch, only):
     header("what", "time", "peak memory")
     for case in [case for case in cases if case.__name__ in only] or cases:
@@ -237,4 +245,4 @@ def features(scratch, repeats, only):
 
 
 def scale(scratch, repeats, only):
-    run_cases([thousands, chain, huge], scratch, only)
+    run_cases([thousands, chain, huge, large_seed], scratch, only)
