@@ -2,6 +2,7 @@
 
 import re
 
+from etl_sql.core.type_names import fields_of
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.printing import failure, to_text
 from etl_sql.sql.translation.sharing import shared
@@ -34,7 +35,7 @@ def round_double(sql: str, dialect: str) -> str:
     """Halves go away from zero. PostgreSQL's own ROUND takes them to the even side."""
     if dialect == "spark":
         return f"(ROUND(ABS({sql})) * SIGN({sql}))"  # Its ROUND alone would drop the sign of a zero.
-    return f"TRUNC({sql} + SIGN({sql}) * 0.49999999999999994::float8)"
+    return f"TRUNC({sql} - SIGN(- {sql}) * 0.49999999999999994::float8)"  # To add would drop that sign too.
 
 
 def convert(value: Value, kind: str, dialect: str, *, trying: bool = False) -> Value:
@@ -101,7 +102,7 @@ def _between(value: Value, kind: str, dialect: str) -> str | None:
     if types.is_decimal(source) and kind == "FLOAT" and dialect == "spark":  # Java's direct way can be a digit out.
         return plain_cast(plain_cast(sql, "DOUBLE", dialect), kind, dialect)
     if dialect == "postgres" and all(each.startswith("STRUCT(") for each in (source, kind)):
-        return sql  # In JSON, a field that is missing reads as NULL, and a number has no width.
+        return sql if _is_same_json(source, kind) else None
     if source in ("TIMESTAMP", ZONED) and kind == "TIME":
         moment = convert_in_place(value, "TIMESTAMP", dialect).sql
         return (
@@ -130,6 +131,17 @@ def _between(value: Value, kind: str, dialect: str) -> str | None:
     elif not (types.is_number(source) and types.is_number(kind)) or (source == "DOUBLE" and types.is_exact(kind)):
         return None
     return plain_cast(sql, kind, dialect)
+
+
+def _is_same_json(source: str, target: str) -> bool:
+    """Tells whether a value's JSON can be read as another type. A field that is missing reads as NULL."""
+    if source.endswith("[]") and target.endswith("[]"):
+        return _is_same_json(source[:-2], target[:-2])
+    if types.is_struct(source) and types.is_struct(target):
+        fields = fields_of(target)
+        return all(name in fields and _is_same_json(kind, fields[name]) for name, kind in fields_of(source).items())
+    is_wider_number = types.is_exact(source) and types.is_number(target)
+    return source == target or is_wider_number or (source in MOMENTS and target in MOMENTS)
 
 
 def _from_text(value: Value, kind: str, dialect: str, trying: bool) -> str:

@@ -73,6 +73,7 @@ class Scope:
     groups: set[str] | None = None  # after grouping, an alias hides a column that is not among these
     unnested: list[str] | None = None  # what unnest() in the select list adds to FROM
     stages: Stages | None = None  # of a SELECT, once its FROM has been translated
+    is_correlated: bool = False  # once a name has been looked for further out
 
     def cte(self, name: str) -> Known | None:
         return self.ctes.get(fold(name)) or (self.outer.cte(name) if self.outer else None)
@@ -94,6 +95,7 @@ class Scope:
             self.uses |= alias.uses
             return alias.value._replace(constant=None), depth
         if self.outer and not found and not alias:
+            self.is_correlated = True
             return self.outer.find(table, name, depth + self.is_query)
         raise Refusal(f"This use of the name {table + '.' if table else ''}{name}")
 

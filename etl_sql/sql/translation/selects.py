@@ -52,7 +52,10 @@ class Selects(Sources):
             scope.groups = set()
         if node.args.get("having"):
             stages.having = self.condition(node.args["having"].this, scope)
-        return self.finish(node, Query(columns), scope)
+        query = self.finish(node, Query(columns), scope)
+        if scope.is_correlated and stages.has_random_numbers:  # An engine may draw once for all the outer rows.
+            raise Refusal("random() in a subquery that reads the row around it")
+        return query
 
     def _items(self, item: exp.Expr, scope: Scope) -> list[Column]:
         if isinstance(item, exp.Star):
@@ -109,8 +112,11 @@ class Selects(Sources):
             if type(node) in _GROUPINGS:
                 return f"{_GROUPINGS[type(node)]} ({', '.join(map(written, node.expressions))})"
             position = _position(node, columns)
-            keys.append(self.value(node, scope) if position is None else columns[position].value)
-            keys[-1] = self.non_literal(keys[-1])
+            key = self._item(node, "", scope) if position is None else columns[position]
+            # The engines fold a constant into the expressions that use it, and so miss its NULL in a total.
+            if not key.uses and self.knows_types and isinstance(node.find_ancestor(exp.Group, *_SETS), _SETS):
+                self.refuse(Refusal("A constant in ROLLUP, CUBE or GROUPING SETS, unless a subquery selects it,", node))
+            keys.append(self.non_literal(key.value))
             return f"({keys[-1]})" if isinstance(node.parent, exp.GroupingSets) else keys[-1].sql
 
         if group.args.get("all"):

@@ -63,6 +63,10 @@ class Stages:
         return [self._renamed(item, names) for item in items], source
 
     @property
+    def has_random_numbers(self) -> bool:
+        return bool(self._marks(RANDOM))
+
+    @property
     def _is_grouped(self) -> bool:
         return bool(self.group_by or self.having or self._marks(AGGREGATE))
 

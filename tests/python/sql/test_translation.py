@@ -165,6 +165,8 @@ def _rank(row):
 
 def _same(ours, theirs):
     if isinstance(ours, float) and isinstance(theirs, float):
+        if ours == theirs == 0:
+            return math.copysign(1, ours) == math.copysign(1, theirs)
         return math.isclose(ours, theirs, rel_tol=_LAST_DIGITS) or (math.isnan(ours) and math.isnan(theirs))
     return ours == theirs
 
@@ -278,6 +280,53 @@ def test_each_row_draws_one_random_number_for_each_call(engine):
 def test_a_value_that_cannot_be_matched_stops_the_query(engine, item):
     with pytest.raises(Exception, match="Not in a form that every engine reads alike"):
         engine.answer(f"select {item} as a from edge")
+
+
+@pytest.mark.parametrize(
+    ("sql", "engines"),
+    [
+        ("select 5 as k, o, count(*) from edge group by rollup (k, o)", ()),
+        ("select 'day' as k, count(*) from edge group by grouping sets ((k), ()) having k is null", ()),
+        ("select count(distinct z) from edge, lateral (select random() + id * 0 as z)", ()),
+        ("select count(distinct (select random() + id * 0)) from edge", ()),
+        ("select count(distinct z) from edge, (select random() as z)", ("postgres", "spark")),
+        ("""select '{" a": 1, "a": 2}' ->> ' a' as a""", ("postgres",)),
+        ("select s.a from (select {'a': 1} as s union all select {'A': 2})", ()),
+        ("select if(o, {'a': 0.1::float}, {'a': f}).a as a from edge", ()),
+        ("select if(o, {'a': o}, {'a': i}).a as a from edge", ()),
+        (
+            "select s.a, s.t from (select {'a': i, 't': dt} s from edge union all select {'a': d, 't': ts} from edge)",
+            ("postgres",),
+        ),
+    ],
+)
+def test_a_query_is_refused_unless_the_engine_gives_duckdbs_answer(engine, sql, engines):
+    if engine.dialect in engines:
+        assert engine.differences(sql) == []
+    else:
+        with pytest.raises(SqlMistake, match="has no translation"):
+            engine.answer(sql)
+
+
+def test_the_second_of_two_equal_keys_is_never_taken(engine):
+    sql = """select '{"a": {"b": 1, "b": 2}, "a": {"b": 3}}' ->> '$.a.b' as b"""
+    if engine.dialect == "postgres":
+        assert engine.differences(sql) == []
+    else:
+        with pytest.raises(Exception, match=r"MALFORMED_RECORD|DUPLICATE_KEY"):
+            engine.answer(sql)
+
+
+def test_a_decimal_quantile_is_duckdbs_where_the_processor_rounds_each_step(engine):
+    """Where it fuses the multiplication and the addition, as ARM does, DuckDB's own can be one unit away."""
+    rows = "(select n % 300 as g, (n * 7919 % 1000 * 0.01)::decimal(9, 2) as d from range(2000) t(n)) group by g"
+    found = dict(engine.answer(f"select g, quantile_cont(d, 0.3) as q from {rows}")[1])
+    groups = engine.duck.execute(f"select g, quantile_cont(d, 0.3), list((d * 100)::int order by d) from {rows}")
+    for group, quantile, cents in groups.fetchall():
+        place, part = divmod((len(cents) - 1) * 0.3, 1)
+        low, high = cents[int(place) :][:2]
+        assert found[group] * 100 == int(low + (high - low) * part)
+        assert abs(found[group] - quantile) * 100 <= 1
 
 
 def test_the_root_project_gives_duckdbs_answer(engine):

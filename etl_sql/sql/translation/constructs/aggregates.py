@@ -127,7 +127,16 @@ AGGREGATES = [
         _total,
         "@(i); @(b); @(d); @(w); @(distinct j); @(d) filter (where i > 99); @(d * e)",
     ),
-    _aggregate("sum", "DOUBLE", "DOUBLE", AS_IS, "@(f); @(distinct f); @(r)"),
+    # DuckDB starts from a positive zero, and PostgreSQL from the first value.
+    Rule(
+        "sum",
+        "DOUBLE",
+        "DOUBLE",
+        "(SUM({distinct}{0}){over} + 0)",
+        AS_IS,
+        "@(f); @(distinct f); @(r); @(-f) filter (where f = 0)",
+        role="aggregate",
+    ),
     _aggregate("sum, count_if, countif", "BOOLEAN", "HUGEINT", _TALLY, "@(o); @(i > 99); @(o) filter (where i > 99)"),
     _aggregate("avg, mean", "exact", "DOUBLE", _mean, "@(i); @(d); @(w); @(distinct j); @(e) filter (where i > 99)"),
     _aggregate("avg, mean", "DOUBLE", "DOUBLE", "AVG({distinct}{0}){over}", "@(f); @(r)"),

@@ -113,10 +113,12 @@ CLAUSES = [
         "select o, count(*) from edge where id < 0 group by rollup (o) having count(*) > 0",
         "select o, u, count(*) from edge where id < 0 group by u, rollup (o)",
         "select count(*) from edge where id < 0 group by ()",
-        "select 'day' as k, date_trunc('day', ts), count(*) from edge group by rollup (k), rollup (2)",
+        "select 'day' as k, 5, date_trunc('day', ts), count(*) from edge group by k, 2, rollup (3)",
+        "select k, upper(k), n, count(*) from (select 'day' as k, 5 as n from edge) group by cube (k, n)",
         "select o, j, sum(i) from edge group by rollup (o, j)",
         "select o, u, count(*) from edge group by u, cube (o)",
         "select o, j, count(*) from edge group by grouping sets ((o), (o, j))",
+        note="A key must read a column.",
     ),
     _as_is(
         "OVER, WINDOW",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 
 from etl_sql.sql.translation.casts import matches
 from etl_sql.sql.translation.constructs.rules import Call, Rule
@@ -45,18 +46,31 @@ def _not_text(text: Value, dialect: str) -> str:
     )
 
 
-def _on_postgres(call: Call) -> str:
-    path = "".join(f" -> {step if isinstance(step, int) else string(step, 'postgres')}" for step in _steps(call))
+def _member(parent: Value, step: str | int) -> Value:
+    """Returns PostgreSQL's SQL for one step. Of two equal keys its -> takes the last, and DuckDB the first."""
+    if isinstance(step, int):
+        return Value(f"({parent} -> {step})", "JSON")
 
+    def write(found: Sequence[Value]) -> str:
+        members = f"JSON_EACH(CASE WHEN JSON_TYPEOF({found[0]}) = 'object' THEN {found[0]} END)"
+        return f"(SELECT value FROM {members} WHERE key = {string(step, 'postgres')} LIMIT 1)"
+
+    return Value(computed_once(write, [parent], "postgres"), "JSON")
+
+
+def _on_postgres(call: Call) -> str:
     def write(found: Sequence[Value]) -> str:
         text = Value(f"({found[0]} #>> '{{}}')", "VARCHAR")
         return f"(CASE WHEN JSON_TYPEOF({found[0]}) = 'string' THEN {text} {_not_text(text, 'postgres')} END)"
 
-    return computed_once(write, [Value(f"(CAST({call.args[0]} AS JSON){path})", "JSON")], "postgres")
+    document = Value(f"CAST({call.args[0]} AS JSON)", "JSON")
+    return computed_once(write, [reduce(_member, _steps(call), document)], "postgres")
 
 
 def _on_spark(call: Call) -> str:
     """A variant tells a string from a number, and only the text tells 1.0 from 1."""
+    if any(str(step)[:1].isspace() for step in _steps(call)):  # Its paths skip the space, and so find another key.
+        raise Refusal("A JSON key that starts with a space")
     path = string(
         "$" + "".join(f"[{step}]" if isinstance(step, int) else f"['{step}']" for step in _steps(call)), "spark"
     )

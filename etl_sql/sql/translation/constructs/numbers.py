@@ -41,8 +41,14 @@ def _spark_decimals(call: Call) -> str:
     return call.fill(f"CAST(CAST({{0}} AS {first}) {{name}} CAST({{1}} AS {second}) AS {{type}})")
 
 
+def _infinity_like(zero: str, dialect: str) -> str:
+    """Returns a template for the infinity that has a zero's sign. No comparison tells that sign."""
+    return f"POWER({zero}, -1)" if dialect == "spark" else f"ATAN2({zero}, -1) * {_INFINITY}"
+
+
 def _divide(call: Call) -> str:
-    return call.fill(f"(CASE WHEN {{1}} = 0 THEN {{0}} * {_INFINITY} ELSE {{0}} / {{1}} END)")
+    infinity = _infinity_like("{1}", call.dialect)
+    return call.fill(f"(CASE WHEN {{1}} = 0 THEN {infinity} * {{0}} ELSE {{0}} / {{1}} END)")
 
 
 def _divide_whole(call: Call) -> str:
@@ -93,17 +99,17 @@ def _as_double(rewrite: Callable[[Call], str]) -> Callable[[Call], str]:
 
 
 def _whole(call: Call) -> str:
+    """Spark's FLOOR and CEIL give a BIGINT, which holds neither every double nor the sign of a zero."""
     if call.dialect == "postgres":
         return call.fill("{name}({0})")
+
+    def floor(sql: str) -> str:
+        return f"(RINT({sql}) - IF(RINT({sql}) > {sql}, 1, 0))"
+
+    value = call.args[0].sql
     if call.name == "trunc":
-        return call.fill("IF(ABS({0}) < 1e18, CAST(CAST({0} AS BIGINT) AS DOUBLE), {0})")
-    return _spark_whole(call)
-
-
-def _spark_whole(call: Call) -> str:
-    """Spark's FLOOR and CEIL give a BIGINT, which cannot hold every double."""
-    down, up = "RINT({0}) - IF(RINT({0}) > {0}, 1, 0)", "RINT({0}) + IF(RINT({0}) < {0}, 1, 0)"
-    return call.fill(f"({down})" if call.name == "floor" else f"({up})")
+        return f"(SIGN({value}) * {floor(f'ABS({value})')})"
+    return floor(value) if call.name == "floor" else f"(- {floor(f'(- {value})')})"
 
 
 def _logarithm(function: str) -> str:
@@ -111,9 +117,11 @@ def _logarithm(function: str) -> str:
 
 
 _POWER = (
-    f"(CASE WHEN {{0}} = 0 AND {{1}} < 0 THEN {_INFINITY} WHEN {{0}} < 0 AND {{1}} <> FLOOR({{1}}) THEN {_NAN} "
-    "ELSE POWER({0}, {1}) END)"
+    f"(CASE WHEN {{0}} = 0 AND {{1}} < 0 THEN {_infinity_like('POWER({0}, ABS({1}))', 'postgres')} "
+    f"WHEN {{0}} < 0 AND {{1}} <> FLOOR({{1}}) THEN {_NAN} ELSE POWER({{0}}, {{1}}) END)"
 )
+# Spark's own takes a negative zero for a positive one.
+_ANGLE = "IF({0} = 0, SIGN(POWER({0}, -1)) * ATAN2(0D, IF({1} = 0, POWER({1}, -1), {1})), ATAN2({0}, {1}))"
 _DECIMALS = (
     "d @ e; d @ i; 1 @ d; b @ e; d @ 0.5; w @ w; w @ d; d::decimal(38, 2) @ w; h @ d; cast(w as decimal(38, 10)) @ e"
 )
@@ -127,14 +135,14 @@ RULES = [
     both("+, -, *", "FLOAT, FLOAT", "FLOAT", AS_IS, "r @ r; r @ i; d @ r; r @ 0.1; b @ r; f::float @ w; h @ r"),
     both("+, -, *", "DOUBLE, DOUBLE", "DOUBLE", AS_IS, "f @ f; f @ i; d @ f; f @ 1e2; r @ f"),
     both("-, abs", "number", "same", AS_IS, "@(i); @(d); @(f); @(h); @(-1); @(w); @(r)"),
-    both("/", "FLOAT, FLOAT", "FLOAT", _as_double(_divide), "r / 3; i / r; r / j; e::float / d"),
+    both("/", "FLOAT, FLOAT", "FLOAT", _as_double(_divide), "r / 3; i / r; 1 / -r; r / j; e::float / d"),
     both("/", "DOUBLE, positive", "DOUBLE", "({0} / {1})", "i / 2; d / 3; f / 7"),
     both(
         "/",
         "DOUBLE, DOUBLE",
         "DOUBLE",
         _divide,
-        "i / j; d / e; f / f; h / 7.0; i / 0; 1 / f; i / nullif(j, 0)",
+        "i / j; d / e; f / f; h / 7.0; i / 0; 1 / f; 1 / -f; i / nullif(j, 0)",
         "Dividing by zero gives infinity or NaN.",
     ),
     both("//", "integer, integer", "same", _divide_whole, "i // nullif(j, 0); b // 2; h // -2; y // 2"),
@@ -149,7 +157,7 @@ RULES = [
     both("round", "FLOAT", "FLOAT", _as_double(_round_double), "@(r); @(f::float)"),
     both("round", "FLOAT, constant", "FLOAT", _as_double(_round_double), "@(r, 1); @(f::float, 2); @(r / 3, -1)"),
     both("floor, ceil, ceiling, trunc", "FLOAT", "FLOAT", _as_double(_whole), "@(r); @(f::float)"),
-    both("round", "DOUBLE", "DOUBLE", _round_double, "@(f); @(i / j); @(f * 1e20); @(0.49999999999999994e0)"),
+    both("round", "DOUBLE", "DOUBLE", _round_double, "@(f); @(-f); @(i / j); @(f * 1e20); @(0.49999999999999994e0)"),
     both(
         "round",
         "DOUBLE, constant",
@@ -158,17 +166,10 @@ RULES = [
         "@(f, 2); @(-f, 2); @(e::double, 2); @(f, 1); @(f * 10, -1); @(i / j, 3); @(f, 0)",
     ),
     both("floor, ceil, ceiling", "decimal", _rounded_type, _CAST, "@(d); @(w)"),
-    Rule("floor, ceil, ceiling", "DOUBLE", "DOUBLE", AS_IS, _spark_whole, "@(f); @(i); @(f * 1e20); @(i / j)"),
+    Rule("floor, ceil, ceiling", "DOUBLE", "DOUBLE", AS_IS, _whole, "@(f); @(-f); @(i); @(f * 1e20); @(i / j)"),
     Rule("trunc", "decimal", _rounded_type, _CAST, "CAST({0} - {0} % 1 AS {type})", "@(d); @(w)"),
     both("trunc", "integer", "same", "{0}", "@(i)"),
-    Rule(
-        "trunc",
-        "DOUBLE",
-        "DOUBLE",
-        AS_IS,
-        _whole,
-        "@(f); @(i / j)",
-    ),
+    Rule("trunc", "DOUBLE", "DOUBLE", AS_IS, _whole, "@(f); @(-f); @(f * 1e20); @(i / j)"),
     both("sign", "number", "TINYINT", "CAST(SIGN({0}) AS {type})", "@(i); @(d); @(f); @(r)"),
     Rule("sqrt", "DOUBLE", "DOUBLE", f"(CASE WHEN {{0}} < 0 THEN {_NAN} ELSE SQRT({{0}}) END)", AS_IS, "@(f); @(i)"),
     both("ln", "DOUBLE", "DOUBLE", _logarithm("LN"), "@(f); @(i)"),
@@ -176,14 +177,14 @@ RULES = [
     both("log2", "DOUBLE", "DOUBLE", f"({_logarithm('LN')} / LN(CAST(2 AS {{type}})))", "@(f); @(i)"),
     both("exp, sin, cos, tan, atan, radians, degrees", "DOUBLE", "DOUBLE", AS_IS, "@(i / 4); @(j)"),
     Rule("asin, acos", "DOUBLE", "DOUBLE", _INVERSE, AS_IS, "@(i / 7); @(f)"),
-    both("atan2", "DOUBLE, DOUBLE", "DOUBLE", AS_IS, "@(f, j)"),
+    Rule("atan2", "DOUBLE, DOUBLE", "DOUBLE", AS_IS, _ANGLE, "@(f, j); @(-f, -1); @(f, -f); @(-f, f); @(0, f)"),
     both(
         "random",
         "",
         "DOUBLE",
         AS_IS,
         "@() < 1; floor(@()); round(@() / 100, 1)",
-        "Not in GROUP BY, ON or an aggregate.",
+        "Not in GROUP BY, ON, an aggregate or a correlated subquery.",
     ),
     both("pi", "", "DOUBLE", AS_IS, "@()"),
     Rule(
@@ -192,7 +193,7 @@ RULES = [
         "DOUBLE",
         _POWER,
         "IF({0} = 1 AND {1} IS NOT NULL, 1D, POWER({0}, {1}))",
-        "@(i, j); @(f, 0.5); d ** 2; 2 ^ j",
+        "@(i, j); @(f, 0.5); @(-f, -1); @(-f, -2); @(-f, -0.5); d ** 2; 2 ^ j",
     ),
     Rule("isnan", "DOUBLE", "BOOLEAN", "({0} = 'NaN'::float8)", "({0} = DOUBLE('NaN'))", "@(i / j)"),
     both("isfinite", "DOUBLE", "BOOLEAN", "(ABS({0}) <= 1.7976931348623157e308)", "@(i / j)"),
