@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 import struct
 from contextlib import closing
 from pathlib import Path
@@ -23,6 +24,7 @@ from etl_sql.sql.translation.values import quoted, string
 
 HERE = Path(__file__).parent
 _LAST_DIGITS = 1e-13  # of a double, which depend on the order of additions and on the maths library
+_NOT_IN_SPARK_4_0 = re.compile(r"with recursive |filter \(where \w+\) over ")
 
 
 class Engine:
@@ -230,6 +232,8 @@ def test_every_construct_has_a_sample():
 @pytest.mark.parametrize("section", SECTIONS)
 def test_samples_give_duckdbs_answer(engine, section):
     allowed = [sample for rule in SECTIONS[section] if rule.rewrite(engine.dialect) for sample in samples(rule)]
+    if engine.dialect == "spark" and engine.session.version.startswith("4.0."):
+        allowed = [sample for sample in allowed if not _NOT_IN_SPARK_4_0.search(sample)]
     found = []
     for sql in queries(section, list(dict.fromkeys(allowed))):
         try:

@@ -126,8 +126,8 @@ CLAUSES = [
         "edge window w as (order by id)",
         "select id, min(s) over (order by id rows between 1 following and unbounded following), sum(i) over (order "
         "by j desc range between 1 preceding and 2 following) from edge",
-        "select id, sum(i) filter (where o) over (order by id), count(*) filter (where o) over (), list(s) over "
-        "(order by id), string_agg(u) over (order by id) from edge",
+        "select id, sum(i) filter (where o) over (order by id), count(*) filter (where o) over () from edge",
+        "select id, list(s) over (order by id), string_agg(u) over (order by id) from edge",
         "select o, sum(sum(i)) over (order by o), rank() over (order by count(*)) from edge group by o",
         "select id, count(*) over (order by dt range between interval 8 days preceding and current row), sum(i) over "
         "(order by ts desc range between interval '9000 hours' preceding and current row) from edge",
