@@ -11,8 +11,6 @@ from etl_sql.engines.local import EmptyDatabase
 from etl_sql.sql.findings import SqlMistake
 from etl_sql.sql.translation import Known
 
-_LONGEST_NAME = 63
-
 
 class DryTranslation:
     def __init__(self, run: DryRun, empty: EmptyDatabase) -> None:
@@ -28,19 +26,14 @@ class DryTranslation:
             if query.text and is_translated(self._project, query):
                 with self._run.checking(node):
                     bound = BoundQuery(self._run.workspace.tables, self._empty, query, self._inputs(query))
-                    if isinstance(node, Model) and template is node.query:
+                    is_main = isinstance(node, Model) and template is node.query
+                    if is_main:
                         self._selected[node.key] = bound.columns
-                        self._note_long_names(node, bound.columns)
-                    self._note(node, query, bound)
+                    if self._is_exact(node, query, bound) and is_main:
+                        self._selected[node.key] = bound.columns_as_held()
 
-    def _note_long_names(self, model: Model, columns: Columns) -> None:
-        """DuckDB names a column that has no alias by its whole expression."""
-        for name in columns if self._project.settings.target.engine == "postgres" else ():
-            if len(name.encode()) > _LONGEST_NAME:
-                cause = f"PostgreSQL allows {_LONGEST_NAME} bytes in a column's name, and this has more: {name}"
-                self._run.errors.setdefault(model.key, []).append(EtlError(cause, model.place, "Name it with AS."))
-
-    def _note(self, node: Node, query: Query, bound: BoundQuery) -> None:
+    def _is_exact(self, node: Node, query: Query, bound: BoundQuery) -> bool:
+        """Notes a query's refusals, and tells whether it has none."""
         try:
             if not query.is_best_effort:
                 mistakes = bound.refusals()
@@ -56,6 +49,7 @@ class DryTranslation:
         for found in mistakes:
             if (place := query.place(query.text, found.offset)) not in told:
                 self._run.errors.setdefault(node.key, []).append(EtlError(found.cause, place, found.fix))
+        return not mistakes
 
     def _inputs(self, query: Query) -> Inputs:
         self._run.require_known(query.tables)

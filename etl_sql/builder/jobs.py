@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from etl_sql.builder import stand_ins
@@ -108,10 +108,22 @@ class Job:
 
     def record_types(self, columns: Mapping[str, str]) -> None:
         """Records the types that the rows have in DuckDB, for the table's readers on an engine that lacks some."""
-        if self.engine.dialect != "duckdb":
-            types = self.workspace.tables.new_types[self.node.key] = stand_ins.worth_recording(columns)
-            if types:
-                self.facts[stand_ins.FACT] = types
+        if self.engine.dialect == "duckdb":
+            return
+        types = stand_ins.worth_recording(columns)
+        if self.merges:
+            texts = self.columns_of_text(types)
+            types = stand_ins.worth_recording(stand_ins.after_merge(self.fact(stand_ins.FACT) or {}, columns, texts))
+        self.workspace.tables.new_types[self.node.key] = types
+        if types:
+            self.facts[stand_ins.FACT] = types
+
+    def columns_of_text(self, among: Collection[str] | None = None) -> tuple[str, ...]:
+        """Returns the stored columns that have values, and whose text is no stand-in for another type."""
+        stored = self.stored()
+        columns = stand_ins.as_meant(stored.columns, self.fact(stand_ins.FACT) or {})
+        names = columns if among is None else among
+        return tuple(name for name in names if columns.get(name) == "VARCHAR" and stored.has_values(name))
 
     @property
     def published(self) -> str:

@@ -32,9 +32,7 @@ def load_files(
     """
     if job.merges:
         # A few new rows must not make a column of text into dates or numbers, and so rewrite its values.
-        stored = job.stored()
-        texts = (name for name, type_name in stored.columns.items() if type_name == "VARCHAR")
-        options = options._replace(text_columns=tuple(filter(stored.has_values, texts)))
+        options = options._replace(text_columns=job.columns_of_text())
     published = published or shapes.published_shape(job, node)
     with loading(job.engine, _candidates(node)) as (local, names):
         table, *rejects = names

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 from etl_sql.builder import other_catalogs
 from etl_sql.builder.names import Names, Translation
-from etl_sql.builder.stand_ins import as_meant
+from etl_sql.builder.stand_ins import as_read_back, as_translated
 from etl_sql.builder.tables import Tables
 from etl_sql.builder.translating import BoundQuery
 from etl_sql.core.columns import Columns
 from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.core.nodes import Model
 from etl_sql.core.queries import STANDARD, Mention, Query, Relation
 from etl_sql.engines.base import Engine
 from etl_sql.engines.local import EmptyDatabase
@@ -27,7 +28,8 @@ class Renaming(Names):
     def assume(self, key: str, columns: Columns) -> None:
         """Takes a table to have these columns, so that SQL can be translated before it is built."""
         self.point(key, self._project.linker.tables[key])
-        self._assumed[self.meanings[key]] = columns
+        is_loaded = not isinstance(self._graph.makers[key], Model)
+        self._assumed[self.meanings[key]] = as_read_back(columns, self.engine.dialect, is_loaded)
 
     def stored_sql(self, query: Query) -> str:
         tables = self._project.linker.tables
@@ -93,8 +95,7 @@ class Renaming(Names):
         from etl_sql.sql.translation import Known
 
         inputs: dict[str | tuple[str, ...], Known] = {
-            key: Known(names[key], as_meant(self._columns(self.meanings[key]), self.tables.types_meant(key)))
-            for key in query.tables
+            key: Known(names[key], self._columns_meant(key)) for key in query.tables
         }
         for parts in query.others:
             if name := self._name_of_other(parts):
@@ -108,6 +109,10 @@ class Renaming(Names):
         schema = parts[-2] if len(parts) > 1 else self._project.settings.target.schema
         entry = self.tables.state.entry(Relation(schema, parts[-1]))
         return entry and self.engine.name(entry.relation)
+
+    def _columns_meant(self, key: str) -> Columns:
+        name = self.meanings[key]
+        return self._assumed.get(name) or as_translated(self._columns(name), self.tables.types_meant(key))
 
     def _columns(self, name: str) -> Columns:
         return self._assumed.get(name) or self.engine.columns(f"SELECT * FROM {name}")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # The tables that a query reads. The project's are under their keys, and others under their folded names.
 # One in another of Spark's catalogs is under its relation.
 Inputs = Mapping[str | tuple[str, ...], "Known"]
+_LONGEST_NAME = 63
 
 
 def is_translated(project: Project, query: Query) -> bool:
@@ -73,6 +74,8 @@ class BoundQuery:
     def translated(self) -> Translation:
         from etl_sql.sql.translation import translate
 
+        for mistake in self._long_names():
+            raise mistake
         try:
             return Translation(translate(*self._arguments), self.columns)
         except SqlMistake as mistake:
@@ -85,20 +88,40 @@ class BoundQuery:
     def refusals(self) -> list[SqlMistake]:
         from etl_sql.sql.translation import refusals
 
-        return refusals(*self._arguments)
+        return [*refusals(*self._arguments), *self._long_names()]
+
+    def columns_as_held(self) -> Columns:
+        """Returns the columns, and marks each INTERVAL that is an input's text. The query must have no refusals."""
+        from etl_sql.sql.translation import column_types
+        from etl_sql.sql.translation.types import TEXT_INTERVAL
+
+        if not any(TEXT_INTERVAL in kind for table in self._inputs.values() for kind in table.columns.values()):
+            return self.columns
+        pairs = zip(self.columns.items(), column_types(*self._arguments[:4]), strict=True)
+        return Columns((name, ours if TEXT_INTERVAL in ours else kind) for (name, kind), ours in pairs)
+
+    def _long_names(self) -> list[SqlMistake]:
+        """DuckDB names a column that has no alias by its whole expression."""
+        cause = f"PostgreSQL allows {_LONGEST_NAME} bytes in a column's name, and this has more: "
+        names = self.columns if self._project.settings.target.engine == "postgres" else ()
+        fix = "Give the column a shorter name with AS."
+        return [SqlMistake(cause + name, None, fix) for name in names if len(name.encode()) > _LONGEST_NAME]
 
 
 def _described(tables: Tables, empty: EmptyDatabase, query: Query, inputs: Inputs) -> Columns:
     """Returns the columns that DuckDB would give. It also reports mistakes better than a translation can."""
+    from etl_sql.sql.translation.types import unmarked
+
     with empty.held() as database:
         local = Shadowing(tables, database.fork())
         for name, table in inputs.items():
+            no_rows = empty_table({column: unmarked(kind) for column, kind in table.columns.items()})
             if isinstance(name, str):
-                local.define(name, empty_table(table.columns))
+                local.define(name, no_rows)
             else:
                 relation = Relation(*("main", *name)[-2:])
                 local.engine.create_schema(relation.schema)
-                local.engine.create_table(relation, empty_table(table.columns))
+                local.engine.create_table(relation, no_rows)
         with local.prepared(query._replace(uses_rowid=False)) as sql:
             return with_unknown_types(local.engine.columns(sql))
 

@@ -304,7 +304,9 @@ class Postgres(Engine):
             raise problem from None
         if cut := self._cut_name:
             self._cut_name = None
-            raise SqlError(f"{cut}, since PostgreSQL allows {_LONGEST_NAME} bytes", statement, None)
+            raise SqlError(
+                f"{cut}, since PostgreSQL allows {_LONGEST_NAME} bytes\nUse a shorter name.", statement, None
+            )
 
 
 def _shortened(name: str) -> str:

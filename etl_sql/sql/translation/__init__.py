@@ -12,7 +12,7 @@ from etl_sql.sql.translation.queries import Translator
 from etl_sql.sql.translation.scopes import Known
 from etl_sql.sql.translation.values import Refusal
 
-__all__ = ["Known", "inline_macros", "refusals", "translate", "unsupported"]
+__all__ = ["Known", "column_types", "inline_macros", "refusals", "translate", "unsupported"]
 
 
 def translate(
@@ -28,6 +28,13 @@ def translate(
         return translator.statement(sql, macros).conformed(output, dialect)
     except Refusal as refusal:
         raise refusal.mistake(dialect) from None
+
+
+def column_types(
+    sql: str, dialect: str, resolve: Callable[[Sequence[str]], Known], macros: Mapping[str, str]
+) -> list[str]:
+    """The translator's own types for the columns of a query that it does not refuse."""
+    return [column.value.type for column in Translator(dialect, resolve).statement(sql, macros).columns]
 
 
 def unsupported(sql: str, dialect: str, macros: Mapping[str, str]) -> list[SqlMistake]:

@@ -22,6 +22,7 @@ _READABLE = {
     "exact": (_NUMBER, rf"\s*{_ODD_NUMBER}\s*"),
     "DOUBLE": (_NUMBER + "([eE][+-]?[0-9]{1,2})?", rf"\s*({_ODD_NUMBER}|{_WORDS})\s*"),
     "TIME": ("([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6})?)?", rf".*[0-9].*|\s*{_WORDS}"),
+    "UUID": ("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", r"\s*[{]?(-*[0-9a-fA-F]){32}-*[}]?\s*"),
     "moment": (
         _MOMENT,
         r"(?!0000-00-00|[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}$)"
@@ -155,11 +156,12 @@ def _from_text(value: Value, kind: str, dialect: str, trying: bool) -> str:
     if family not in _READABLE or (family == "exact" and types.digits(kind)[1] > 18):
         raise Refusal(f"A cast from VARCHAR to {kind}")
     readable, doubtful = _READABLE[family]
+    readable = readable if kind == "UUID" else f" *{readable} *"
     if isinstance(value.constant, str) and not trying:
-        if not re.fullmatch(f" *{readable} *", value.constant) and (family, value.constant.lower()) not in _SPECIAL:
+        if not re.fullmatch(readable, value.constant) and (family, value.constant.lower()) not in _SPECIAL:
             raise Refusal(f"Reading '{value.constant}' as {kind}")
         return _read(value.sql, kind, dialect, False)
-    is_readable = matches(value, f" *{readable} *", dialect)
+    is_readable = matches(value, readable, dialect)
     stop = failure(value.sql, kind, dialect)
     otherwise = f"WHEN {matches(value, doubtful, dialect)} THEN" if trying else "ELSE"
     return f"(CASE WHEN {is_readable} THEN {_read(value.sql, kind, dialect, trying)} {otherwise} {stop} END)"
@@ -180,6 +182,8 @@ def _read(sql: str, kind: str, dialect: str, trying: bool) -> str:
     if kind == "TIME" and dialect == "spark":
         moment = plain_cast(f"'1970-01-01 ' || TRIM({sql})", "TIMESTAMP", dialect)
         return convert_in_place(Value(moment, "TIMESTAMP"), kind, dialect).sql
+    if kind == "UUID" and dialect == "spark":
+        return f"LOWER({sql})"
     if not types.is_exact(kind):
         return plain_cast(sql, kind, dialect)
     precision, scale = types.digits(kind)

@@ -8,12 +8,13 @@ from typing import Any
 from sqlglot import exp
 
 from etl_sql.core.columns import fold
+from etl_sql.core.type_names import arguments_of
 from etl_sql.sql.translation import literals, types
 from etl_sql.sql.translation.casts import convert
 from etl_sql.sql.translation.constructs import json_paths, structs, translate_call
 from etl_sql.sql.translation.constructs.rules import Call
 from etl_sql.sql.translation.scopes import ANYTHING, REST, Known, Query, Scope
-from etl_sql.sql.translation.values import Refusal, SortKey, Value, blaming, quoted
+from etl_sql.sql.translation.values import Refusal, SortKey, Value, blaming, quoted, string
 
 _PAIR = ("this", "expression")
 _LONGEST = 1_000_000  # Where sharing.py cannot name an argument, nested rewrites multiply.
@@ -114,6 +115,8 @@ class Expressions(ABC):
 
     def sort_key(self, node: exp.Expr, value: Value) -> SortKey:
         self.allow(node, "this", "desc", "nulls_first")
+        if types.is_enum(value.type):
+            value = _place_in_enum(value, self.dialect)
         if not types.is_ordered(value.type):
             raise Refusal(f"Sorting by {value.type}", node)
         return SortKey(self.non_literal(value), bool(node.args.get("desc")), bool(node.args.get("nulls_first")))
@@ -126,7 +129,7 @@ class Expressions(ABC):
 
     def require_comparable(self, values: Iterable[Value], node: exp.Expr) -> None:
         for value in values:
-            if not types.is_ordered(value.type) and not types.is_list(value.type):
+            if not (types.is_ordered(value.type) or types.is_list(value.type) or types.is_enum(value.type)):
                 raise Refusal(f"Comparing values of {value.type}", node)
 
     def _value(self, node: exp.Expr, scope: Scope) -> Value:
@@ -317,6 +320,12 @@ def _json_arguments(node: exp.Expr, is_last: bool) -> Sequence[exp.Expr] | None:
         return node.this, node.expression
     is_call = isinstance(node, exp.Anonymous) and fold(node.name) == function and len(node.expressions) == 2
     return node.expressions if is_call else None
+
+
+def _place_in_enum(value: Value, dialect: str) -> Value:
+    members = (string(member[1:-1].replace("''", "'"), dialect) for member in arguments_of(value.type))
+    places = " ".join(f"WHEN {member} THEN {place}" for place, member in enumerate(members))
+    return Value(f"(CASE {value} {places} END)", "INTEGER")
 
 
 def _only_filters(node: exp.Expr) -> bool:

@@ -14,6 +14,7 @@ _TYPES = {
     **{name: name for name in ("BOOLEAN", "TINYINT", "SMALLINT", "BIGINT", "FLOAT", "DOUBLE", "DATE", "TIME", "JSON")},
     **dict.fromkeys(("TEXT", "VARCHAR", "CHAR"), "VARCHAR"),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMPNTZ", "DATETIME"), "TIMESTAMP"),
+    "UUID": "UUID",
     "INT": "INTEGER",
     "INT128": "HUGEINT",
     "TIMESTAMPTZ": types.ZONED,

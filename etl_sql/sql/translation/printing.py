@@ -30,6 +30,8 @@ def to_text(value: Value, dialect: str) -> str | None:
         return plain_cast(plain_cast(sql, source, dialect), "VARCHAR", dialect)
     if source in INTEGER_BITS or source in ("BOOLEAN", "DATE", "TIMESTAMP", "TIME", "UUID"):
         return plain_cast(sql, "VARCHAR", dialect)
+    if types.is_enum(source) or (dialect == "spark" and source in ("JSON", types.TEXT_INTERVAL)):
+        return sql  # What is stored is DuckDB's own text.
     return double_to_text(sql, dialect) if source == "DOUBLE" else None
 
 

@@ -57,6 +57,9 @@ class Query(NamedTuple):
         kinds = [
             types.UNKNOWN if kind.islower() else types.normal(kind.replace(types.NULL, "INTEGER")) for _, kind in output
         ]
+        # What is held as text stays so.
+        pairs = zip(kinds, (column.value.type for column in self.columns), strict=True)
+        kinds = [ours if types.unmarked(ours) == kind else kind for kind, ours in pairs]
         return self.converted(kinds, dialect).sql([name for name, _ in output], dialect)
 
 

@@ -144,10 +144,10 @@ class Selects(Sources):
                 position = next(iter(aliased or named), None)
             if position is not None:
                 return position
-            value = self.value(key, scope)
-            if value.sql not in [each.value.sql for each in columns]:
+            value = Value(*self.value(key, scope)[:2])  # Its type counts too: an ENUM and its text have one SQL.
+            if value not in [each.value for each in columns]:
                 columns.append(Column("", value))
-            return [each.value.sql for each in columns].index(value.sql)
+            return [each.value for each in columns].index(value)
 
         order = node.args["order"].expressions if node.args.get("order") else []
         if order and isinstance(order[0].this, exp.Var) and order[0].this.name.upper() == "ALL":

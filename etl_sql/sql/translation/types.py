@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from etl_sql.core.columns import Columns
-from etl_sql.core.type_names import digits_of, fields_of
+from etl_sql.core.type_names import digits_of, fields_of, with_leaves
 from etl_sql.sql.quoting import identifier
 from etl_sql.sql.translation.values import Refusal, Value, quoted
 
@@ -13,6 +13,8 @@ NULL = '"NULL"'
 ZONED = "TIMESTAMP WITH TIME ZONE"
 # An interval that is written out is carried as a count, and cannot be a column. INTERVAL is the type of one that can.
 MONTHS, SECONDS = "INTERVAL of months", "INTERVAL of days or less"
+# Spark holds a loaded INTERVAL as text, since it may have both months and days. Such a column can only be passed on.
+TEXT_INTERVAL = "INTERVAL as text"
 
 INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _INTEGER_DIGITS = {"TINYINT": 3, "SMALLINT": 5, "INTEGER": 10, "BIGINT": 19, "HUGEINT": 38}
@@ -34,6 +36,7 @@ NAMES = {
     ZONED: ("TIMESTAMPTZ", "TIMESTAMP_LTZ"),
     "TIME": ("TIME", "STRING"),  # Spark holds DuckDB's text for it, which sorts as the times do.
     "INTERVAL": ("INTERVAL", "INTERVAL DAY TO SECOND"),
+    "UUID": ("UUID", "STRING"),  # in lower case
 }
 
 
@@ -65,6 +68,16 @@ def is_struct_list(kind: str) -> bool:
     return kind.endswith("[]") and is_struct(kind[:-2])
 
 
+def is_enum(kind: str) -> bool:
+    """The engines hold an ENUM as text. It acts as text too, except that it sorts in the order of its members."""
+    return kind.startswith("ENUM(") and kind.endswith(")")
+
+
+def unmarked(kind: str) -> str:
+    """Returns a column's type as DuckDB knows it."""
+    return with_leaves(kind, {TEXT_INTERVAL: "INTERVAL"})
+
+
 def struct(fields: Mapping[str, str]) -> str:
     return f"STRUCT({', '.join(f'{identifier(name)} {normal(kind)}' for name, kind in fields.items())})"
 
@@ -77,7 +90,7 @@ def normal(kind: str) -> str:
 
 
 def is_ordered(kind: str) -> bool:
-    return is_plain(kind) or kind in (NULL, UNKNOWN, "UUID")
+    return is_plain(kind) or kind in (NULL, UNKNOWN)
 
 
 def digits(kind: str) -> tuple[int, int]:
@@ -119,7 +132,12 @@ def common(values: Sequence[Value]) -> str:
 
 
 def common_unrounded(values: Sequence[Value]) -> str:
-    """To compare or add decimals, DuckDB keeps every decimal place, even at the cost of whole digits."""
+    """To compare or add decimals, DuckDB keeps every decimal place, even at the cost of whole digits.
+
+    To compare text with a UUID, it reads the text as one.
+    """
+    if {value.type for value in values} - {NULL} == {"UUID", "VARCHAR"}:
+        return "UUID"
     if all(is_exact(value.type) for value in values):
         scale = max(digits(value.type)[1] for value in values)
         if scale and any(digits(value.type)[0] - digits(value.type)[1] + scale > 38 for value in values):
@@ -135,7 +153,8 @@ def _combine(left: Value, right: Value) -> Value:
             return Value("", other.type)
     for one, other in ((left, right), (right, left)):
         if isinstance(one.constant, str):
-            return other if isinstance(other.constant, str) else Value("", other.type)
+            kind = "VARCHAR" if is_enum(other.type) else other.type
+            return other if isinstance(other.constant, str) else Value("", kind)
     for one, other in ((left, right), (right, left)):
         is_fitted = isinstance(one.constant, int) and other.type in INTEGER_BITS and fits(one.constant, other.type)
         if is_fitted and other.constant is None:
@@ -163,6 +182,8 @@ def _wider(left: str, right: str) -> str:
     if is_struct(left) and is_struct(right):
         ours, theirs = Columns(fields_of(left)), Columns(fields_of(right))
         return struct({name: _wider(kind, theirs.get(name, kind)) for name, kind in ours.plus(theirs).items()})
+    if "VARCHAR" in (left, right) and (is_enum(left) or is_enum(right)):
+        return "VARCHAR"
     if left in MOMENTS and right in MOMENTS:
         return max(left, right, key=MOMENTS.index)
     raise Refusal(f"Mixing {left} with {right}")

@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pytest
 from harness import built, statuses, step
 
@@ -105,13 +106,96 @@ def test_check_lists_the_refusals_that_depend_on_types(shop):
 
 def test_check_goes_by_the_types_that_the_engine_will_hold(shop):
     shop.configure(shop.settings + "seeds: {raw: {column_types: {n: ubigint, id: uinteger}}}")
-    shop.models(a="select id + 1 as id, n from raw", b="select id // 2 as half, n + 1 as more from a")
-    assert checked(shop).ok and shop.build(target="there")
+    shop.models(a="select id + 1 as id, n from raw", b="select id // 2 as half, n // 2 as less, n + 1 as more from a")
+    assert checked(shop).ok and shop.cli("compile", "-t", "there", "-s", "b").exit_code == 0
+    require_same_rows(shop)
+
+
+ODD_TYPES = """
+select n::ubigint as n, size::enum('small', 'it''s big', 'huge') as size, id::uuid as id, doc::json as doc,
+    span::interval as span, {'count': n::ubigint, 'at': time '09:05' + interval (n) hour, 'id': id::uuid} as s,
+    [n::ubigint] as l
+from (values
+    (7, 'small', 'f0000000-0000-4000-8000-00000000000a', '"x"', '10 days'),
+    (9, 'huge', '00000000-0000-4000-8000-00000000000b', '{"a": 1}', '9 days'),
+    (11, 'it''s big', null, '5', '1 month')
+) t(n, size, id, doc, span)
+"""
+
+
+@pytest.fixture
+def odd_shop(shop):
+    """Has the model `passed`, which passes on a source of types that an engine lacks."""
+    duckdb.execute("copy (" + ODD_TYPES + ") to ?", [str(shop.root / "odd.parquet")])
+    types = {"size": "enum('small', 'it''s big', 'huge')"}
+    shop.settings += f"sources: {json.dumps({'odd': {'from': 'odd.parquet', 'column_types': types}})}\n"
+    return shop.configure(shop.settings).models(passed="from odd")
+
+
+def rows_on_each(shop, sql):
+    return [list(etl_sql.show(sql, shop.root, target=target)) for target in ("dev", "there")]
+
+
+def test_a_loaded_type_that_the_engine_lacks_acts_as_in_duckdb(odd_shop):
+    odd_shop.models(
+        reader="""select n, n // 2 as half, l[1] // 2 as item, s.count // 2 as field, hour(s.at) as hour,
+            s.at > '9:00' as is_late, id = 'F0000000-0000-4000-8000-00000000000A' as is_first, s.id = id as is_same,
+            rank() over (order by size) as place, upper(size) || size as loud, size in ('huge', 'no') as is_huge,
+            coalesce(size, 'none') as named, doc ->> 'a' as a from passed""",
+        sizes="select size::text as name, count(*) as n from passed group by size order by size desc limit 1",
+    )
+    assert checked(odd_shop).ok
+    odd_shop.build()
+    odd_shop.build(target="there")
+    for sql in ("from reader order by n", "from sizes"):
+        here, there = rows_on_each(odd_shop, sql)
+        assert here == there
+
+
+def test_what_a_stand_in_cannot_do_is_refused_by_check_and_build_alike(odd_shop):
+    odd_shop.models(
+        largest="select max(size) as m from passed",
+        number="select doc::int as n from passed where n = 11",
+        longest="select n from passed order by span desc limit 1",
+    )
+    refused = {"largest", "number", "longest"} if odd_shop.dialect == "spark" else {"largest", "number"}
+    for result in (checked(odd_shop), etl_sql.build(odd_shop.root, target="there"), checked(odd_shop)):
+        assert {name for name, status in statuses(result).items() if status == "failed"} == refused
+        assert all("has no translation" in step(result, name).message for name in refused)
+
+
+@pytest.mark.parametrize(
+    ("kind", "later"),
+    [
+        ("'snapshot', strategy='check', check_cols=['id']", "2 as id"),
+        ("'incremental', on_schema_change='ignore'", "2 as id, 9 as total"),
+    ],
+    ids=["left out", "narrower"],
+)
+def test_a_stored_column_keeps_its_type_through_a_later_batch(shop, kind, later):
+    config = f"{{{{ config(materialized={kind}, unique_key='id') }}}}"
+    shop.models(reader="select id, total // 2 as half from kept")
+    for items in ("1 as id, (select sum(n) from raw) as total", later):
+        shop.models(kept=f"{config} select {items}").build()
+        shop.build(target="there")
+        here, there = rows_on_each(shop, "from reader order by id")
+        assert here == there and here[0]["half"] == 7
+
+
+def test_a_source_keeps_its_times_of_day_from_batch_to_batch(shop):
+    source = {"from": "in/*.csv", "incremental": {"unique_key": "id"}}
+    shop.configure(shop.settings + f"sources: {json.dumps({'shifts': source})}")
+    shop.models(reader="select id, hour(starts) as hour, starts::text as written from shifts")
+    shop.write({"in/1.csv": "id,starts\n1,09:30:00.50\n"})
+    require_same_rows(shop)
+    shop.write({"in/1.csv": "id,starts\n2,10:00:00.250\n"})
+    require_same_rows(shop)
 
 
 def test_check_finds_a_name_that_is_too_long_for_the_engine(shop):
     shop.models(a="select coalesce(n, 1000000, 2000000, 3000000, 4000000, 5000000, 6000000, 7000000) from raw")
-    assert checked(shop).ok == etl_sql.build(shop.root, target="there").ok == (shop.dialect == "spark")
+    for result in (checked(shop), etl_sql.build(shop.root, target="there")):
+        assert result.ok if shop.dialect == "spark" else "shorter name with AS" in step(result, "a").message
 
 
 def test_check_reads_past_a_published_model_in_the_engines_dialect(shop):

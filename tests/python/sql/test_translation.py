@@ -50,8 +50,7 @@ class Engine:
             sql = f"array({items})" if self.dialect == "spark" else f"array[{items}]"
         else:
             sql = "null" if text is None else string(text, self.dialect)
-        name = {"spark": "string", "postgres": "uuid"}[self.dialect] if kind == "UUID" else None
-        return f"cast({sql} as {name or types.engine_name(kind, self.dialect)})"
+        return f"cast({sql} as {types.engine_name(kind, self.dialect)})"
 
     def define(self, name, definition):
         self.duck.execute(f"create or replace macro {name}{definition}")

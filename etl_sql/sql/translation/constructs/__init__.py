@@ -19,7 +19,7 @@ from etl_sql.sql.translation.constructs import (
     times,
 )
 from etl_sql.sql.translation.constructs.rules import Call, Rule, apply, describe, matches
-from etl_sql.sql.translation.types import UNKNOWN
+from etl_sql.sql.translation.types import UNKNOWN, is_enum
 from etl_sql.sql.translation.values import Refusal, Value
 
 SECTIONS = {
@@ -37,6 +37,8 @@ SECTIONS = {
     "Window functions": aggregates.WINDOWS,
 }
 
+_EQUALITIES = ("=", "<>", "IS DISTINCT FROM", "IS NOT DISTINCT FROM", "IN")  # to which an ENUM's order is nothing
+
 BY_NAME: dict[str, list[Rule]] = {}
 for _rule in (rule for rules in SECTIONS.values() for rule in rules if rule.role != "syntax"):
     for _name in _rule.names.split(", "):
@@ -46,6 +48,8 @@ for _rule in (rule for rules in SECTIONS.values() for rule in rules if rule.role
 def translate_call(call: Call) -> Value:
     if call.name not in BY_NAME:
         raise Refusal(f"The function {call.name}()")
+    if call.name in _EQUALITIES:
+        call = call._replace(args=[arg._replace(type="VARCHAR") if is_enum(arg.type) else arg for arg in call.args])
     rules = [rule for rule in BY_NAME[call.name] if matches(rule, call.args)]
     if any(arg.type == UNKNOWN for arg in call.args):
         rules = [rule for rule in rules if rule.rewrite(call.dialect)]

@@ -191,8 +191,9 @@ VALUES = [
         "CAST from text",
         "(ts::text || ' UTC')::timestamp; (ts::text || ' UTC')::timestamptz; (ts::text || ' UTC')::date; "
         "n::int; n::bigint; n::decimal(9, 2); n::double; ts::text::timestamp; ts::text::date; dt::text::timestamptz; "
-        "o::text::boolean; 'nan'::double; n::float; ts::time::text::time; time '1:02'; '23:59:59.50'::time",
-        note="Plain numbers, and ISO dates and times in UTC.",
+        "o::text::boolean; 'nan'::double; n::float; ts::time::text::time; time '1:02'; '23:59:59.50'::time; "
+        "upper(g::text)::uuid",
+        note="Plain numbers and UUIDs, and ISO dates and times in UTC.",
     ),
     _rewritten(
         "TRY_CAST",
@@ -203,6 +204,7 @@ VALUES = [
         "try_cast(strftime(dt, '%d/%m/%Y') as date); try_cast(strftime(ts, '%m-%d-%Y %H:%M') as timestamp); "
         "try_cast(b as int); try_cast(e as tinyint); try_cast(e as decimal(5, 2)); try_cast(i as decimal(2, 1)); "
         "try_cast(f as smallint); try_cast(i / j as int); try_cast(f as decimal(3, 2)); try_cast(r as int); "
-        "try_cast(f * 1e35 as float); try_cast(i / j as float); try_cast(u as time); try_cast(h as bigint)",
+        "try_cast(f * 1e35 as float); try_cast(i / j as float); try_cast(u as time); try_cast(h as bigint); "
+        "try_cast(s as uuid)",
     ),
 ]

@@ -4,7 +4,7 @@ from etl_sql.sql.translation.constructs.rules import AS_IS, Call, Rule, both
 
 _PAIRS = (
     "i @ j; s @ u; d @ e; d @ i; f @ d; b @ 2; dt @ ts; dt @ '2020-02-29'; "
-    "o @ (i > 0); i @ null; tz @ ts; s @ 'a'; g @ g; "
+    "o @ (i > 0); i @ null; tz @ ts; s @ 'a'; g @ g; g @ 'F0000000-0000-4000-8000-000000000001'; "
     "d::decimal(38, 0) @ (w + 2)::decimal(38, 10); r @ 1.5; e::float @ e; r @ f; r @ b; o @ 1; ts::time @ '12:30:45'; "
     "ts - dt @ tz - ts"
 )
@@ -30,7 +30,7 @@ RULES = [
         "ordered, ordered, ...",
         "BOOLEAN",
         _among,
-        "i @ (1, 7, j); i not @ (1, null); s @ ('', 'a'); d @ (2.5, 0)",
+        "g @ (upper(g::text), null); i @ (1, 7, j); i not @ (1, null); s @ ('', 'a'); d @ (2.5, 0)",
     ),
     both("AND, OR", "BOOLEAN, BOOLEAN", "BOOLEAN", AS_IS, "o @ i > 0; o @ null; o or i > 0 @ j > 0"),
     both("NOT", "BOOLEAN", "BOOLEAN", AS_IS, "@ o; @ i > j; @ o is null"),

@@ -93,7 +93,7 @@ _KINDS: dict[str, Callable[[Value], bool]] = {
     "fraction": lambda value: value.fraction is not None,
     "interval": lambda value: value.type in (types.MONTHS, types.SECONDS),
     "zoned": lambda value: value.type == types.ZONED,
-    "printable": lambda value: types.is_ordered(value.type),
+    "printable": lambda value: types.is_ordered(value.type) or types.is_enum(value.type),
     "index": lambda value: value.type in INTEGER_BITS or value.type == NULL,
     "'text'": lambda value: isinstance(value.constant, str),
     "constant": lambda value: isinstance(value.constant, int),
@@ -115,6 +115,8 @@ def _accepts(kind: str, value: Value) -> bool:
         return _KINDS[kind](value)
     if value.type in (kind, NULL, UNKNOWN):
         return True
+    if kind == "VARCHAR":
+        return types.is_enum(value.type)
     if kind in ("FLOAT", "DOUBLE"):
         return types.is_exact(value.type) or value.type == "FLOAT"
     return kind == "TIMESTAMP" and value.type in MOMENTS

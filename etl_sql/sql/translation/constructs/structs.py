@@ -47,8 +47,8 @@ def _extract(call: Call) -> str:
     part = f"NULLIF({call.args[0]} -> {key}, 'null')"
     if kind == "JSON" or types.is_struct(kind) or types.is_struct_list(kind):
         return part
-    if kind == "UUID":
-        return f"CAST({call.args[0]} ->> {key} AS UUID)"
+    if types.is_enum(kind):
+        return f"({call.args[0]} ->> {key})"
     if not _is_held(kind):
         raise Refusal(f"A field of {kind}")
     if types.is_list(kind):
