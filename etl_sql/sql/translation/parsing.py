@@ -53,7 +53,7 @@ def _parse(sql: str, macros: Mapping[str, str]) -> exp.Expr:
             if fold(token.text) in macros or (is_known and word not in _SYNTAX):
                 token.text, token.token_type = _MARK + token.text, TokenType.VAR
     try:
-        tree = parser.parse(tokens, sql)[0]
+        tree = parser.parse(_without_false_lambdas(tokens), sql)[0]
     except ParseError as error:
         details = error.errors[0] if error.errors else {}
         lines = sql.split("\n")[: (details.get("line") or 1) - 1]
@@ -65,6 +65,18 @@ def _parse(sql: str, macros: Mapping[str, str]) -> exp.Expr:
         if isinstance(node.this, str):
             node.set("this", node.this.removeprefix(_MARK))
     return tree
+
+
+def _without_false_lambdas(tokens: list[Token]) -> list[Token]:
+    """sqlglot takes the argument `doc -> 'key'` for a lambda, unless it starts with a plus, which it then drops."""
+    kinds = [token.token_type for token in tokens]
+    paths = ([TokenType.ARROW, TokenType.STRING], [TokenType.ARROW, TokenType.NUMBER])
+    result = []
+    for index, token in enumerate(tokens):
+        if index and kinds[index - 1] in (TokenType.L_PAREN, TokenType.COMMA) and kinds[index + 1 : index + 3] in paths:
+            result.append(Token(TokenType.PLUS, "+", token.line, token.col, token.start, token.start))
+        result.append(token)
+    return result
 
 
 def _is_call(tokens: list[Token], index: int) -> bool:

@@ -94,7 +94,8 @@ RULES = [
         _on_postgres,
         _on_spark,
         "doc ->> 'a'; doc::json ->> '$.a'; @(doc, '$.b.c'); doc -> 'b' ->> 'c'; doc ->> '$.\"d.e\"[1]'; "
-        "doc -> 'd.e' ->> 0; @(json_extract(doc, '$.b'), 'c'); doc ->> 0; doc ->> 'A'; (doc ->> 'a') is null",
+        "doc -> 'd.e' ->> 0; @(json_extract(doc, '$.b'), 'c'); doc ->> 0; doc ->> 'A'; (doc ->> 'a') is null; "
+        "coalesce(doc -> 'b' ->> 'c', doc -> 1 ->> 'a', 'none')",
         "Also as `->>`, which may follow `->`. The path is a literal of keys and indexes.",
     ),
 ]
