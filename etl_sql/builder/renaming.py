@@ -10,7 +10,7 @@ from etl_sql.builder.stand_ins import as_read_back, as_translated
 from etl_sql.builder.tables import Tables
 from etl_sql.builder.translating import BoundQuery
 from etl_sql.core.columns import Columns
-from etl_sql.core.errors import FAILED, EtlError
+from etl_sql.core.errors import FAILED, EtlError, SqlError
 from etl_sql.core.nodes import Model
 from etl_sql.core.queries import STANDARD, Mention, Query, Relation
 from etl_sql.engines.base import Engine
@@ -42,8 +42,20 @@ class Renaming(Names):
     def prepared(self, query: Query) -> Iterator[str]:
         self.translation = None
         sql = self._sql(query, self.meanings)
-        with self._explained(query, sql, is_as_written=query.dialect == self.engine.dialect):
+        with self._explained(query, sql, is_as_written=query.dialect == self.engine.dialect), self._naming_sqlglot():
             yield sql
+
+    @contextmanager
+    def _naming_sqlglot(self) -> Iterator[None]:
+        """Adds to an engine's error that the SQL was sqlglot's, if it was. The user's own text may have no mistake."""
+        refusal = self.translation.refusal if self.translation else ""
+        try:
+            yield
+        except SqlError as error:
+            if refusal:
+                cause, *more = error.cause.splitlines()
+                error.cause = "\n".join([cause, f"The query was left to sqlglot. {refusal}", *more])
+            raise
 
     def _sql(self, query: Query, names: Mapping[str, str]) -> str:
         """Returns the query in the engine's SQL. `names` has the SQL that is to name each of the project's tables."""

@@ -40,10 +40,15 @@ def worth_recording(columns: Mapping[str, str]) -> dict[str, str]:
 
 def after_merge(earlier: Mapping[str, str], batch: Mapping[str, str], texts: Collection[str]) -> Columns:
     """Returns the types that are meant once a batch has joined the stored rows. `texts` are stored as real text."""
-    given = Columns(batch).without(texts)
-    # A wide integer stays one through a batch of narrow ones.
-    kept = {name: kind for name, kind in earlier.items() if kind_of(kind) == kind_of(given.get(name, "")) == "integer"}
-    return Columns(kept).without(worth_recording(given)).plus(given).plus(Columns(earlier).without(batch))
+    given = Columns(batch)
+
+    def stays(name: str, kind: str) -> bool:
+        if name not in given:
+            return True
+        # A wide integer stays one through a batch of narrower ones.
+        return kind in ("HUGEINT", "UBIGINT") and kind_of(given[name]) == "integer" and given[name] != "HUGEINT"
+
+    return Columns(item for item in earlier.items() if stays(*item)).plus(given.without(texts))
 
 
 def recorded(state: State, node: Table) -> Mapping[str, str]:

@@ -168,7 +168,7 @@ def test_what_a_stand_in_cannot_do_is_refused_by_check_and_build_alike(odd_shop)
     ("kind", "later"),
     [
         ("'snapshot', strategy='check', check_cols=['id']", "2 as id"),
-        ("'incremental', on_schema_change='ignore'", "2 as id, 9 as total"),
+        ("'incremental', on_schema_change='ignore'", "2 as id, sign(9) as total"),
     ],
     ids=["left out", "narrower"],
 )
@@ -231,3 +231,9 @@ def test_best_effort_serves_views_and_rules(shop):
     )
     require_same_rows(shop)
     assert [row["s"] for row in etl_sql.show("b", shop.root, target="there")] == ["nna"]
+
+
+def test_an_engine_that_cannot_run_sqlglots_sql_says_whose_it_is(shop):
+    shop.models(a="{{ config(translation='best_effort') }} select jaro_similarity(name, 'an') as near from raw")
+    message = step(etl_sql.build(shop.root, target="there"), "a").message
+    assert "left to sqlglot. The function jaro_similarity()" in message
