@@ -74,8 +74,8 @@ class BoundQuery:
     def translated(self) -> Translation:
         from etl_sql.sql.translation import translate
 
-        for mistake in self._long_names():
-            raise mistake
+        if mistakes := self._long_names():
+            raise mistakes[0]
         try:
             return Translation(translate(*self._arguments), self.columns)
         except SqlMistake as mistake:
