@@ -2,6 +2,7 @@
 
 import re
 
+from etl_sql.core.type_names import fields_of
 from etl_sql.sql.translation import types
 from etl_sql.sql.translation.printing import failure, to_text
 from etl_sql.sql.translation.sharing import shared
@@ -21,6 +22,7 @@ _READABLE = {
     "exact": (_NUMBER, rf"\s*{_ODD_NUMBER}\s*"),
     "DOUBLE": (_NUMBER + "([eE][+-]?[0-9]{1,2})?", rf"\s*({_ODD_NUMBER}|{_WORDS})\s*"),
     "TIME": ("([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6})?)?", rf".*[0-9].*|\s*{_WORDS}"),
+    "UUID": ("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", r"\s*[{]?(-*[0-9a-fA-F]){32}-*[}]?\s*"),
     "moment": (
         _MOMENT,
         r"(?!0000-00-00|[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}$)"
@@ -34,7 +36,7 @@ def round_double(sql: str, dialect: str) -> str:
     """Halves go away from zero. PostgreSQL's own ROUND takes them to the even side."""
     if dialect == "spark":
         return f"(ROUND(ABS({sql})) * SIGN({sql}))"  # Its ROUND alone would drop the sign of a zero.
-    return f"TRUNC({sql} + SIGN({sql}) * 0.49999999999999994::float8)"
+    return f"TRUNC({sql} - SIGN(- {sql}) * 0.49999999999999994::float8)"  # To add would drop that sign too.
 
 
 def convert(value: Value, kind: str, dialect: str, *, trying: bool = False) -> Value:
@@ -101,7 +103,7 @@ def _between(value: Value, kind: str, dialect: str) -> str | None:
     if types.is_decimal(source) and kind == "FLOAT" and dialect == "spark":  # Java's direct way can be a digit out.
         return plain_cast(plain_cast(sql, "DOUBLE", dialect), kind, dialect)
     if dialect == "postgres" and all(each.startswith("STRUCT(") for each in (source, kind)):
-        return sql  # In JSON, a field that is missing reads as NULL, and a number has no width.
+        return sql if _is_same_json(source, kind) else None
     if source in ("TIMESTAMP", ZONED) and kind == "TIME":
         moment = convert_in_place(value, "TIMESTAMP", dialect).sql
         return (
@@ -132,6 +134,17 @@ def _between(value: Value, kind: str, dialect: str) -> str | None:
     return plain_cast(sql, kind, dialect)
 
 
+def _is_same_json(source: str, target: str) -> bool:
+    """Tells whether a value's JSON can be read as another type. A field that is missing reads as NULL."""
+    if source.endswith("[]") and target.endswith("[]"):
+        return _is_same_json(source[:-2], target[:-2])
+    if types.is_struct(source) and types.is_struct(target):
+        fields = fields_of(target)
+        return all(name in fields and _is_same_json(kind, fields[name]) for name, kind in fields_of(source).items())
+    is_wider_number = types.is_exact(source) and types.is_number(target)
+    return source == target or is_wider_number or (source in MOMENTS and target in MOMENTS)
+
+
 def _from_text(value: Value, kind: str, dialect: str, trying: bool) -> str:
     if kind == "JSON" and not trying:
         return value.sql if dialect == "spark" else f"CAST({value} AS JSON)"
@@ -143,11 +156,12 @@ def _from_text(value: Value, kind: str, dialect: str, trying: bool) -> str:
     if family not in _READABLE or (family == "exact" and types.digits(kind)[1] > 18):
         raise Refusal(f"A cast from VARCHAR to {kind}")
     readable, doubtful = _READABLE[family]
+    readable = readable if kind == "UUID" else f" *{readable} *"
     if isinstance(value.constant, str) and not trying:
-        if not re.fullmatch(f" *{readable} *", value.constant) and (family, value.constant.lower()) not in _SPECIAL:
+        if not re.fullmatch(readable, value.constant) and (family, value.constant.lower()) not in _SPECIAL:
             raise Refusal(f"Reading '{value.constant}' as {kind}")
         return _read(value.sql, kind, dialect, False)
-    is_readable = matches(value, f" *{readable} *", dialect)
+    is_readable = matches(value, readable, dialect)
     stop = failure(value.sql, kind, dialect)
     otherwise = f"WHEN {matches(value, doubtful, dialect)} THEN" if trying else "ELSE"
     return f"(CASE WHEN {is_readable} THEN {_read(value.sql, kind, dialect, trying)} {otherwise} {stop} END)"
@@ -168,6 +182,8 @@ def _read(sql: str, kind: str, dialect: str, trying: bool) -> str:
     if kind == "TIME" and dialect == "spark":
         moment = plain_cast(f"'1970-01-01 ' || TRIM({sql})", "TIMESTAMP", dialect)
         return convert_in_place(Value(moment, "TIMESTAMP"), kind, dialect).sql
+    if kind == "UUID" and dialect == "spark":
+        return f"LOWER({sql})"
     if not types.is_exact(kind):
         return plain_cast(sql, kind, dialect)
     precision, scale = types.digits(kind)

@@ -57,6 +57,9 @@ class Query(NamedTuple):
         kinds = [
             types.UNKNOWN if kind.islower() else types.normal(kind.replace(types.NULL, "INTEGER")) for _, kind in output
         ]
+        # What is held as text stays so.
+        pairs = zip(kinds, (column.value.type for column in self.columns), strict=True)
+        kinds = [ours if types.unmarked(ours) == kind else kind for kind, ours in pairs]
         return self.converted(kinds, dialect).sql([name for name, _ in output], dialect)
 
 
@@ -73,6 +76,7 @@ class Scope:
     groups: set[str] | None = None  # after grouping, an alias hides a column that is not among these
     unnested: list[str] | None = None  # what unnest() in the select list adds to FROM
     stages: Stages | None = None  # of a SELECT, once its FROM has been translated
+    is_correlated: bool = False  # once a name has been looked for further out
 
     def cte(self, name: str) -> Known | None:
         return self.ctes.get(fold(name)) or (self.outer.cte(name) if self.outer else None)
@@ -94,6 +98,7 @@ class Scope:
             self.uses |= alias.uses
             return alias.value._replace(constant=None), depth
         if self.outer and not found and not alias:
+            self.is_correlated = True
             return self.outer.find(table, name, depth + self.is_query)
         raise Refusal(f"This use of the name {table + '.' if table else ''}{name}")
 

@@ -113,10 +113,12 @@ CLAUSES = [
         "select o, count(*) from edge where id < 0 group by rollup (o) having count(*) > 0",
         "select o, u, count(*) from edge where id < 0 group by u, rollup (o)",
         "select count(*) from edge where id < 0 group by ()",
-        "select 'day' as k, date_trunc('day', ts), count(*) from edge group by rollup (k), rollup (2)",
+        "select 'day' as k, 5, date_trunc('day', ts), count(*) from edge group by k, 2, rollup (3)",
+        "select k, upper(k), n, count(*) from (select 'day' as k, 5 as n from edge) group by cube (k, n)",
         "select o, j, sum(i) from edge group by rollup (o, j)",
         "select o, u, count(*) from edge group by u, cube (o)",
         "select o, j, count(*) from edge group by grouping sets ((o), (o, j))",
+        note="A key must read a column.",
     ),
     _as_is(
         "OVER, WINDOW",
@@ -124,8 +126,8 @@ CLAUSES = [
         "edge window w as (order by id)",
         "select id, min(s) over (order by id rows between 1 following and unbounded following), sum(i) over (order "
         "by j desc range between 1 preceding and 2 following) from edge",
-        "select id, sum(i) filter (where o) over (order by id), count(*) filter (where o) over (), list(s) over "
-        "(order by id), string_agg(u) over (order by id) from edge",
+        "select id, sum(i) filter (where o) over (order by id), count(*) filter (where o) over () from edge",
+        "select id, list(s) over (order by id), string_agg(u) over (order by id) from edge",
         "select o, sum(sum(i)) over (order by o), rank() over (order by count(*)) from edge group by o",
         "select id, count(*) over (order by dt range between interval 8 days preceding and current row), sum(i) over "
         "(order by ts desc range between interval '9000 hours' preceding and current row) from edge",
@@ -189,8 +191,9 @@ VALUES = [
         "CAST from text",
         "(ts::text || ' UTC')::timestamp; (ts::text || ' UTC')::timestamptz; (ts::text || ' UTC')::date; "
         "n::int; n::bigint; n::decimal(9, 2); n::double; ts::text::timestamp; ts::text::date; dt::text::timestamptz; "
-        "o::text::boolean; 'nan'::double; n::float; ts::time::text::time; time '1:02'; '23:59:59.50'::time",
-        note="Plain numbers, and ISO dates and times in UTC.",
+        "o::text::boolean; 'nan'::double; n::float; ts::time::text::time; time '1:02'; '23:59:59.50'::time; "
+        "upper(g::text)::uuid",
+        note="Plain numbers and UUIDs, and ISO dates and times in UTC.",
     ),
     _rewritten(
         "TRY_CAST",
@@ -201,6 +204,7 @@ VALUES = [
         "try_cast(strftime(dt, '%d/%m/%Y') as date); try_cast(strftime(ts, '%m-%d-%Y %H:%M') as timestamp); "
         "try_cast(b as int); try_cast(e as tinyint); try_cast(e as decimal(5, 2)); try_cast(i as decimal(2, 1)); "
         "try_cast(f as smallint); try_cast(i / j as int); try_cast(f as decimal(3, 2)); try_cast(r as int); "
-        "try_cast(f * 1e35 as float); try_cast(i / j as float); try_cast(u as time); try_cast(h as bigint)",
+        "try_cast(f * 1e35 as float); try_cast(i / j as float); try_cast(u as time); try_cast(h as bigint); "
+        "try_cast(s as uuid)",
     ),
 ]
