@@ -29,8 +29,24 @@ class Stored(NamedTuple):
 class FileStamp(NamedTuple):
     """A file as a cluster sees it."""
 
+    url: str  # percent-encoded
     hash: int  # of its path, its size and its time
     modified: int  # in microseconds since 1970
+
+
+class FolderColumns(NamedTuple):
+    """The columns that files have in the names of their folders, as in year=2024."""
+
+    types: Columns = Columns()
+    values: Mapping[str, Mapping[str, Any]] = {}  # by the URL of one file in each folder, and then by column
+
+
+class InPlaceFiles(NamedTuple):
+    """The files of a source that a cluster reads itself."""
+
+    location: str
+    stamps: Sequence[FileStamp]
+    folders: FolderColumns = FolderColumns()
 
 
 class Replace(NamedTuple):
@@ -264,11 +280,11 @@ class Engine(ABC):
         return None
 
     def read_in_place(
-        self, relation: Relation, location: str, options: FileOptions, stamps: Sequence[FileStamp] = ()
+        self, relation: Relation, files: InPlaceFiles, options: FileOptions, may_refer: bool
     ) -> int | None:
         """Has a cluster read Parquet or CSV files itself. Returns the number of rows, or None if it has no way to.
 
-        Given the files' stamps, the table may refer to those files instead of holding a copy.
+        With `may_refer`, the table may refer to the files instead of holding a copy.
         """
         return None
 

@@ -9,13 +9,13 @@ from etl_sql.core.columns import fold
 from etl_sql.core.errors import Place
 from etl_sql.sql.quoting import literal
 
-_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
+NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
 
 
 def with_folder_columns(cells: Cells) -> Cells:
     """Returns the cells with a column for each folder's key that is not a column in the files already."""
     present = {fold(field.name) for field in cells.fields}
-    by_file = [_folder_values(shape.file) for shape in cells.files]
+    by_file = [folder_values(shape.file) for shape in cells.files]
     names = list(dict.fromkeys(key for values in by_file for key in values if fold(key) not in present))
     if not names:
         return cells
@@ -36,10 +36,11 @@ def with_folder_columns(cells: Cells) -> Cells:
     return replace(cells, fields=[*cells.fields[:named], *fields, *cells.fields[named:]], files=files, locate=locate)
 
 
-def _folder_values(file: DataFile) -> dict[str, str | None]:
+def folder_values(file: DataFile) -> dict[str, str | None]:
+    """Returns the value of each key in the names of a file's folders."""
     folders = file.shown.replace("\\", "/").split("/")[:-1] if file.is_from_glob else []
     pairs = (folder.partition("=") for folder in folders)
-    return {unquote(key): None if value in _NULLS else unquote(value) for key, equals, value in pairs if key and equals}
+    return {unquote(key): None if value in NULLS else unquote(value) for key, equals, value in pairs if key and equals}
 
 
 def _field(name: str, values: Sequence[str | None]) -> Field:

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from etl_sql.connectors.files import shapes
 from etl_sql.connectors.files.base import (
     BAD_LINE_COLUMNS,
+    FILE_NUMBER,
     LONGEST_RECORD,
     Cells,
     DataFile,
     Execute,
     Field,
+    FileShape,
     Reader,
     Refusal,
     Shape,
@@ -94,6 +96,22 @@ def load_select(
         fields = [Field(name, f"typed.{identifier(name)}", "typed") for name, *_ in execute(f"DESCRIBE {select}")]
         rows, shape = _create(reader, Cells(fields, f"({select}) AS typed", lambda *_: place), table)
         return Loaded(rows, reader.notes, _load_bad_rows(reader, bad_rows_table), shape)
+
+
+def load_folder_names(
+    execute: Execute,
+    files: Sequence[DataFile],
+    options: FileOptions,
+    settings_at: tuple[str, ...],
+    table: str,
+    published: Shape,
+) -> Shape:
+    """Makes `table` with a row for each file, which is not opened: its number, then the columns of its folders."""
+    number = Field("_etl_sql_number", FILE_NUMBER, "typed")
+    source = f"(SELECT range::INTEGER AS {FILE_NUMBER} FROM range({len(files)})) AS files"
+    with _reader(execute, options, settings_at, files, published) as reader:
+        cells = Cells([number], source, lambda *_: reader.place, [FileShape(file, [number.name]) for file in files])
+        return _create(reader, cells, table)[1]
 
 
 class _Failure(EtlError):

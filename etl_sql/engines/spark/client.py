@@ -3,7 +3,8 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ try:
         from pyspark.sql.connect import proto
         from pyspark.sql.connect.client import DefaultChannelBuilder
         from pyspark.sql.connect.client.retries import DefaultPolicy
-        from pyspark.sql.connect.dataframe import DataFrame
+        from pyspark.sql.connect.dataframe import DataFrame as DataFrame
         from pyspark.sql.connect.session import SparkSession
         from pyspark.util import is_remote_only
 except ImportError:
@@ -205,6 +206,8 @@ def _translate(error: PySparkException, statement: str) -> SqlError:
         message = inner[1]
     if condition.startswith("FAILED_READ_FILE") and (causes := re.findall(r"Caused by: \S+: (.+)", str(error))):
         message = f"{_first_line(message)} {_first_line(causes[-1])}"
+    if condition == "CANNOT_MERGE_SCHEMAS":
+        message = _clash_of((error.getMessageParameters() or {}).values())
     if condition == "RETRIES_EXCEEDED" or "StatusCode.UNAVAILABLE" in message:
         message = "The server does not answer."
     elif details := re.search(r'(?s)^<_\w+ of RPC.*?details = "(.*?)"\n', message):
@@ -220,6 +223,15 @@ def _translate(error: PySparkException, statement: str) -> SqlError:
     problem.sqlstate = error.getSqlState()
     problem.is_about_values = (problem.sqlstate or "").startswith("22")
     return problem
+
+
+def _clash_of(schemas: Iterable[str]) -> str:
+    """Names the columns that have another type in each of two schemas, such as "STRUCT<n: INT>"."""
+    types = defaultdict(set)
+    for name, type_name in re.findall(r"(`[^`]+`|\w+): (\w+(?:\([\d,]+\))?)", " ".join(schemas)):
+        types[name].add(type_name)
+    clashes = [f"{name} is {' and '.join(sorted(kinds))}" for name, kinds in types.items() if len(kinds) > 1]
+    return f"Spark cannot join files whose columns differ in type: {', '.join(clashes) or 'one in a list or a map'}."
 
 
 def _first_line(message: str) -> str:

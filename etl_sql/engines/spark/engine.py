@@ -11,7 +11,7 @@ from etl_sql.core.columns import Columns
 from etl_sql.core.errors import EtlError, SqlError
 from etl_sql.core.nodes import FileOptions, Target
 from etl_sql.core.queries import Relation
-from etl_sql.engines.base import Change, Engine, FileStamp, Stored
+from etl_sql.engines.base import Change, Engine, FileStamp, InPlaceFiles, Stored
 from etl_sql.engines.spark.catalog import OWN_SCHEMA, Catalog, Entry, stored_name, unused_versions
 from etl_sql.engines.spark.client import Client, opened, translating
 from etl_sql.engines.spark.lock import Lock
@@ -239,21 +239,20 @@ class Spark(Engine):
     def file_stamps(self, location: str) -> list[FileStamp]:
         from etl_sql.engines.spark import files, listing
 
-        pattern = listing.pattern_for(location, self._target.root)
-        stamps = listing.stamped_files(self._client, pattern)
+        stamps = listing.matching_files(self._client, location, self._target.root)
         if files.kind_at(location) == "parquet":
-            listing.require_plain_files(self._client, pattern, stamps)
-        return sorted(stamps.values())
+            listing.require_plain_files(self._client, [stamp.url for stamp in stamps])
+        return stamps
 
-    def read_in_place(
-        self, relation: Relation, location: str, options: FileOptions, stamps: Sequence[FileStamp] = ()
-    ) -> int:
-        from etl_sql.engines.spark import files, listing
+    def read_in_place(self, relation: Relation, files: InPlaceFiles, options: FileOptions, may_refer: bool) -> int:
+        from etl_sql.engines.spark import listing
+        from etl_sql.engines.spark.files import kind_at, select_from
 
-        pattern = listing.pattern_for(location, self._target.root)
-        select = files.select_from(self._client, self._temporary_name(), pattern, options)
+        view = self._temporary_name()
+        select = select_from(self._client, view, files, options)
         # A CSV file is copied, so that its values are checked and parsed only once.
-        may_refer = stamps and files.kind_at(location) == "parquet"
-        if may_refer and (part := listing.refer_to(self._client, self._new_version(relation), select, pattern, stamps)):
-            return self._counted(relation, part)
+        if may_refer and kind_at(files.location) == "parquet":
+            version = self._new_version(relation)
+            if part := listing.refer_to(self._client, version, view, files, self._target.root):
+                return self._counted(relation, part)
         return self.create_table(relation, select)

@@ -1,15 +1,17 @@
 """Files that the cluster reads itself. Nothing is guessed, and a value that does not fit its type stops the load."""
 
 import re
+from urllib.parse import unquote
 
-from etl_sql.core.columns import fold
+from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import FAILED, EtlError, did_you_mean
 from etl_sql.core.nodes import FileOptions
 from etl_sql.core.type_names import kind_of, scale_of
-from etl_sql.engines.base import no_rows
+from etl_sql.engines.base import InPlaceFiles, no_rows
 from etl_sql.engines.duckdb.engine import scratch
-from etl_sql.engines.spark.client import Client, translating
-from etl_sql.engines.spark.sql import native, spark_name, storable
+from etl_sql.engines.spark import folders
+from etl_sql.engines.spark.client import Client, DataFrame, translating
+from etl_sql.engines.spark.sql import GLOB_CHARACTER, native, spark_name, storable
 from etl_sql.sql.quoting import identifier, literal, literals
 
 _DELIMITERS = {"csv": ",", "tsv": "\t", "txt": ","}
@@ -32,28 +34,56 @@ def kind_at(location: str) -> str:
     return (extension and extension[1]) or "parquet"  # A folder has none.
 
 
-def select_from(client: Client, view: str, location: str, options: FileOptions) -> str:
-    """A query of the files' rows, by way of a temporary view of that name."""
-    kind = kind_at(location)
+def select_from(client: Client, view: str, files: InPlaceFiles, options: FileOptions) -> str:
+    """Returns a query of the files' rows. It reads a temporary view of that name, which has the files' own columns."""
+    kind = kind_at(files.location)
     if kind != "parquet" and kind not in _DELIMITERS:
         raise _refusal(f"Only Parquet and CSV can be read in place, and this is .{kind}.")
-    allowed = (*_CSV_OPTIONS, "text_columns") if kind in _DELIMITERS else ()
+    with translating(""):
+        rows = _rows(client, kind, [stamp.url for stamp in files.stamps], options)
+        rows.createTempView(view)
+        columns = rows.columns
+    added = files.folders.types.without(Columns(dict.fromkeys(map(str.strip, columns), "")))
+    options = options._replace(column_types=dict(Columns(options.column_types).without(added)))
+    _require_applicable(options, kind)
+    folders.require_same_values(client, files.folders, added)
+    if kind == "parquet":
+        _require_columns_in_last(client, files, columns, options)
+        values = ["*"]
+    else:
+        types = _types(columns, options)
+        values = [f"{_checked(name, types[name], options)} AS {identifier(name.strip())}" for name in columns]
+    return f"SELECT {', '.join(values + folders.values_in('input_file_name()', files.folders, added))} FROM {view}"
+
+
+def _rows(client: Client, kind: str, urls: list[str], options: FileOptions) -> DataFrame:
+    paths = [re.sub(GLOB_CHARACTER, r"\\\g<0>", unquote(url)) for url in urls]
+    reader = client.session.read.option("recursiveFileLookup", True)  # It then takes no folder for a partition.
+    if kind == "parquet":
+        return reader.option("mergeSchema", True).parquet(*paths)
+    reader = reader.options(sep=options.delimiter or _DELIMITERS[kind], escape='"', header=True)
+    # With multiLine, Spark's search for the header takes each file's path for a pattern.
+    header = reader.csv(paths).schema
+    strict = reader.options(multiLine=True, mode="FAILFAST", unescapedQuoteHandling="RAISE_ERROR")
+    return strict.csv(paths, header, enforceSchema=False)  # Each file's header is checked.
+
+
+def _require_columns_in_last(client: Client, files: InPlaceFiles, columns: list[str], options: FileOptions) -> None:
+    """Stops if the last file by name has lost a column. To ask each file for its columns would take a job for each."""
+    url = files.stamps[-1].url
+    with translating(""):
+        known = set(map(fold, [*_rows(client, "parquet", [url], options).columns, *options.optional_columns]))
+    if missing := [name for name in columns if fold(name) not in known]:
+        cause = f"{unquote(url)} lacks {', '.join(map(repr, missing))}, which earlier files have."
+        fix = "List a column under `optional_columns` if it is to be NULL where it is missing."
+        raise EtlError(cause, fix=fix, exit_code=FAILED)
+
+
+def _require_applicable(options: FileOptions, kind: str) -> None:
+    allowed = ("optional_columns", *(_CSV_OPTIONS if kind in _DELIMITERS else ()))
     for name, value in options._asdict().items():
         if value != FileOptions._field_defaults[name] and (name not in allowed or (name == "header" and value != 1)):
             raise _refusal(f"`{name}` does not apply to {kind} files that are read in place.")
-    with translating(""):
-        if kind == "parquet":
-            client.session.read.option("mergeSchema", True).parquet(location).createTempView(view)
-            return f"SELECT * FROM {view}"
-        reader = client.session.read.options(sep=options.delimiter or _DELIMITERS[kind], escape='"', header=True)
-        # With multiLine, Spark's search for the header takes each file's path for a pattern.
-        header = reader.csv(location).schema
-        strict = reader.options(multiLine=True, mode="FAILFAST", unescapedQuoteHandling="RAISE_ERROR")
-        strict.csv(location, header, enforceSchema=False).createTempView(view)  # Each file's header is checked.
-    columns = header.names
-    types = _types(columns, options)
-    values = (f"{_checked(name, types[name], options)} AS {identifier(name.strip())}" for name in columns)
-    return f"SELECT {', '.join(values)} FROM {view}"
 
 
 def _types(columns: list[str], options: FileOptions) -> dict[str, str]:
@@ -97,4 +127,4 @@ def _checked(column: str, type_name: str, options: FileOptions) -> str:
 
 
 def _refusal(cause: str) -> EtlError:
-    return EtlError(cause, fix="Take out `in_place`, and etl-sql reads the files and sends the rows.", exit_code=FAILED)
+    return EtlError(cause, fix=folders.WITHOUT_IN_PLACE, exit_code=FAILED)

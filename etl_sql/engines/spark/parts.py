@@ -13,9 +13,11 @@ LONGEST_TEXT = 30_000  # A Hive metastore on Derby, as in target/spark, holds 32
 _UNION = " UNION ALL "
 _NAME = r"`(?:[^`]|``)*+`"
 _TEXT = r"'(?:[^'\\]|\\.)*+'"
+_SQL = rf"(?:{_NAME}|{_TEXT}|[^`'\n])+?"
 _PART = re.compile(
-    rf"SELECT (?P<columns>\*|{_NAME}(?:, {_NAME})*) FROM `(?P<schema>\w+)`\.`(?P<name>{VERSION}[0-9a-f]{{32}})`"
-    rf"(?: WHERE (?P<condition>(?:{_NAME}|{_TEXT}|[^`'\n])+?))?(?P<more>{_UNION}|$)",
+    rf"SELECT (?P<columns>\*|{_NAME}(?:, {_NAME})*)(?:, (?P<added>if\(regexp_extract\(_metadata{_SQL}))?"
+    rf" FROM `(?P<schema>\w+)`\.`(?P<name>{VERSION}[0-9a-f]{{32}})`"
+    rf"(?: WHERE (?P<condition>{_SQL}))?(?P<more>{_UNION}|$)",
     re.MULTILINE,
 )
 
@@ -26,6 +28,7 @@ class Part(NamedTuple):
     version: Relation
     columns: str = "*"  # They are listed if it is partitioned, since Spark moves the partition columns to the end.
     condition: str = ""
+    added: str = ""  # the columns that files which are read in place have in the names of their folders
 
     @property
     def is_partitioned(self) -> bool:
@@ -33,7 +36,8 @@ class Part(NamedTuple):
 
     @property
     def sql(self) -> str:
-        select = f"SELECT {self.columns} FROM {spelled(identifier(*self.version))}"
+        columns = f"{self.columns}, {self.added}" if self.added else self.columns
+        select = f"SELECT {columns} FROM {spelled(identifier(*self.version))}"
         return f"{select} WHERE {self.condition}" if self.condition else select
 
 
@@ -47,7 +51,8 @@ def parts_in(text: str) -> tuple[Part, ...]:
     parts = []
     at = 0
     while found := _PART.match(text, at):
-        parts.append(Part(Relation(found["schema"], found["name"]), found["columns"], found["condition"] or ""))
+        version = Relation(found["schema"], found["name"])
+        parts.append(Part(version, found["columns"], found["condition"] or "", found["added"] or ""))
         if not found["more"]:
             return tuple(parts)
         at = found.end()

@@ -9,6 +9,7 @@ from etl_sql.sql.quoting import identifier
 
 # Without the option, a warehouse whose path has brackets in it is taken for a pattern.
 AS_PARQUET = "USING parquet OPTIONS ('__globPaths__' = 'false')"
+GLOB_CHARACTER = r"[\\*?\[\]{}]"  # to Hadoop
 _OPEN, _CLOSE = "\U0010fff0", "\U0010fff1"  # private-use characters
 _PIECE = re.compile(rf"""{_OPEN}.*?{_CLOSE}|'(?:[^']|'')*'|"(?:[^"]|"")*"|--[^\n]*|[^{_OPEN}'"-]+|.""", re.DOTALL)
 # Spark's name in a schema, and DuckDB's.

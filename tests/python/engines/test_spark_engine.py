@@ -12,7 +12,18 @@ from servers import free_port
 from etl_sql.core.errors import BUSY, EtlError, SqlError
 from etl_sql.core.nodes import FileOptions
 from etl_sql.core.queries import Relation
-from etl_sql.engines.base import BrokenView, Drop, Edit, KeepWorking, Merge, Replace, SetView, Stored, no_rows
+from etl_sql.engines.base import (
+    BrokenView,
+    Drop,
+    Edit,
+    InPlaceFiles,
+    KeepWorking,
+    Merge,
+    Replace,
+    SetView,
+    Stored,
+    no_rows,
+)
 from etl_sql.engines.duckdb.engine import scratch
 from etl_sql.engines.local import rows_of
 
@@ -254,7 +265,9 @@ TYPES = {"id": "int", "price": "decimal(5,2)", "day": "date", "a note": "text"}
 
 def read_csv(engine, project, lines, **options):
     project.write({"in/rows.csv": b"id,price,day,a note\n" + lines})
-    return engine.read_in_place(ORDERS, str(project.root / "in/*.csv"), FileOptions(**options))
+    location = str(project.root / "in/*.csv")
+    files = InPlaceFiles(location, engine.file_stamps(location))
+    return engine.read_in_place(ORDERS, files, FileOptions(**options), may_refer=True)
 
 
 def test_csv_is_read_in_place_with_its_types_or_as_text(engine, project, sql):

@@ -1,5 +1,6 @@
 """Sources whose files the cluster reads itself."""
 
+import json
 import os
 import shutil
 
@@ -11,6 +12,7 @@ from harness import built, step
 import etl_sql
 from etl_sql.core.nodes import FileOptions
 from etl_sql.core.queries import Relation
+from etl_sql.engines.base import InPlaceFiles
 from etl_sql.sql.quoting import literal
 
 pytestmark = pytest.mark.spark
@@ -36,7 +38,8 @@ def test_parquet_is_read_where_it_is_and_skipped_until_its_files_change(project,
     lake = tmp_path / "the lake"
     put(lake / "day=1/a.parquet", "SELECT 1 AS n, {'a b': [1]} AS nested")
     put(lake / "day=2/a.parquet", "SELECT 2 AS n, 'x' AS later")
-    on(project, spark_target, f"sources: {{raw: {{from: 'file://{lake}', in_place: true}}}}")
+    optional = "optional_columns: [nested, later]"
+    on(project, spark_target, f"sources: {{raw: {{from: 'file://{lake}', in_place: true, {optional}}}}}")
     project.models(total="select sum(n) as n from raw").write({"tests/small.sql": "select * from total where n > 100"})
     assert step(project.build(), "raw").rows == 2
     where = "select day, n, later, input_file_name() like '%/the%lake/day=%' from {}.raw"
@@ -57,13 +60,89 @@ def test_parquet_is_read_where_it_is_and_skipped_until_its_files_change(project,
     assert read("show tables in {}") == [] and files_in(lake) == before
 
 
+def with_both_targets(project, spark_target, globs):
+    sources = {name: {"from": f"{name}/{glob}", "in_place": True} for name, glob in globs.items()}
+    targets = {"dev": spark_target, "local": {"database": "local.duckdb"}}
+    return project.configure(f"targets: {json.dumps(targets)}\nsources: {json.dumps(sources)}")
+
+
+def assert_same_as_on_duckdb(project, names):
+    for target in ("local", "dev"):
+        project.build(target=target)
+    for name in names:
+        ours, theirs = (etl_sql.show(name, project.root, limit=0, target=target) for target in ("local", "dev"))
+        assert sorted(map(repr, theirs)) == sorted(map(repr, ours)) != []
+
+
+@pytest.mark.spark_client
+def test_the_files_and_the_columns_of_their_folders_are_those_that_duckdb_gives(project, spark_target):
+    texts = ["a+b", "50%", "x%2Fy", "é z", "NULL", "__HIVE_DEFAULT_PARTITION__", "", "it's", "{a,b}[1]"]
+    cases = {
+        "deep": ("**/*.parquet", ["a.parquet", "x/a.parquet", "x/y/a.parquet", "x/.hidden/a.parquet", "x/other.bin"]),
+        "flat": ("*.parquet", ["a.parquet", "b.parquet/c.parquet"]),
+        "codes": ("*/*.parquet", ["z=01234/a.parquet", "z=5/a.parquet"]),
+        "own": ("n=*/*.parquet", ["n=77/a.parquet"]),
+        "named": ("d=1/a.parquet", ["d=1/a.parquet"]),
+        "texts": ("**/*.parquet", [f"a%20k={text}/day=2024-01-0{n}/a.parquet" for n, text in enumerate(texts, 1)]),
+        "typed": ("b=true/**", ["b=true/f=1.5/at=2024-01-01 10%3A00%3A00/a.parquet"]),
+    }
+    for name, (_, paths) in cases.items():
+        for number, path in enumerate(paths):
+            put(project.root / name / path, f"SELECT {number} AS n")
+    (project.root / "flat/latest.parquet").symlink_to("a.parquet")
+    project.write({"lines/a.csv": "t\na\n", "lines/z=01/b.csv": "t\nb\n", "lines/z=02/deeper/c.csv": "t\nc\n"})
+    globs = {name: glob for name, (glob, _) in cases.items()} | {"lines": "**/*.csv"}
+    assert_same_as_on_duckdb(with_both_targets(project, spark_target, globs), globs)
+
+    shutil.rmtree(project.root / "codes/z=01234")  # What is left looks like a number.
+    assert_same_as_on_duckdb(project, ["codes"])
+
+
+def test_a_folder_is_read_to_any_depth(project, spark_target, read):
+    for number, path in enumerate(["a.parquet", "plain/b", "z=01/c.parquet"]):
+        put(project.root / "in" / path, f"SELECT {number} AS n")
+    project.write({"in/_SUCCESS": ""})
+    on(project, spark_target, "sources: {raw: {from: in, in_place: true}}").build()
+    assert read("select * from {}.raw") == [(0, None), (1, None), (2, "01")]
+
+
+def test_files_that_spark_would_read_otherwise_stop_the_step(project, spark_target):
+    cases = {
+        "hidden": ({"a": "1 AS n", "_b": "2 AS n"}, "Spark does not see hidden/_b.parquet"),
+        "dotted": ({"day=31.01.2024/a": "1 AS n"}, "Spark cannot read 'day' as DATE"),
+        "clash": ({"a": "1 AS n, 2 AS m", "b": "'x' AS n, 2 AS m"}, "differ in type: n is INT and STRING."),
+        "renamed": ({"a": "1 AS n", "b": "2 AS m"}, "b.parquet lacks 'n'"),
+        "stray": ({"z=1/a": "1 AS n", "zz/a": "2 AS n"}, "stray/zz/a.parquet: This lacks 'z'"),
+        "absent": ({}, "Spark finds no file at absent/**/*.parquet"),
+    }
+    for name, (files, _) in cases.items():
+        for path, values in files.items():
+            put(project.root / name / f"{path}.parquet", f"SELECT {values}")
+    result = etl_sql.build(with_both_targets(project, spark_target, dict.fromkeys(cases, "**/*.parquet")).root)
+    for name, (_, message) in cases.items():
+        assert message in step(result, name).message
+
+
+def test_no_row_of_a_parquet_source_comes_to_this_machine(engine, tmp_path):
+    """The column's pages are damaged, so anything but a count of its rows would fail."""
+    path = tmp_path / "a.parquet"
+    put(path, "SELECT range AS n FROM range(1000)")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:40] + b"\xff" * 500 + whole[540:])
+    files = InPlaceFiles(str(path), engine.file_stamps(str(path)))
+    assert engine.read_in_place(Relation("shop", "raw"), files, FileOptions(), may_refer=True) == 1000
+
+
 def test_files_that_are_too_many_to_name_go_by_their_time(engine, sql, tmp_path, monkeypatch):
     monkeypatch.setattr("etl_sql.engines.spark.listing.MOST_NAMED_FILES", 2)
     put(tmp_path / "0.parquet", "SELECT 1 AS n")
     for number in (1, 2):
         shutil.copy(tmp_path / "0.parquet", tmp_path / f"{number}.parquet")
-    location, table = f"{tmp_path}/*.parquet", Relation("shop", "raw")
-    assert engine.read_in_place(table, location, FileOptions(), engine.file_stamps(location)) == 3
+    (tmp_path / "notes.txt").write_text("not one of the source's")
+    os.utime(tmp_path / "notes.txt", (1e9, 1e9))
+    location, table = f"{tmp_path}/**/*.parquet", Relation("shop", "raw")
+    files = InPlaceFiles(location, engine.file_stamps(location))
+    assert engine.read_in_place(table, files, FileOptions(), may_refer=True) == 3
     put(tmp_path / "late.parquet", "SELECT 2 AS n")
     assert sql("select count(*) from shop.raw") == [(3,)]
     os.utime(tmp_path / "late.parquet", (1e9, 1e9))
