@@ -204,7 +204,10 @@ def _translate(error: PySparkException, statement: str) -> SqlError:
     # A failed task's own error is inside the job's.
     if inner := re.match(r"(?s)(?:\(\S+\) )?Job aborted.*?\w(?:Exception|Error): (.*)", message):
         message = inner[1]
-    if condition.startswith("FAILED_READ_FILE") and (causes := re.findall(r"Caused by: \S+: (.+)", str(error))):
+    causes = re.findall(r"Caused by: \S+: (.+)", str(error))
+    if causes and "Exception thrown in awaitResult" in message:  # as Spark 4.0 reports a subquery's error
+        message = causes[-1]
+    if causes and condition.startswith("FAILED_READ_FILE"):
         message = f"{_first_line(message)} {_first_line(causes[-1])}"
     if condition == "CANNOT_MERGE_SCHEMAS":
         message = _clash_of((error.getMessageParameters() or {}).values())
