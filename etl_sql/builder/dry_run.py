@@ -12,6 +12,7 @@ from etl_sql.builder.decisions import Decision
 from etl_sql.builder.files import Files
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.materialisations import build_table
+from etl_sql.builder.producers import InPlaceProducer
 from etl_sql.builder.production import produce
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.results import Step
@@ -306,7 +307,7 @@ class _NoRows:
         """Returns the columns of a table's files, unless it has none or its published table will do."""
         recipes = self._run.seen.recipes
         producer = recipes.producer(node)
-        if producer.is_remote:
+        if producer.is_remote or (isinstance(producer, InPlaceProducer) and not producer.is_seen_here):
             return None
         is_small = isinstance(node, Seed) and node.path.is_file() and node.path.stat().st_size < _LARGE_FILE_BYTES
         if is_optional and ((self._run.is_hurried and not is_small) or recipes.is_as_defined(node)):

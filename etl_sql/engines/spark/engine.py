@@ -234,7 +234,7 @@ class Spark(Engine):
         frame = self._client.frame(rows)
         if len(frame.inputFiles()) < 2 or "_metadata" in frame.columns:
             return select
-        return f"{rows} ORDER BY _metadata.file_name, _metadata.row_index"
+        return f"{rows} ORDER BY _metadata.file_path, _metadata.row_index"
 
     def file_stamps(self, location: str) -> list[FileStamp]:
         from etl_sql.engines.spark import files, listing

@@ -10,6 +10,7 @@ from clusters import on, spark_sql
 from harness import built, step
 
 import etl_sql
+from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import FileOptions
 from etl_sql.core.queries import Relation
 from etl_sql.engines.base import InPlaceFiles
@@ -99,10 +100,14 @@ def test_the_files_and_the_columns_of_their_folders_are_those_that_duckdb_gives(
 
 
 def test_a_folder_is_read_to_any_depth(project, spark_target, read):
-    for number, path in enumerate(["a.parquet", "plain/b", "z=01/c.parquet"]):
+    for number, path in enumerate(["c.parquet", "plain/b", "z=01/a.parquet"]):
         put(project.root / "in" / path, f"SELECT {number} AS n")
     project.write({"in/_SUCCESS": ""})
-    on(project, spark_target, "sources: {raw: {from: in, in_place: true}}").build()
+    exports = "exports: [{model: raw, to: raw.csv}]"
+    on(project, spark_target, f"sources: {{raw: {{from: in, in_place: true}}}}\n{exports}")
+    assert project.cli("check").exit_code == 0
+    project.build()
+    assert (project.root / "raw.csv").read_text().split() == ["n,z", "0,", "1,", "2,01"]
     assert read("select * from {}.raw") == [(0, None), (1, None), (2, "01")]
 
 
@@ -123,14 +128,15 @@ def test_files_that_spark_would_read_otherwise_stop_the_step(project, spark_targ
         assert message in step(result, name).message
 
 
-def test_no_row_of_a_parquet_source_comes_to_this_machine(engine, tmp_path):
-    """The column's pages are damaged, so anything but a count of its rows would fail."""
-    path = tmp_path / "a.parquet"
-    put(path, "SELECT range AS n FROM range(1000)")
-    whole = path.read_bytes()
-    path.write_bytes(whole[:40] + b"\xff" * 500 + whole[540:])
-    files = InPlaceFiles(str(path), engine.file_stamps(str(path)))
-    assert engine.read_in_place(Relation("shop", "raw"), files, FileOptions(), may_refer=True) == 1000
+def test_a_parquet_file_is_not_read_until_a_query_needs_its_values(project, spark_target, read):
+    for day in (1, 2):
+        put(project.root / f"in/day={day}/a.parquet", "SELECT range AS n FROM range(1000)")
+    damaged = project.root / "in/day=1/a.parquet"
+    damaged.write_bytes(b"PAR1" + b"\xff" * 500 + damaged.read_bytes()[504:])
+    on(project, spark_target, "sources: {raw: {from: in, in_place: true}}").build()
+    assert read("select max(n) from {}.raw where day = 2") == [(999,)]
+    with pytest.raises(Exception, match="FAILED_READ_FILE"):
+        read("select max(n) from {}.raw")
 
 
 def test_files_that_are_too_many_to_name_go_by_their_time(engine, sql, tmp_path, monkeypatch):
@@ -150,6 +156,7 @@ def test_files_that_are_too_many_to_name_go_by_their_time(engine, sql, tmp_path,
         sql("select count(*) from shop.raw")
 
 
+@pytest.mark.spark_client
 def test_a_published_source_fails_rather_than_show_files_that_no_build_has_seen(project, spark_target, read):
     first, second = project.root / "in/a.parquet", project.root / "in/b.parquet"
     put(first, "SELECT 1 AS n")
@@ -166,6 +173,8 @@ def test_a_published_source_fails_rather_than_show_files_that_no_build_has_seen(
         for select in ("select * from {}.seen", "select count(*) from {}.raw"):
             with pytest.raises(Exception, match="changed or gone since their source was built"):
                 read(select)
+        with pytest.raises(EtlError, match="changed or gone since their source was built"):
+            list(etl_sql.show("seen", project.root))
         project.build()
         assert read("select * from {}.seen") == rows
     shutil.move(project.root / "in", project.root / "moved")
