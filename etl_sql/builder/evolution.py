@@ -5,6 +5,7 @@ from collections.abc import Collection
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.rowsets import RowSet, common_type, survives
+from etl_sql.builder.stand_ins import WIDE_INTEGERS
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.errors import counted
 from etl_sql.core.nodes import PythonModel
@@ -45,7 +46,7 @@ def _next_type(job: Job, stored: RowSet, batch: RowSet, name: str) -> str:
     node = job.node
     stored_type = stored.columns[name]
     given = batch.columns[name]
-    if given == stored_type:
+    if given == stored_type or (given, stored_type) == WIDE_INTEGERS:
         return stored_type
     fix = f"Cast it to {stored_type}."
     if _takes_new_types(job) and survives(stored, name, given):

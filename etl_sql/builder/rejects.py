@@ -30,8 +30,9 @@ def settle(job: Job, overlap: Overlap) -> Settlement:
     job.facts["key"] = list(node.unique_key)
     fresh = rejected_now(job)
     earlier = waiting.earlier_rejects(job)
+    is_ours = job.state.version(node.rejects) is not None  # An adopted table has still to get its label.
     if earlier is None or earlier.is_empty():
-        return _settle_first(job, fresh, overlap, has_table=earlier is not None)
+        return _settle_first(job, fresh, overlap, has_table=earlier is not None and is_ours)
     kept = job.batch()
     fresh = fresh or kept.where("false").with_values({FAILED_RULES: "''"}, {FAILED_RULES: "VARCHAR"})
     judged = fresh.union(kept)
@@ -50,7 +51,7 @@ def settle(job: Job, overlap: Overlap) -> Settlement:
     if not size and not node.has_rejects:
         job.temporary += map(candidate_of, settlement.companions)
         return Settlement((), settlement.companions, settlement.admitted, is_changed=True)
-    return settlement._replace(is_changed=settlement.is_changed or not rejects.has_same_rows_as(earlier))
+    return settlement._replace(is_changed=settlement.is_changed or not is_ours or not rejects.has_same_rows_as(earlier))
 
 
 def _settle_waiting(

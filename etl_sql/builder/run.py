@@ -140,6 +140,8 @@ class _Run:
             if outcome.candidate:
                 self._workspace.candidates[key] = outcome.candidate
         self._workspace.state = self._workspace.tables.state = self._stored()
+        for note in undo.losses(self._workspace.candidates) if self._result.ok else ():
+            self._observer.notice(note)
 
     def _settle_debts(self) -> Ledger | None:
         """Returns what the publish will owe to exports, or None if there is to be no publish."""

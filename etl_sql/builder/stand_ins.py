@@ -12,10 +12,11 @@ from etl_sql.core.type_names import element_of, fields_of, kind_of, leaves_of, w
 from etl_sql.sql.quoting import identifier
 
 FACT = "types"
+WIDE_INTEGERS = ("DECIMAL(38,0)", "numeric(39,0)")  # as a model gives a HUGEINT, and as a load or an export does
 # DuckDB's type, and the names under which the engines report its stand-ins.
 _STAND_INS = {
-    "HUGEINT": ("DECIMAL(38,0)", "numeric(39,0)", "DECIMAL(20,0)"),  # The last is a UBIGINT field that was passed on.
-    "UHUGEINT": ("DECIMAL(38,0)", "numeric(39,0)"),
+    "HUGEINT": (*WIDE_INTEGERS, "DECIMAL(20,0)"),  # The last is a UBIGINT field that was passed on.
+    "UHUGEINT": WIDE_INTEGERS,
     "UBIGINT": ("DECIMAL(20,0)",),
     "TINYINT": ("SMALLINT",),
     "INTERVAL": ("interval day to second", "VARCHAR"),

@@ -1,6 +1,6 @@
 """`build --undo`: has a build go on from the tables as they were before some runs, and publish them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -133,6 +133,17 @@ class Undo:
                 outcome = outcome._replace(candidate=candidate, record=outcome.record or self.state.records.get(key))
             revised[key] = outcome._replace(temporary=temporary)
         return revised
+
+    def losses(self, built: Collection[str]) -> Iterator[str]:
+        """Gives a note for each restored table that will have fewer rows, as it may not be the one that was wrong."""
+        for node in (self._project.graph.makers[key] for key in self._targets if key in built):
+            if self._stored.entry(node.relation):
+                before = self._engine.count(self._stored.as_published(node.relation))
+                if (lost := before - self._engine.count(candidate_of(node.relation))) > 0:
+                    yield (
+                        f"The undo leaves {node.name} with {counted(lost, 'row')} fewer than it had. If its inputs no "
+                        "longer hold rows that were good, load those again, or take this back with --undo last."
+                    )
 
     def _whole(self, node: Table, candidate: Candidate | None, targets: Mapping[Relation, _Target]) -> Candidate:
         engine = self._engine

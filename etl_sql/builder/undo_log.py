@@ -171,7 +171,8 @@ class _Keeper:
             entry = self._state.entry(table)
             theirs = Label.of(entry)
             is_replaced = candidate_of(table) in candidate.tables
-            is_ours = table == node.relation or (theirs and theirs.materialized == kind)
+            is_adopted = is_replaced and not theirs
+            is_ours = table == node.relation or is_adopted or (theirs and theirs.materialized == kind)
             if not (entry and has_rows_to_keep and is_ours):
                 if is_replaced or table == node.relation:
                     yield Earlier(table, "absent")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from etl_sql.builder.appending import Overlap, filter_columns, not_stored
 from etl_sql.builder.candidates import REJECTS
 from etl_sql.builder.decisions import RULES, SETTINGS, Contents
+from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.results import Step
 from etl_sql.builder.rowsets import RowSet, common_columns
@@ -28,10 +29,19 @@ _IS_OFFERED = "_etl_sql_is_offered"
 
 def earlier_rejects(job: Job) -> RowSet | None:
     """Returns the published rejects, if this run goes on from them."""
-    label = Label.of(job.state.entry(job.node.rejects))
-    if job.continues and label and label.materialized == REJECTS:
-        return job.stored(job.node.rejects)
-    return None
+    node = job.node
+    entry = job.state.entry(node.rejects)
+    if not (job.continues and entry):
+        return None
+    if label := Label.of(entry):
+        return job.stored(node.rejects) if label.materialized == REJECTS else None
+    if not node.has_rejects:  # Only a node that has rejects adopts their table.
+        return None
+    adopted = job.stored(node.rejects)
+    if FAILED_RULES not in adopted.columns:
+        cause = f"{node.rejects} has no column {FAILED_RULES}, so its rows cannot be kept as this table's rejects."
+        raise failure_of(node, cause, "Rename that table, or drop it.")
+    return adopted
 
 
 def earlier_waiting(job: Job) -> RowSet | None:

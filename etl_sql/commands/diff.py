@@ -141,7 +141,7 @@ def _differences(local: DuckDB, node: Compared, one: Side, other: Side, step: St
     counts = [local.execute(f"SELECT count(*) FROM ({side.rows[node.key]})")[0][0] for side in sides]
     step.rows = counts[0]
     if counts[0] != counts[1]:
-        findings.append(f"There are {counted(counts[0], 'row')} in {one.target} and {counts[1]:,} in {other.target}.")
+        findings.append(f"It has {counted(counts[0], 'row')} in {one.target} and {counts[1]:,} in {other.target}.")
     types = {name: (columns[0][name], columns[1][name]) for name in shared}
     if types and (rows := _unmatched(local, node, sides, types, is_same_size=counts[0] == counts[1])):
         findings.append(rows)

@@ -160,6 +160,8 @@ class Postgres(Engine):
         common = super().common_type(one, other)
         if common != "numeric" or common in (one, other):
             return common
+        if one.endswith(",0)") and other.endswith(",0)"):  # They may have more digits than DuckDB has a type for.
+            return max(one, other, key=lambda kind: int(re.findall(r"\d+", kind)[0]))
         from etl_sql.engines.duckdb.engine import scratch
 
         with scratch() as local:

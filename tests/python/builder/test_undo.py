@@ -220,3 +220,12 @@ def test_a_selection_names_what_it_leaves_with_the_old_rows(project):
         project.models(a=f"{{{{ config(materialized='incremental') }}}} select {number} as id").build()
     outcome = project.cli("build", "--undo", "2", "-s", "a")
     assert "until they are built: b, file" in outcome.stderr and "cannot be taken back" not in outcome.stdout
+
+
+def test_an_undo_names_a_table_that_it_leaves_with_fewer_rows(days):
+    days.model("incremental", "unique_key='id'")
+    for day in (1, 2, 3):
+        days.day(f"({day}, 0)")
+    assert "fewer" not in days.cli("build", "--undo", "last").stderr
+    assert "leaves a with 1 row fewer than it had" in days.cli("build", "--undo", "2").stderr
+    assert days.rows("id") == [(1,), (3,)]
