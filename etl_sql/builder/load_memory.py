@@ -4,6 +4,7 @@ DuckDB caches every block that it writes until it reaches `memory_limit`, so a l
 is shared by all connections. It is therefore lowered only while every step that is running is such a load.
 """
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +13,6 @@ from typing import Any
 
 from etl_sql.core.errors import SqlError
 from etl_sql.engines.base import Engine
-from etl_sql.sql.quoting import literal
 
 _LARGE_BYTES = 2**26
 _HEAD_BYTES = 2**16
@@ -20,6 +20,7 @@ _HEAD_BYTES = 2**16
 _BUFFER_BYTES = 48 * 2**20
 _HELD_ROWS = 3 * 122_880
 _COLUMN_BYTES = 9 * 2**20  # With less for each column, DuckDB writes with fewer threads.
+_UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
 
 
 class LoadMemory:
@@ -28,7 +29,7 @@ class LoadMemory:
         self._turn = threading.Lock()
         self._needs: dict[int, int | None] = {}  # of each worker that has a step, for each of DuckDB's threads
         self._connection: Engine | None = None
-        self._usual_limit: str | None = None  # set while the limit is lowered
+        self._usual_limit: int | None = None  # set while the limit is lowered
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -73,15 +74,21 @@ class LoadMemory:
         if not is_only_loading and not self._usual_limit:
             return
         connection = self._connection = self._connection or self._engine.fork()
-        usual = self._usual_limit or literal(connection.execute("SELECT current_setting('memory_limit')")[0][0])
-        self._usual_limit = usual if is_only_loading else None
+        [(shown, threads)] = connection.execute("SELECT current_setting('memory_limit'), current_setting('threads')")
+        usual = self._usual_limit or _bytes_of(shown)
         if not is_only_loading:
-            connection.execute(f"SET memory_limit = {usual}")
+            connection.execute(f"SET memory_limit = '{usual}B'")
+            self._usual_limit = None
             return
-        lower = f"least({sum(needs)} * current_setting('threads'), parse_formatted_bytes({usual}))"
-        limit = connection.execute(f"SELECT {lower}")[0][0]
-        with suppress(SqlError):  # More than that is in use, and cannot be let go.
-            connection.execute(f"SET memory_limit = '{limit}B'")
+        with suppress(SqlError):  # More than that is in use and cannot be let go, or the settings are locked.
+            connection.execute(f"SET memory_limit = '{min(sum(needs) * threads, usual)}B'")
+            self._usual_limit = usual
+
+
+def _bytes_of(shown: str) -> int:
+    """Returns the least limit that DuckDB shows as this, such as `1.8 GiB`. Any less, and each load would lower it."""
+    number, unit = shown.split()
+    return math.ceil(float(number) * 1024) * _UNITS[unit] // 1024
 
 
 def _need_of(path: Path) -> int:

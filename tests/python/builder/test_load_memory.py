@@ -42,3 +42,19 @@ def test_a_load_that_needs_more_than_its_first_lines_suggest_gets_it(project, mo
     configure(project, "2GiB")
     write_seed(project, "from range(100000)")
     assert step(project.build(), "big").rows == 100_000
+
+
+@pytest.mark.parametrize(("limit", "shown"), [("2GB", "1.8 GiB"), ("700MB", "667.5 MiB"), ("none", "16383.9 PiB")])
+def test_the_limit_is_the_same_after_many_loads(project, limit, shown):
+    configure(project, limit)
+    project.write({f"seeds/{name}.csv": "n\n1\n" for name in "abc"})
+    project.models(limit_seen="select current_setting('memory_limit') from a, b, c")
+    assert project.build(threads=1).ok
+    assert project.sql("from limit_seen") == [(shown,)]
+
+
+def test_a_load_works_where_the_limit_cannot_be_changed(project):
+    allowed = "[errors_as_json, enable_progress_bar, search_path, schema]"
+    project.configure(f"targets: {{dev: {{settings: {{allowed_configs: '{allowed}', lock_configuration: true}}}}}}")
+    write_seed(project, "from range(10)")
+    assert step(project.build(), "big").rows == 10
