@@ -37,7 +37,8 @@ _MOST_DIGITS = 15
 _DAY = datetime.timedelta(days=1)
 _NUMBER_FORMATS = {"DATE": "yyyy-mm-dd", "TIMESTAMP": "yyyy-mm-dd h:mm:ss"}
 # XML cannot hold these characters. Spreadsheets write them as _x001B_, so text that looks like that is escaped too.
-_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_NOT_XML = r"\x00-\x08\x0b-\x1f\ufffe\uffff"
+_UNWRITABLE = re.compile(f"[{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
 _MOMENT = re.compile(r"(?!1900-0[12])(19|[2-9]\d)\d\d-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,3})?)?")
 
 _Converter = Callable[[str], str]  # from a value's text to the XML that follows its cell's name
@@ -48,8 +49,8 @@ def write_xlsx(database: DuckDB, select: str, destination: FileDestination, path
     if len(rows.columns) > _MOST_COLUMNS:
         raise _too_much(f"A sheet holds at most {_MOST_COLUMNS:,} columns.")
     book = Workbook()
-    sheet = book.worksheets[0]
-    sheet.title = re.sub(r"[][:*?/\\\x00-\x1f]", "_", destination.table)[:31]
+    book.remove(book.worksheets[0])  # Renamed from `Sheet` to `sheet`, it would become `sheet1`.
+    sheet = book.create_sheet(re.sub(r"[][:*?/\\\x00-\x1f]", "_", destination.table)[:31])
     styles = {}
     for column, (type_name, number_format) in enumerate(_NUMBER_FORMATS.items(), start=1):
         cell = sheet.cell(1, column)

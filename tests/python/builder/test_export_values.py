@@ -8,6 +8,7 @@ from decimal import Decimal
 import duckdb
 import openpyxl
 import pytest
+from openpyxl.utils.escape import unescape
 from servers import run_sql
 
 import etl_sql
@@ -169,6 +170,16 @@ def test_xlsx_has_dates_and_times_in_their_formats_and_markup_as_text(engine, tm
         (" </t>&amp; ", "General"),
         ("True", "General"),
     ]
+
+
+def test_xlsx_names_its_sheet_after_the_table(engine, tmp_path):
+    write_file(engine, "select 1", FileDestination(tmp_path / "a.xlsx", "sheet"))
+    assert openpyxl.load_workbook(tmp_path / "a.xlsx").sheetnames == ["sheet"]
+
+
+def test_xlsx_keeps_text_that_an_escape_after_it_would_complete(engine, tmp_path):
+    sheet = openpyxl.load_workbook(written(engine, "select '_x0041' || chr(1)", tmp_path / "a.xlsx")).active
+    assert unescape(sheet["A2"].value) == "_x0041\x01"
 
 
 def test_xlsx_has_as_text_the_numbers_that_a_spreadsheet_lacks(engine, tmp_path):
