@@ -89,7 +89,7 @@ def _copied(engine: Engine, selects: Mapping[str, str], folder: Path) -> tuple[d
     if isinstance(engine, DuckDB):  # Opening a file for each table would take longer than comparing most tables.
         path = folder / "rows.duckdb"
         database = f"side_{folder.name}"
-        engine.copy_to_file({numbers[key]: select for key, select in selects.items()}, path)
+        engine.copy_to_file({numbers[key]: select for key, select in selects.items()}, path, is_logged=False)
         rows = {key: f"FROM {identifier(database, 'main', number)}" for key, number in numbers.items()}
         return rows, f"ATTACH {literal(path)} AS {database} (TYPE duckdb, READ_ONLY)"
     for number in numbers.values():

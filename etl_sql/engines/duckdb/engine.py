@@ -38,8 +38,7 @@ from etl_sql.sql.quoting import identifier, literal, literals
 
 UNKNOWN_TYPE = "BIT"
 _PASSING_MEMORY = "1GB"
-# Such a file is of no use after a crash, so nothing is logged for it.
-_PASSING_FILE = "TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest', RECOVERY_MODE no_wal_writes"
+_PASSING_FILE = "TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest'"
 _BITS_PER_VALUE = 32
 _ATTACHED, _DIVERTED = "_etl_sql_other", "_etl_sql_aside"  # names of databases
 _TRAP = "_etl_sql_trap_"
@@ -294,7 +293,9 @@ class DuckDB(Engine):
 
     def is_surely_unique(self, table: str, column: str) -> bool:
         values = f"(FROM (SELECT tested.{identifier(column)} AS value FROM {table} AS tested) WHERE value IS NOT NULL)"
-        if not self.execute(f"FROM (SELECT value <= lag(value) OVER () AS falls FROM {values}) WHERE falls LIMIT 1"):
+        pairs = f"SELECT value, lag(value) OVER () AS earlier FROM {values}"
+        # Two values that are not NULL may still compare as NULL, as unions with a NULL member do.
+        if not self.execute(f"FROM ({pairs}) WHERE earlier IS NOT NULL AND (value > earlier) IS NOT TRUE LIMIT 1"):
             return True  # It only ever rises.
         if self.columns(f"FROM {values}")["value"] not in ("INTEGER", "BIGINT"):
             return False
@@ -317,15 +318,22 @@ class DuckDB(Engine):
         self.copy_to_file({"copied": select}, path)
         return f"FROM read_duckdb({literal(glob.escape(str(path)))})"
 
-    def copy_to_file(self, selects: Mapping[str, str], path: Path) -> None:
-        """Makes a DuckDB file with a table for each query, under its name."""
+    def copy_to_file(self, selects: Mapping[str, str], path: Path, is_logged: bool = True) -> None:
+        """Makes a DuckDB file with a table for each query, under its name.
+
+        It is quicker with no log, but then a full disk leaves every connection to this database unusable.
+        """
         copy = f"_etl_sql_copy_{os.urandom(8).hex()}"  # Steps that run at the same time share what is attached.
-        self.execute(f"ATTACH {literal(path)} AS {copy} ({_PASSING_FILE})")
+        options = _PASSING_FILE if is_logged else f"{_PASSING_FILE}, RECOVERY_MODE no_wal_writes"
+        self.execute(f"ATTACH {literal(path)} AS {copy} ({options})")
         try:
             for name, select in selects.items():
                 self.execute(f"CREATE TABLE {identifier(copy, 'main', name)} AS\n{select}")
-        finally:
-            self.execute(f"DETACH {copy}")
+        except BaseException:
+            with suppress(SqlError):  # The first error is the one that tells the cause.
+                self.execute(f"DETACH {copy}")
+            raise
+        self.execute(f"DETACH {copy}")
 
     def apply(self, changes: Sequence[Change]) -> None:
         with self.transaction():

@@ -309,7 +309,17 @@ def test_the_history_of_a_new_project_outlives_its_target_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("key", "count"), [("n", 0), ("-n", 0), ("nullif(n, 7)", 1), ("least(n, 29998)", 1), ("n % 29990", 10)]
+    ("key", "count"),
+    [
+        ("n", 0),
+        ("-n", 0),
+        ("nullif(n, 7)", 1),
+        ("least(n, 29998)", 1),
+        ("n % 29990", 10),
+        ("if(n < 29998, n, 'nan'::double)", 1),
+        ("(case n when 29998 then 'A' when 29999 then 'a' else format('{:05}', n) end) collate nocase", 1),
+        ("union_value(n := if(n < 29998, n, null))", 1),
+    ],
 )
 def test_the_key_of_a_large_batch_is_checked(project, key, count):
     config = "{{ config(materialized='incremental', unique_key='id') }}"
