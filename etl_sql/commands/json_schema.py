@@ -30,14 +30,14 @@ _SHARED = {"text": str, "flag": bool, "texts": TEXTS, "hooks": HOOKS["pre_hook"]
 def project_schema() -> Schema:
     """Returns the schema. It checks names and forms, and leaves how settings combine to `etl-sql check`."""
     shared = {name: _written_out(form) for name, form in _SHARED.items()}
-    shared["source"]["properties"]["tables"] |= _of([ListOf(str), Named(_SOURCE)])
+    shared["source"]["properties"]["tables"] |= {"anyOf": [_of(ListOf(str)), _sources_without("from", "tables")]}
     shared["models"] = _by_folder("models", MODEL, (*IGNORED_KEYS, *UNSUPPORTED_KEYS))
     shared["seeds"] = _by_folder("seeds", SEED, IGNORED_KEYS)
     top = _mapping(PROJECT)
     settings = top["properties"]
     settings["models"] |= _reference("models")
     settings["seeds"] |= _reference("seeds")
-    settings["sources"] |= _of(Named(_SOURCE))
+    settings["sources"] |= _sources_without("columns", "tests", "data_tests")
     settings["exports"] |= _of(ListOf(EXPORT))
     settings |= {name: {} for name in IGNORED_AT_TOP}
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "project.yml", **top, "definitions": shared}
@@ -50,6 +50,12 @@ def schema_text() -> str:
 def _reference(path: str) -> Schema:
     # Draft 7, which editors support best, ignores whatever stands beside a $ref.
     return {"allOf": [{"$ref": f"#/definitions/{path}"}]}
+
+
+def _sources_without(*keys: str) -> Schema:
+    """Returns the schema of sources, or of a source's tables, by name. Each kind lacks a few of the other's keys."""
+    entry = {**_of(_SOURCE), "properties": dict.fromkeys(keys, False)}
+    return {**_of(Named(object)), "additionalProperties": entry}
 
 
 def _by_folder(name: str, definitions: Definitions, ignored: tuple[str, ...]) -> Schema:
@@ -77,6 +83,8 @@ def _mapping(definitions: Definitions) -> Schema:
     }
     if required := [key for key, each in definitions.items() if each.is_required]:
         schema["required"] = required
+        for key in required:
+            schema["properties"][key]["not"] = {"type": "null"}
     return schema
 
 
@@ -104,7 +112,7 @@ def _written_out(form: Any) -> Schema:
     elif isinstance(form, ListOf):
         schema = {"type": ["array", "null"], "items": _of(form.form)}
     else:
-        schema = {"type": ["integer" if form is int else "number", "null"]}
+        schema = {"type": ["integer" if form is int else "number", "null"], "minimum": 0}
     return {**schema, "type": [*schema["type"], "string"], "pattern": _TEMPLATE}
 
 

@@ -63,6 +63,24 @@ def test_what_builds_passes(project, text):
     VALIDATOR.validate(yaml.safe_load(text))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "seeds: {raw: {skip_rows: -1}}",
+        "undo: {days: -1}",
+        "exports: [{model: a, to: }]",
+        "seeds: {raw: {rules: [{name: a, check: }]}}",
+        "sources: {s: {from: seeds/raw.csv, columns: [{name: n}]}}",
+        "sources: {s: {from: 'sqlite:///a.db', tables: {t: {from: other}}}}",
+        "sources: {s: {from: 'sqlite:///a.db', tables: {t: {tables: [u]}}}}",
+    ],
+)
+def test_what_is_refused_does_not_pass(project, text):
+    project.write({"models/a.sql": "select 1 as n", "seeds/raw.csv": "n\n1\n"})
+    assert project.configure(text).cli("check").exit_code == 2
+    assert not VALIDATOR.is_valid(yaml.safe_load(text))
+
+
 def wrong_values(form):
     """Gives values that do not have a form: one of another type, and one that is wrong inside."""
     if form is object:
