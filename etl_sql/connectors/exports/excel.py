@@ -39,6 +39,8 @@ _NUMBER_FORMATS = {"DATE": "yyyy-mm-dd", "TIMESTAMP": "yyyy-mm-dd h:mm:ss"}
 # XML cannot hold these characters. Spreadsheets write them as _x001B_, so text that looks like that is escaped too.
 _NOT_XML = r"\x00-\x08\x0b-\x1f\ufffe\uffff"
 _UNWRITABLE = re.compile(f"[{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
+# LibreOffice also takes the _x2_ of img_x2_y for an escape. Every reader joins a text that is cut there into runs.
+_SHORT_ESCAPE = re.compile(r"(?<=_)(?=x[0-9A-Fa-f]{1,3}_)")
 _MOMENT = re.compile(r"(?!1900-0[12])(19|[2-9]\d)\d\d-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,3})?)?")
 
 _Converter = Callable[[str], str]  # from a value's text to the XML that follows its cell's name
@@ -124,6 +126,9 @@ def _text(column: str, value: str) -> str:
     # A spreadsheet counts a character such as an emoji twice.
     if len(escaped) > _LONGEST_TEXT // 2 and len(escaped.encode("utf-16-le")) // 2 > _LONGEST_TEXT:
         raise _too_much(f"Column '{column}' has {quoted(value)}, and a cell holds {_LONGEST_TEXT:,} characters.")
+    if "_x" in escaped and len(parts := _SHORT_ESCAPE.split(escaped)) > 1:
+        runs = "".join(f'<r><t xml:space="preserve">{escape(part, quote=False)}</t></r>' for part in parts)
+        return f' t="inlineStr"><is>{runs}</is>'
     spacing = "" if escaped == escaped.strip() else ' xml:space="preserve"'
     return f' t="inlineStr"><is><t{spacing}>{escape(escaped, quote=False)}</t></is>'
 

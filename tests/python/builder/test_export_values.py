@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import zipfile
 from decimal import Decimal
 
 import duckdb
@@ -180,6 +181,13 @@ def test_xlsx_names_its_sheet_after_the_table(engine, tmp_path):
 def test_xlsx_keeps_text_that_an_escape_after_it_would_complete(engine, tmp_path):
     sheet = openpyxl.load_workbook(written(engine, "select '_x0041' || chr(1)", tmp_path / "a.xlsx")).active
     assert unescape(sheet["A2"].value) == "_x0041\x01"
+
+
+def test_xlsx_has_nothing_that_libreoffice_would_take_for_a_short_escape(engine, tmp_path):
+    path = written(engine, "select ' img_x2_xA_<y> '", tmp_path / "a.xlsx")
+    assert openpyxl.load_workbook(path).active["A2"].value == " img_x2_xA_<y> "
+    with zipfile.ZipFile(path) as archive:
+        assert b"_x" not in archive.read("xl/worksheets/sheet1.xml")
 
 
 def test_xlsx_has_as_text_the_numbers_that_a_spreadsheet_lacks(engine, tmp_path):
