@@ -3,11 +3,13 @@
 import csv
 import json
 import math
+import zipfile
 from decimal import Decimal
 
 import duckdb
 import openpyxl
 import pytest
+from openpyxl.utils.escape import unescape
 from servers import run_sql
 
 import etl_sql
@@ -169,6 +171,23 @@ def test_xlsx_has_dates_and_times_in_their_formats_and_markup_as_text(engine, tm
         (" </t>&amp; ", "General"),
         ("True", "General"),
     ]
+
+
+def test_xlsx_names_its_sheet_after_the_table(engine, tmp_path):
+    write_file(engine, "select 1", FileDestination(tmp_path / "a.xlsx", "sheet"))
+    assert openpyxl.load_workbook(tmp_path / "a.xlsx").sheetnames == ["sheet"]
+
+
+def test_xlsx_keeps_text_that_an_escape_after_it_would_complete(engine, tmp_path):
+    sheet = openpyxl.load_workbook(written(engine, "select '_x0041' || chr(1)", tmp_path / "a.xlsx")).active
+    assert unescape(sheet["A2"].value) == "_x0041\x01"
+
+
+def test_xlsx_has_nothing_that_libreoffice_would_take_for_a_short_escape(engine, tmp_path):
+    path = written(engine, "select ' img_x2_xA_<y> '", tmp_path / "a.xlsx")
+    assert openpyxl.load_workbook(path).active["A2"].value == " img_x2_xA_<y> "
+    with zipfile.ZipFile(path) as archive:
+        assert b"_x" not in archive.read("xl/worksheets/sheet1.xml")
 
 
 def test_xlsx_has_as_text_the_numbers_that_a_spreadsheet_lacks(engine, tmp_path):
