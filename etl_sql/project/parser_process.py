@@ -35,7 +35,8 @@ class _Parser:
             pickle.dump((function, arguments), self._requests)
             self._requests.flush()
             if is_first:
-                self._meanwhile()
+                with suppress(OSError):  # The reply has to be read, or the next request would get it.
+                    self._meanwhile()
             result: T | None = pickle.load(self._replies)
             return result
         return None
