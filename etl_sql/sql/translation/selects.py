@@ -105,6 +105,7 @@ class Selects(Sources):
         """Returns the clause, and the SQL of each of its keys."""
         self.allow(group, "expressions", "all", "rollup", "cube", "grouping_sets")
         keys: list[Value] = []
+        spellings: dict[str, str] = {}  # how each key was first written, by its SQL
 
         def written(node: exp.Expr) -> str:
             if isinstance(node, exp.Tuple) and node.parent is group and not node.expressions:
@@ -116,6 +117,10 @@ class Selects(Sources):
             # The engines fold a constant into the expressions that use it, and so miss its NULL in a total.
             if not key.uses and self.knows_types and isinstance(node.find_ancestor(exp.Group, *_SETS), _SETS):
                 self.refuse(Refusal("A constant in ROLLUP, CUBE or GROUPING SETS, unless a subquery selects it,", node))
+            # DuckDB takes j and j::int for two keys. The engines would take them for one, and give other subtotals.
+            spelling = fold(node.unnest().sql())
+            if self.knows_types and group.find(*_SETS) and spellings.setdefault(key.value.sql, spelling) != spelling:
+                self.refuse(Refusal("A key that is written in two ways with ROLLUP, CUBE or GROUPING SETS", node))
             keys.append(self.non_literal(key.value))
             return f"({keys[-1]})" if isinstance(node.parent, exp.GroupingSets) else keys[-1].sql
 

@@ -290,6 +290,10 @@ def test_a_value_that_cannot_be_matched_stops_the_query(engine, item):
     [
         ("select 5 as k, o, count(*) from edge group by rollup (k, o)", ()),
         ("select 'day' as k, count(*) from edge group by grouping sets ((k), ()) having k is null", ()),
+        ("select j::int as k, j, count(*) from edge group by rollup (j::int, j)", ()),
+        ("select j::int as k, j, count(*) from edge group by k, cube (j)", ()),
+        ("select u::text as k, u, count(*) from edge group by grouping sets ((1), (u))", ()),
+        ("select j::bigint as k, j, count(*) from edge group by rollup (k, j)", ("postgres", "spark")),
         ("select count(distinct z) from edge, lateral (select random() + id * 0 as z)", ()),
         ("select count(distinct (select random() + id * 0)) from edge", ()),
         ("select count(distinct z) from edge, (select random() as z)", ("postgres", "spark")),

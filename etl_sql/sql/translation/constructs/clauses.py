@@ -118,7 +118,7 @@ CLAUSES = [
         "select o, j, sum(i) from edge group by rollup (o, j)",
         "select o, u, count(*) from edge group by u, cube (o)",
         "select o, j, count(*) from edge group by grouping sets ((o), (o, j))",
-        note="A key must read a column.",
+        note="A key must read a column, and be written in one way.",
     ),
     _as_is(
         "OVER, WINDOW",
