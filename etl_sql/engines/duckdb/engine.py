@@ -13,7 +13,7 @@ from typing import Any, Self
 import duckdb
 
 from etl_sql.core.columns import Columns, fold
-from etl_sql.core.errors import FAILED, EtlError, Missing, SqlError, did_you_mean
+from etl_sql.core.errors import FAILED, EtlError, SqlError, did_you_mean
 from etl_sql.core.nodes import Rows, Target
 from etl_sql.core.queries import Relation
 from etl_sql.core.type_names import SAME_IF_EQUAL, is_nested, kind_of
@@ -32,6 +32,7 @@ from etl_sql.engines.base import (
     Stored,
 )
 from etl_sql.engines.duckdb import file as duckdb_file
+from etl_sql.engines.duckdb.errors import as_sql_error, translating
 from etl_sql.engines.waiting import take_turn
 from etl_sql.sql.json_values import json_text
 from etl_sql.sql.quoting import identifier, literal, literals
@@ -42,11 +43,6 @@ _PASSING_FILE = "TYPE duckdb, READ_WRITE, STORAGE_VERSION 'latest'"
 _BITS_PER_VALUE = 32
 _ATTACHED, _DIVERTED = "_etl_sql_other", "_etl_sql_aside"  # names of databases
 _TRAP = "_etl_sql_trap_"
-_UNKNOWN_COLUMN = (
-    r'(?s)(?:Referenced column|.* does not have a column named) "(.*?)"[^\n]*(?:\s+Candidate bindings:(.*))?'
-)
-_UNKNOWN_SCHEMA = r'Table with name "(?:.*\.)?(.*?)" does not exist because schema'
-_NO_FILES = r'No files found that match the pattern "(.*)"'
 
 
 @contextmanager
@@ -103,7 +99,7 @@ def syntax_error(sql: str) -> SqlError | None:
         try:
             connection.execute(f"EXPLAIN {sql}")
         except duckdb.ParserException as error:
-            problem = _translate(error, f"EXPLAIN {sql}")
+            problem = as_sql_error(error, f"EXPLAIN {sql}")
             return SqlError(problem.cause, sql, problem.offset and problem.offset - len("EXPLAIN "))
         except duckdb.Error:
             pass  # It parsed. Its tables are not here, which is no matter.
@@ -144,7 +140,7 @@ class DuckDB(Engine):
             engine._connection.interrupt()
 
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
-        with _translating(statement):
+        with translating(statement):
             return self._connection.execute(statement).fetchall()
 
     @contextmanager
@@ -237,7 +233,7 @@ class DuckDB(Engine):
         return Columns((name, type_name) for name, type_name, *_ in self.execute(f"DESCRIBE FROM (\n{select}\n)"))
 
     def columns_of(self, name: str) -> Columns:
-        with _translating(name):  # This only binds the query, in a quarter of the time that DESCRIBE takes.
+        with translating(name):  # This only binds the query, in a quarter of the time that DESCRIBE takes.
             found = self._connection.sql(f"FROM {name}")
         return Columns(zip(found.columns, map(str, found.types), strict=True))
 
@@ -256,11 +252,11 @@ class DuckDB(Engine):
         statement = f"SELECT {texts} FROM {source} LIMIT {'ALL' if limit is None else limit}"
 
         def values() -> Iterator[tuple[str | None, ...]]:
-            with _translating(statement):
+            with translating(statement):
                 while batch := self._connection.fetchmany(2048):
                     yield from batch
 
-        with _translating(statement):
+        with translating(statement):
             self._connection.execute(statement)
         return Rows(list(columns), types, values())
 
@@ -404,49 +400,3 @@ class DuckDB(Engine):
             values = ", ".join(f"row[{at}]::{type_name}" for at, type_name in enumerate(edit.columns.values(), start=1))
             rows = f"""SELECT unnest(from_json({literal(json.dumps(edit.rows))}, '[["VARCHAR"]]')) AS row"""
             self.execute(f"INSERT INTO {name} SELECT {values} FROM ({rows})")
-
-
-@contextmanager
-def _translating(statement: str) -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        raise _translate(error, statement) from None
-    except RuntimeError as error:
-        # This is how DuckDB passes on a signal that arrives during a query.
-        if isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__ from None
-        raise
-
-
-def _translate(error: duckdb.Error, statement: str) -> SqlError:
-    try:
-        details = json.loads(str(error)[str(error).index("{") :])
-        message = details["exception_message"]
-    except (ValueError, KeyError):
-        return SqlError(str(error).split("\n\nLINE ")[0], statement, None)
-    offset = None
-    if "position" in details:  # in bytes
-        offset = len(statement.encode()[: int(details["position"])].decode(errors="ignore"))
-    is_about_values = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
-    problem = SqlError(message, statement, offset, _missing(message, details), is_about_values)
-    problem.is_out_of_memory = isinstance(error, duckdb.OutOfMemoryException)
-    problem.has_free_text = isinstance(error, duckdb.InvalidInputException)
-    return problem
-
-
-def _missing(message: str, details: Mapping[str, str]) -> Missing | None:
-    """Returns the name that an error complains of. DuckDB gives some names only inside its message."""
-    if details.get("error_subtype") == "MISSING_ENTRY":
-        if details.get("type") == "Table":
-            return Missing("table", details["name"])
-        if details.get("type", "").endswith("Function"):
-            return Missing("function", details["name"])
-    if column := re.match(_UNKNOWN_COLUMN, message):
-        near = [name.rpartition(".")[2] for name in re.findall(r'"([^"]*)"', column[2] or "")]
-        return Missing("column", column[1], tuple(near))
-    if table := re.match(_UNKNOWN_SCHEMA, message):
-        return Missing("schema", table[1])
-    if files := re.match(_NO_FILES, message):
-        return Missing("file", files[1])
-    return None
