@@ -8,7 +8,6 @@ from etl_sql.builder.rowsets import RowSet
 from etl_sql.core.errors import counted
 from etl_sql.core.nodes import Model
 from etl_sql.sql.merging import key_columns
-from etl_sql.sql.quoting import identifier
 
 
 def require_key_columns(job: Job, rows: RowSet) -> None:
@@ -58,5 +57,5 @@ class Key:
         engine = self._job.engine
         if len(self.names) > 1 or (self._job.step.rows or 0) < LARGE_ROWS:
             return False
-        has_nulls = not rows.where(f"{identifier(self.names[0])} IS NULL").is_empty()
+        has_nulls = not rows.where(f"{rows.quoted(self.names[0])} IS NULL").is_empty()
         return not has_nulls and engine.is_surely_unique(f"({rows.sql})", self.names[0])

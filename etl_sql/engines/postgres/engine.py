@@ -14,6 +14,7 @@ from etl_sql.core.errors import FAILED, EtlError, Missing, SqlError, missing_ext
 from etl_sql.core.hashing import digest
 from etl_sql.core.nodes import Target
 from etl_sql.core.queries import Relation
+from etl_sql.core.type_names import digits_of
 from etl_sql.engines.base import Change, Engine, Stored
 from etl_sql.engines.waiting import take_turn
 from etl_sql.sql.quoting import identifier, literal
@@ -161,7 +162,7 @@ class Postgres(Engine):
         if common != "numeric" or common in (one, other):
             return common
         if one.endswith(",0)") and other.endswith(",0)"):  # They may have more digits than DuckDB has a type for.
-            return max(one, other, key=lambda kind: int(re.findall(r"\d+", kind)[0]))
+            return max(one, other, key=digits_of)
         from etl_sql.engines.duckdb.engine import scratch
 
         with scratch() as local:

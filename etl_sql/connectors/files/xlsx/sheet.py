@@ -103,7 +103,7 @@ def _is_result(book: Workbook, cell: Element, value: str | None) -> bool:
 def _field(book: Workbook, cell: Element, value: str | None, decimal: str) -> str:
     kind = cell.get("t", "n")
     if kind == "inlineStr":
-        return as_text("".join([text_of(child) for child in cell if child.tag.endswith("is")]))
+        return as_text("".join([text_of(child) for child in cell if child.tag.rpartition("}")[2] == "is"]))
     if not value:
         return ""
     if kind == "n":
