@@ -13,7 +13,7 @@ from etl_sql.builder.fetching import has_to_load
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.local_sources import load_local_files
 from etl_sql.builder.materialisations import has_keyless_readers
-from etl_sql.builder.producers import InPlaceProducer
+from etl_sql.builder.source_producers import InPlaceProducer
 from etl_sql.connectors.files.base import DataFile, Shape
 from etl_sql.connectors.files.folders import folder_values
 from etl_sql.connectors.files.load import load_folder_names

@@ -13,6 +13,7 @@ from etl_sql.core.errors import EtlError, Problems
 from etl_sql.core.nodes import Table, Test
 from etl_sql.engines.base import Engine
 from etl_sql.project.loader import Project
+from etl_sql.project.parser_process import expect_parsing
 
 
 def perform(project: Project, request: Request, wait: float, observer: Observer) -> Result:
@@ -23,6 +24,8 @@ def perform(project: Project, request: Request, wait: float, observer: Observer)
         _announce(plan, observer)
         result = _report_unchanged(plan, observer)
     else:
+        if plan and any(query.late for node in plan.running for query in node.queries):
+            expect_parsing()
         plan, result = _perform_in_database(project, request, plan, wait, observer)
     if not project.faults:  # Where a broken model's table is cannot be told.
         result.leftovers = [str(entry.relation) for entry in orphans(project, plan.recipes.state)]
@@ -113,8 +116,7 @@ def _remember(plan: Plan, engine: Engine) -> None:
     """Puts the state in the cache. The functions are listed again only if this command may have changed them."""
     recipes = plan.recipes
     project = recipes.project
-    running = (decision.node for decision in plan.decisions.values() if decision.reason)
-    stores_macros = any(isinstance(node, Table) and stored_macros(project, node) for node in running)
+    stores_macros = any(isinstance(node, Table) and stored_macros(project, node) for node in plan.running)
     has_hooks = (
         project.start_hooks
         or project.end_hooks

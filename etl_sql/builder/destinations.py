@@ -100,7 +100,7 @@ def has_lost_its_table(project: Project, destination: Destination) -> bool:
 
 def unsafe_destinations(project: Project, files: Files, exports: Sequence[Export]) -> Iterator[tuple[Export, EtlError]]:
     """Finds the exports that would overwrite what the project reads, or another export."""
-    inputs = list(_inputs(project, files)) if exports else []
+    inputs = list(_inputs(project, files))
     taken: dict[tuple[str, str], Export] = {}
     partitioned = {_slot(each.destination()): each for each in exports if _is_partitioned(each.destination())}
     for export in exports:

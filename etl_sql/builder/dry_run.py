@@ -12,11 +12,11 @@ from etl_sql.builder.decisions import Decision
 from etl_sql.builder.files import Files
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.materialisations import build_table
-from etl_sql.builder.producers import InPlaceProducer
 from etl_sql.builder.production import produce
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.results import Step
 from etl_sql.builder.rules import require_condition
+from etl_sql.builder.source_producers import InPlaceProducer
 from etl_sql.builder.state import SCHEMA, State
 from etl_sql.builder.storable import require_storable_sql
 from etl_sql.builder.workspace import Workspace

@@ -10,7 +10,7 @@ from etl_sql.builder.decisions import SETTINGS, Contents
 from etl_sql.builder.destinations import DESTINATION, destination_recipe
 from etl_sql.builder.files import Files, Listing, Pattern
 from etl_sql.builder.origins import Origins
-from etl_sql.builder.producers import producer_of
+from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.state import UNPUBLISHED, Record, State
 from etl_sql.core.errors import EtlError
 from etl_sql.core.hashing import digest
@@ -55,7 +55,8 @@ def _origins(project: Project, state: State, files: Files, node: Table, found: M
         held = found.get(project.graph.makers[key].key) if _was_made_from(project, state, node, key) else None
         read[key] = Contents("", held or origins.unmatched())
     try:
-        return producer_of(node, _FilesAsTheyWere(project.settings, files, recipe)).origins(recipe, read)
+        recipes = Recipes(project, state, _FilesAsTheyWere(project.settings, files, recipe))
+        return recipes.producer(node).origins(recipe, read)
     except KeyError:  # It was another kind of node then.
         return origins.unmatched()
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from etl_sql.builder.decisions import FETCHED, HOOKED, LOOKED_UP, OWN_TABLE
-from etl_sql.builder.producers import ASKED
 from etl_sql.builder.recipes import Recipes
+from etl_sql.builder.source_producers import ASKED
 from etl_sql.core.nodes import PythonModel, Table
 
 _ALWAYS_CHANGING = (FETCHED, HOOKED, LOOKED_UP, OWN_TABLE)

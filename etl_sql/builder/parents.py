@@ -9,7 +9,7 @@ from typing import NamedTuple
 from etl_sql.builder import cursors
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
-from etl_sql.builder.producers import HttpProducer
+from etl_sql.builder.source_producers import HttpProducer
 from etl_sql.connectors.files.base import FILE_NUMBER
 from etl_sql.core.columns import Columns, fold
 from etl_sql.core.database_source import Since

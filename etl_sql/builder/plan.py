@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 from etl_sql.builder import debts, refusals
 from etl_sql.builder.decisions import Contents, Decision
-from etl_sql.builder.destinations import change_in_bucket, has_lost_its_table
 from etl_sql.builder.files import Files
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.results import Step
 from etl_sql.builder.selection import Selection, choose, views_affected
 from etl_sql.builder.state import MACRO, State
-from etl_sql.core.endpoints import BucketDestination, FileDestination
 from etl_sql.core.errors import EtlError
 from etl_sql.core.nodes import Export, Node, Table, UnitTest
 from etl_sql.project.loader import Project
@@ -69,6 +67,11 @@ class Plan(NamedTuple):
             return -1 if isinstance(node, UnitTest) else 0
 
         return sorted((decision.node for decision in self.decisions.values()), key=turn)
+
+    @property
+    def running(self) -> list[Node]:
+        """The nodes that are expected to run."""
+        return [decision.node for decision in self.decisions.values() if decision.reason]
 
     def decision_for(self, node: Node, contents: Mapping[str, Contents]) -> Decision:
         """Returns the node's decision, once its inputs are done and `contents` has what they came to hold.
@@ -206,6 +209,9 @@ def _decide(
 
 def _look_at_destination(recipes: Recipes, request: Request, export: Export, decision: Decision) -> Decision:
     """Decides on an export whose table is as it was when the export was last written."""
+    from etl_sql.builder.destinations import change_in_bucket, has_lost_its_table
+    from etl_sql.core.endpoints import BucketDestination, FileDestination
+
     if export.appends and debts.owed_to(recipes.project, recipes.state, export):
         return decision._replace(reason="its last batch was not sent")
     what = "table"

@@ -1,19 +1,11 @@
-"""How each kind of producer gives its rows. A new kind adds a class to producers.py and a function here."""
+"""How each kind of producer gives its rows. A new kind adds a class to source_producers.py and a function here."""
 
 from functools import singledispatch
 
 from etl_sql.builder.candidates import candidate_of
 from etl_sql.builder.jobs import Job
-from etl_sql.builder.producers import (
-    BucketProducer,
-    DatabaseProducer,
-    FileProducer,
-    HttpProducer,
-    InPlaceProducer,
-    Producer,
-    PythonProducer,
-    QueryProducer,
-)
+from etl_sql.builder.producers import FileProducer, Producer, PythonProducer, QueryProducer
+from etl_sql.builder.source_producers import BucketProducer, DatabaseProducer, HttpProducer, InPlaceProducer
 from etl_sql.core.nodes import Seed, Source
 
 

@@ -1,6 +1,7 @@
 """Works out each node's recipe: a named digest of each thing that goes into it."""
 
 import dataclasses
+import glob
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -20,12 +21,11 @@ from etl_sql.builder.decisions import (
     origins_of,
     settled,
 )
-from etl_sql.builder.destinations import destination_recipe
 from etl_sql.builder.files import Files, Pattern
-from etl_sql.builder.producers import Producer, producer_of
+from etl_sql.builder.producers import FileProducer, Producer, PythonProducer, QueryProducer
 from etl_sql.builder.state import MACRO, MATERIALIZED, Record, State
 from etl_sql.core.hashing import digest
-from etl_sql.core.nodes import Export, Model, Node, Source, Table, Target, Test, UnitTest
+from etl_sql.core.nodes import Export, Model, Node, PythonModel, Seed, Source, Table, Target, Test, UnitTest
 from etl_sql.core.queries import Query
 from etl_sql.core.version import __version__
 from etl_sql.project.loader import Project
@@ -62,6 +62,8 @@ class Recipes:
         if isinstance(node, Table) and node.extras:
             recipe |= self._versions(node.reads, contents)
         if isinstance(node, Export):
+            from etl_sql.builder.destinations import destination_recipe
+
             recipe |= self._versions(node.reads, contents) | destination_recipe(self.project, self.files, node)
         if not isinstance(node, Table):
             return settled(
@@ -88,7 +90,16 @@ class Recipes:
         return settled(decision, self.state)
 
     def producer(self, node: Table) -> Producer:
-        return producer_of(node, self.files)
+        if isinstance(node, PythonModel):
+            return PythonProducer(node)
+        if isinstance(node, Model):
+            return QueryProducer(node, self.files)
+        if isinstance(node, Seed):
+            return FileProducer(node, Pattern(glob.escape(str(node.path))), self.files)
+        from etl_sql.builder.source_producers import producer_of_source
+
+        assert isinstance(node, Source)
+        return producer_of_source(node, self.files)
 
     def published(self, node: Table) -> Contents:
         """Returns what a table holds if this command leaves it alone."""

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 from etl_sql.builder.candidates import stored_macros
 from etl_sql.builder.debts import appending
-from etl_sql.builder.destinations import unsafe_destinations
 from etl_sql.builder.files import Files
 from etl_sql.builder.selection import is_named
 from etl_sql.builder.state import Label, State
@@ -32,7 +31,10 @@ def unusable_settings(project: Project, files: Files, nodes: Sequence[Node]) -> 
                 exports.append(node)
         except EtlError as error:
             yield node, error
-    yield from unsafe_destinations(project, files, sorted(exports, key=lambda export: export.position))
+    if exports:
+        from etl_sql.builder.destinations import unsafe_destinations
+
+        yield from unsafe_destinations(project, files, sorted(exports, key=lambda export: export.position))
     if not project.settings.target.file:
         from etl_sql.builder.translating import untranslatable
 

@@ -14,8 +14,8 @@ from etl_sql.builder.batches import prepare_batch
 from etl_sql.builder.explaining import failure_of
 from etl_sql.builder.jobs import Job
 from etl_sql.builder.loading import load_select, load_some_columns
-from etl_sql.builder.producers import QUERY
 from etl_sql.builder.rowsets import RowSet, common_columns
+from etl_sql.builder.source_producers import QUERY
 from etl_sql.builder.waiting import earlier_waiting
 from etl_sql.connectors.databases.checksums import Checksum, local_checksum
 from etl_sql.connectors.databases.fields import Extract

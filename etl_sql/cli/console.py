@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import threading
 import time
@@ -47,7 +46,7 @@ class Console(Observer):
     @property
     def width(self) -> int | None:
         """How wide a table may be. There is a limit only on a terminal."""
-        return shutil.get_terminal_size().columns if is_terminal(self._out) else None
+        return _terminal_width() if is_terminal(self._out) else None
 
     def align(self, names: list[str]) -> None:
         self._name_width = min(max(map(len, names), default=0), _WIDEST_NAME)
@@ -164,7 +163,7 @@ class Console(Observer):
                     return
                 doing = printable(", ".join(self._running)) or "finishing"
                 line = f"[{len(self._so_far.steps)}/{self._total}] {time.perf_counter() - self._began:.1f} s  {doing}"
-                print(end=_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], file=sys.stderr, flush=True)
+                print(end=_ERASE_LINE + line[: _terminal_width() - 1], file=sys.stderr, flush=True)
                 self._progress_shown = True
 
 
@@ -209,6 +208,12 @@ def _row_totals(result: Result) -> str:
 
 def _by_rule(counts: Mapping[str, int]) -> str:
     return f" ({', '.join(f'{printable(name)} {number:,}' for name, number in counts.items())})" if counts else ""
+
+
+def _terminal_width() -> int:
+    import shutil
+
+    return shutil.get_terminal_size().columns
 
 
 def is_terminal(stream: TextIO) -> bool:

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from etl_sql.builder.results import Added, Compiled, Freshness, History, Result
+from etl_sql.builder.results import Result
 from etl_sql.cli.console import COLOURS, Console
+from etl_sql.commands.results import Added, Compiled, Freshness, History
 from etl_sql.core.errors import EtlError, counted
 from etl_sql.core.formats import csv_lines, json_objects
 from etl_sql.core.grid import grid, printable

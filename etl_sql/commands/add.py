@@ -4,7 +4,8 @@ import filecmp
 import shutil
 from pathlib import Path
 
-from etl_sql.builder.results import Added, Step
+from etl_sql.builder.results import Step
+from etl_sql.commands.results import Added
 from etl_sql.connectors.files import formats
 from etl_sql.connectors.files.base import DataFile
 from etl_sql.connectors.files.load import load_files

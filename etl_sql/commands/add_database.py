@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from etl_sql.builder.results import Added
+from etl_sql.commands.results import Added
 from etl_sql.connectors.databases.address import Address, failure, parse_url
 from etl_sql.connectors.databases.catalog import ListedTable, list_tables
 from etl_sql.connectors.databases.queries import table_parts

@@ -9,11 +9,11 @@ from etl_sql.builder.database import opened
 from etl_sql.builder.dry_run import DryRun, LastSeen, Unknown
 from etl_sql.builder.explaining import column_named, failure_of, missing_table
 from etl_sql.builder.files import Files
-from etl_sql.builder.producers import DatabaseProducer
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.refusals import unusable_settings
 from etl_sql.builder.results import Step
 from etl_sql.builder.selection import Selection
+from etl_sql.builder.source_producers import DatabaseProducer
 from etl_sql.builder.state import State
 from etl_sql.builder.unit_tests import UnitTester
 from etl_sql.core.columns import Columns, fold

@@ -14,9 +14,10 @@ from etl_sql.builder.jobs import Job
 from etl_sql.builder.outdated import outdated
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.renaming import Renaming
-from etl_sql.builder.results import Compiled, Step
+from etl_sql.builder.results import Step
 from etl_sql.builder.state import State
 from etl_sql.builder.workspace import Workspace
+from etl_sql.commands.results import Compiled
 from etl_sql.core.errors import FAILED, EtlError
 from etl_sql.core.nodes import Model, Node, PythonModel, Test
 from etl_sql.core.queries import Query

@@ -10,9 +10,10 @@ from etl_sql.builder.files import Files
 from etl_sql.builder.names import Names
 from etl_sql.builder.recipes import Recipes
 from etl_sql.builder.refusals import faults_outside
-from etl_sql.builder.results import Freshness, Step
+from etl_sql.builder.results import Step
 from etl_sql.builder.state import State
 from etl_sql.builder.workspace import Workspace
+from etl_sql.commands.results import Freshness
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import FAILED, EtlError, Problems, ProjectErrors, counted
 from etl_sql.core.queries import Query

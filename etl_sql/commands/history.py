@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from etl_sql.builder.results import History, Step
+from etl_sql.builder.results import Step
 from etl_sql.builder.run_log import read_log, run_number
 from etl_sql.builder.state import RUNS, STEPS, State
+from etl_sql.commands.results import History
 from etl_sql.core.errors import EtlError
 from etl_sql.engines.base import Engine
 

@@ -150,8 +150,9 @@ class Problems:
         before = self._subjects
         self._subjects = subjects
         try:
-            with self.gathering():
-                yield
+            yield
+        except EtlError as error:
+            self.include(error)
         finally:
             self._subjects = before
 

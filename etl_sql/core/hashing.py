@@ -6,9 +6,11 @@ import os
 import time
 from pathlib import Path
 
+_ENCODER = json.JSONEncoder(default=str)
+
 
 def digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, default=str).encode()).hexdigest()[:24]
+    return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:24]
 
 
 def digest_file(path: Path) -> str:

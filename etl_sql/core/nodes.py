@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from etl_sql.core.columns import fold
 from etl_sql.core.contracts import Contract
-from etl_sql.core.endpoints import Destination, Endpoint
 from etl_sql.core.errors import EtlError, Place
 from etl_sql.core.history import History
 from etl_sql.core.hooks import Extras
 from etl_sql.core.queries import Query, Relation
+
+if TYPE_CHECKING:
+    from etl_sql.core.endpoints import Destination, Endpoint
 
 REJECTS_SUFFIX = "__rejects"
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
@@ -117,7 +120,7 @@ class Node:
     reads: tuple[str, ...] = ()  # keys of tables, which may be a node's rejects
     inputs: tuple[str, ...] = ()  # keys of the nodes that make those tables; the graph fills this in
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The node's id in the graph."""
         return f"{self.kind}:{fold(self.name)}"
@@ -159,11 +162,11 @@ class Table(Node):
     contract: Contract | None = None
     partition_by: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def key(self) -> str:
         return fold(self.name)
 
-    @property
+    @cached_property
     def relation(self) -> Relation:
         return Relation(self.schema, self.alias or self.name)
 
@@ -254,7 +257,7 @@ class Source(Loaded):
     """An entry under `sources:` in project.yml: files, an API or a database."""
 
     kind = "source"
-    endpoint: Callable[[], Endpoint]
+    endpoint: Callable[[], "Endpoint"]
     request: str = ""  # a digest of what it asks for as that is written, which needs no secret
     quiet_seconds: float | None = None  # for which a file must have been left alone, if not the usual moment
     in_place: bool = False  # a cluster reads its files itself
@@ -366,7 +369,7 @@ class Export(Node):
     """An entry under `exports:` in project.yml."""
 
     kind = "export"
-    destination: Callable[[], Destination]
+    destination: Callable[[], "Destination"]
     position: int  # in project.yml
     appends: bool = False
     address: str = ""  # a digest of `to` and `table` as they are written

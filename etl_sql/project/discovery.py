@@ -72,8 +72,9 @@ def with_suffix(names: Iterable[str], *suffixes: str) -> list[str]:
 
 def name_of(path: str) -> str:
     """A file's name without its extensions. macOS stores accents apart from their letters, and editors do not."""
-    inner = re.sub(r"(?i)\.(gz|zip)$", "", path)
-    stem = os.path.splitext((inner if path.lower().endswith(".gz") or format_of(inner) else path).rpartition("/")[2])[0]
+    stem, extension = os.path.splitext(path.rpartition("/")[2])
+    if extension.lower() == ".gz" or (extension.lower() == ".zip" and format_of(stem)):
+        stem = os.path.splitext(stem)[0]
     return unicodedata.normalize("NFC", stem)
 
 

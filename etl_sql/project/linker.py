@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import Any, TypeVar
 
 from etl_sql.core.columns import fold
@@ -344,4 +345,4 @@ def _place_of_name(file: TextFile, name: str) -> Place:
 
 
 def _distinct(*groups: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(item for group in groups for item in group))
+    return tuple(dict.fromkeys(chain(*groups)))

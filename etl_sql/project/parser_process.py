@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import IO, Any, NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -27,11 +28,9 @@ class _Parser:
 
         with self._turn, suppress(OSError, EOFError, pickle.UnpicklingError):
             is_first = self._pid is None
-            if is_first:
-                # DuckDB has threads, which a fork would not have. And once either is here, there is nothing to gain.
-                if sys.platform != "linux" or "duckdb" in sys.modules or "sqlglot" in sys.modules:
-                    return None
-                self._start()
+            self.start()
+            if self._pid is None:
+                return None
             pickle.dump((function, arguments), self._requests)
             self._requests.flush()
             if is_first:
@@ -41,7 +40,11 @@ class _Parser:
             return result
         return None
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Starts the process, unless it has been started or it is too late for that."""
+        # DuckDB has threads, which a fork would not have. And once either is here, there is nothing to gain.
+        if self._pid is not None or sys.platform != "linux" or "duckdb" in sys.modules or "sqlglot" in sys.modules:
+            return
         requests, own_requests = os.pipe()
         own_replies, replies = os.pipe()
         self._pid = os.fork()
@@ -75,6 +78,13 @@ def parsing_aside(meanwhile: Callable[[], object]) -> Iterator[None]:
         parser.stop()
 
 
+def expect_parsing() -> None:
+    """Has sqlglot imported in the other process from now on, for SQL that is not known yet."""
+    if _parser:
+        with suppress(OSError):
+            _parser.start()
+
+
 def parse_with(function: Callable[..., T], *arguments: object) -> T:
     """Calls a pure function that needs sqlglot. If it fails in the other process, it is called here for its error."""
     result = _parser.ask(function, arguments) if _parser else None
@@ -85,6 +95,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
     import pickle
 
     try:
+        import_module("sqlglot.dialects.duckdb")
         while True:
             function, arguments = pickle.load(requests)
             result: Any = None

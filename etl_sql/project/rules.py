@@ -60,6 +60,8 @@ def link_rules(
     table: str, drafts: Sequence[RuleDraft], scope: Scope, compiler: Compiler
 ) -> tuple[tuple[Rule, ...], Query | None]:
     """Each rule alone, which tells whose a mistake is, and all of them together, which is what runs."""
+    if not drafts:
+        return (), None
     linker = compiler.linker
     rules = []
     flags = ["*"]
@@ -76,4 +78,4 @@ def link_rules(
         together["refs"] += rendered["refs"]
         together["secret"] |= rendered["secret"]
     together["value"] = f"select {', '.join(flags)}{source}"
-    return tuple(rules), linker.query(together, drafts[0].place, scope) if drafts else None
+    return tuple(rules), linker.query(together, drafts[0].place, scope)

@@ -21,6 +21,7 @@ _WANTED: dict[type, str] = {
     dict: "a mapping",
 }
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NUMBER = int | float
 
 
 class _Mapping(dict[Any, Any]):
@@ -29,15 +30,15 @@ class _Mapping(dict[Any, Any]):
     lines: dict[Any, int]
 
     def __missing__(self, key: object) -> Any:
-        if not (isinstance(key, int | float) and super().__contains__(as_text(key))):
+        if not (isinstance(key, _NUMBER) and super().__contains__(as_text(key))):
             raise KeyError(key)
         return self[as_text(key)]
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or (isinstance(key, int | float) and super().__contains__(as_text(key)))
+        return super().__contains__(key) or (isinstance(key, _NUMBER) and super().__contains__(as_text(key)))
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if isinstance(key, int | float) and key in self else super().get(key, default)
+        return self[key] if isinstance(key, _NUMBER) and key in self else super().get(key, default)
 
 
 class _List(list[Any]):

@@ -10,7 +10,7 @@ _BACKTICK_DIALECTS = {"spark"}
 
 
 def identifier(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+    return ".".join(['"' + part.replace('"', '""') + '"' for part in parts])
 
 
 def unquoted(text: str) -> str:
