@@ -55,7 +55,8 @@ def _spans(column: Column, link: _Link) -> Iterator[tuple[range, float]]:
 
 def _best_chain(column: Column) -> _Link:
     sample = Counter(column.values[:_COUNTED_VALUES])
-    common = {value for value, count in sample.items() if count > max(sample.total() / 50, 2)}
+    often = max(sample.total() / 50, 2)
+    common = {value for value, count in sample.items() if count > often}
     best = last = _Link(-1, None, 0, 0)
     starts = {0: best}  # where a run may start, by the sum of all the rows up to there
     running = 0

@@ -147,8 +147,10 @@ class _Tidier:
                     self._count_row(record)
             else:
                 self._rows += count
-        elif "\r" in rows or self._layout.extra_separator:
+        elif self._layout.extra_separator or ("\r" in rows and self._layout.grammar.quote in rows):
             self._out.write("\n".join(self._row.findall(rows)) + "\n")
+        elif "\r" in rows:  # With no quotes, every line break ends a row.
+            self._out.write(rows.replace("\r\n", "\n").replace("\r", "\n"))
         else:
             self._out.write(rows)
         self._line += lines
