@@ -134,6 +134,13 @@ def test_xlsx(load):
     assert "Did you mean 'Other'?" in load.refusal(None, name="data.xlsx", sheet="Othr")
 
 
+def test_xlsx_text_with_a_tab_leaves_the_other_columns_their_types(load):
+    workbook(load, ["note", "code", "amount"], ["a\tb", "12", 1], ["\t\tc", "13", 2])
+    table = load(None, name="data.xlsx")
+    assert table.types == {"note": "VARCHAR", "code": "VARCHAR", "amount": "BIGINT"}
+    assert [row[1:] for row in table.rows] == [("12", "1"), ("13", "2")]
+
+
 def test_xlsx_with_a_cover_sheet_and_a_margin(load):
     workbook(
         load, [], [None, "a", "b"], [None, 1, 2], change=lambda book: book.create_sheet("Read me", 0).append(["Hello"])

@@ -16,9 +16,7 @@ from etl_sql.connectors.files.base import (
     Field,
     Reader,
 )
-from etl_sql.connectors.files.csv.records import Record
 from etl_sql.connectors.files.csv.scan import Prepared, cells_of, prepare_files
-from etl_sql.connectors.files.plain import chunks
 from etl_sql.core.columns import fold
 from etl_sql.core.errors import missing_extra
 from etl_sql.sql.quoting import literal
@@ -67,11 +65,11 @@ def _stated_types(reader: Reader, files: Sequence[Prepared], decimal: str) -> _S
     texts: dict[str, dict[bool, str]] = {}
     for file in files:
         keys = list(map(fold, file.layout.names))
-        for record in _records(reader, file):
-            if not record.text.isascii():
-                own = zip(keys, record.fields, strict=False)
+        for line, fields in _rows(file):
+            if not line.isascii():
+                own = zip(keys, fields, strict=False)
                 with_breaks.update(key for key, field in own if any(mark in field for mark in HIDDEN_BREAKS))
-            for key, field in zip(keys, record.fields, strict=False):
+            for key, field in zip(keys, fields, strict=False):
                 if not field.startswith('"'):
                     if field:
                         with_values.add(key)
@@ -82,13 +80,12 @@ def _stated_types(reader: Reader, files: Sequence[Prepared], decimal: str) -> _S
     return _Stated(with_values, with_breaks, texts)
 
 
-def _records(reader: Reader, file: Prepared) -> Iterator[Record]:
-    """Gives the records of a sheet's tidied copy, which are just its data rows."""
-    text = ""
-    for chunk in chunks(reader, file.part.file._replace(path=file.path)):
-        text += chunk
-        at = 0
-        while at < len(text) and (found := file.layout.grammar.record(text, at, 1, is_all=not chunk)):
-            record, at = found
-            yield record
-        text = text[at:]
+def _rows(file: Prepared) -> Iterator[tuple[str, list[str]]]:
+    """Gives the text and the fields of each data row. A sheet's tidied copy has a line for each."""
+    grammar = file.layout.grammar
+    with file.path.open(encoding="utf-8", newline="\n") as lines:
+        for line in lines:
+            fields = line.removesuffix("\n").split(grammar.delimiter)
+            if len(fields) > len(file.layout.names):  # A text has the delimiter in it.
+                fields = next(grammar.records(line, True, 1)).fields
+            yield line, fields
