@@ -7,7 +7,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has 
 
 START = """
 import os, signal, sys
-from etl_sql.project.parser_process import parse_with, parsing_aside
+from etl_sql.project.parser_process import expect_parsing, parse_with, parsing_aside
 
 own = os.getpid()
 
@@ -39,6 +39,22 @@ with parsing_aside(print):
     print(parse_with(is_aside))
 """
     assert printed_by(script) == ["False", "meanwhile", "True", "True", "none", "False"]
+
+
+def test_it_can_be_started_ahead_of_duckdb_for_templates_that_render_late():
+    script = """
+expect_parsing()
+with parsing_aside(lambda: print("meanwhile")):
+    expect_parsing()
+    expect_parsing()
+    import duckdb
+    print(parse_with(is_aside))
+try:
+    os.wait()
+except ChildProcessError:
+    print("none")
+"""
+    assert printed_by(script) == ["True", "none"]
 
 
 def test_the_work_is_done_here_once_the_other_process_is_gone():
