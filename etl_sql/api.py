@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from etl_sql.builder.results import Observer, Result, Step
 from etl_sql.builder.selection import EVERY_KIND
@@ -25,14 +25,12 @@ from etl_sql.commands.options import (
     viewed,
     words_of,
 )
+from etl_sql.commands.results import Added, Compiled, Freshness, History
 from etl_sql.core.errors import EtlError, system_errors
 from etl_sql.core.nodes import Rows
 from etl_sql.core.secrets import Secrets
 from etl_sql.core.text import require_plain_text
 from etl_sql.project.settings import find_root, is_dbt_project
-
-if TYPE_CHECKING:
-    from etl_sql.commands.results import Added, Compiled, Freshness, History
 
 
 def seed(project_dir: Folder = ".", **options: Unpack[Options]) -> Result:
@@ -124,7 +122,7 @@ def diff(one: str, other: str, project_dir: Folder = ".", **options: Unpack[Opti
     return Result(ok=all(step.status != "failed" for step in steps), steps=steps, seconds=_since(began))
 
 
-def compile_sql(project_dir: Folder = ".", **options: Unpack[Options]) -> "Compiled":
+def compile_sql(project_dir: Folder = ".", **options: Unpack[Options]) -> Compiled:
     """Writes the SQL that would run to target/compiled/. If one model or test is selected, `sql` has it too."""
     from etl_sql.commands.compile import compile_project
 
@@ -143,7 +141,7 @@ def compile_sql(project_dir: Folder = ".", **options: Unpack[Options]) -> "Compi
     return result
 
 
-def freshness(project_dir: Folder = ".", **options: Unpack[Options]) -> "Freshness":
+def freshness(project_dir: Folder = ".", **options: Unpack[Options]) -> Freshness:
     """Checks each source's `freshness`. Its step has `failed` if it is past `error_after`, or cannot be checked."""
     from etl_sql.commands.freshness import check_freshness
 
@@ -158,7 +156,7 @@ def freshness(project_dir: Folder = ".", **options: Unpack[Options]) -> "Freshne
 
 def history(
     project_dir: Folder = ".", run: int | str | None = None, limit: int = 20, **options: Unpack[Options]
-) -> "History":
+) -> History:
     """Lists the last runs, or the steps of one. `run` is a number, or `last`. A `limit` of 0 means all."""
     from etl_sql.commands import history as command
 
@@ -227,7 +225,7 @@ def rows(
         yield found
 
 
-def add(file: Folder, project_dir: Folder = ".", name: str | None = None, **options: Unpack[Options]) -> "Added":
+def add(file: Folder, project_dir: Folder = ".", name: str | None = None, **options: Unpack[Options]) -> Added:
     """Copies a data file into seeds/, and tells how it will load. No table is changed.
 
     Given a database's URL instead, it returns the `entry` of a source, called `name`, that copies all of its tables.

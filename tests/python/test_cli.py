@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+import typing
 
 import duckdb
 import pytest
@@ -125,3 +126,9 @@ def test_every_command_and_option_is_documented():
     for name, command in cli.main.commands.items():
         assert f"`{name}" in manual
         assert [o for p in command.params for o in p.opts if o.startswith("--") and o not in manual] == []
+
+
+def test_a_scheduler_can_read_the_annotations_of_every_command():
+    commands = [getattr(etl_sql, name) for name in etl_sql.__all__ if name.islower()]
+    assert len(commands) > 10
+    assert [command for command in commands if "return" not in typing.get_type_hints(command)] == []
