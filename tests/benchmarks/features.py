@@ -241,6 +241,7 @@ def features(scratch, repeats, only):
     cases = [many_models, jinja, many_seeds, wide, glob, drop_folder, formats, python_models, exports, keeping]
     run_cases(cases, scratch, only)
     if not only or "keeping" in only:
+        print()
         undo_cost(scratch, repeats)
 
 
