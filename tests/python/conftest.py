@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -15,6 +16,9 @@ from etl_sql.engines.duckdb.engine import scratch
 
 # A shell makes its background jobs ignore SIGINT, and the commands that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# gRPC restarts its threads in a forked child, where they can crash it before it has started its program. A local Spark
+# session starts Java in that way, and an earlier test may have used Spark Connect.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "false"
 
 
 @pytest.fixture
